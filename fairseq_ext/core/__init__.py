@@ -1,0 +1,1 @@
+"""Arithmetic and file formats, on NumPy alone."""

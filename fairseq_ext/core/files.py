@@ -1,0 +1,79 @@
+"""Mapping files into memory, and writing them atomically."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import uuid
+import weakref
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+PathLike = str | os.PathLike[str]
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    pointer, size, integer = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    libc.mmap.restype = pointer
+    libc.mmap.argtypes = [pointer, size, integer, integer, integer, ctypes.c_int64]
+    libc.munmap.argtypes = [pointer, size]
+    return libc
+
+
+class _Mapping:
+    """Owns a read-only mapping for as long as any array looks at it."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+        # Not at exit: a daemon thread may still be reading.
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False
+
+
+def map_file(path: PathLike) -> np.ndarray:
+    """Return a file's bytes as a read-only array, holding no file descriptor.
+
+    Python's ``mmap`` keeps a descriptor for each mapping (before 3.13), and a
+    thousand corpora are four thousand files.
+    """
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size == 0:
+            return np.empty(0, np.uint8)
+        if os.name != "posix":
+            return np.asarray(np.memmap(file, mode="r"))
+        address = _libc().mmap(
+            None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0
+        )
+    if address == ctypes.c_void_p(-1).value:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), os.fspath(path))
+    return np.asarray(_Mapping(address, size))
+
+
+@contextlib.contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a binary file that appears at ``path`` whole, or not at all."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,149 @@
+"""fairseq's memory-mapped ``.bin``/``.idx`` format.
+
+``.idx`` holds a 26-byte header, each row's length (int32), then each row's byte
+offset in ``.bin`` (int64). ``.bin`` holds the tokens of all rows.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import zlib
+from functools import cached_property
+from types import TracebackType
+
+import numpy as np
+
+from fairseq_ext.core.files import PathLike, map_file
+from fairseq_ext.core.ragged import Ragged, offsets_of
+
+_MAGIC = b"MMIDIDX\x00\x00"
+_HEADER = struct.Struct("<9sQBQ")
+_DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}
+_REDO = "Copy it again, or run fairseq-preprocess again"
+_CHECKED_BYTES = 1 << 22
+
+
+def is_indexed(prefix: PathLike) -> bool:
+    """Say whether ``prefix.idx`` exists and is in the memory-mapped format."""
+    try:
+        with open(f"{os.fspath(prefix)}.idx", "rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False
+
+
+class IndexedFile:
+    """A ``.bin``/``.idx`` pair. Opening reads a few bytes; it pickles as its path."""
+
+    def __init__(self, prefix: PathLike) -> None:
+        self.prefix = os.path.abspath(prefix)
+        index, data = self._map(".idx"), self._map(".bin")
+        header = index[: _HEADER.size].tobytes().ljust(_HEADER.size, b"\xff")
+        magic, version, code, rows = _HEADER.unpack(header)
+        if (magic, version) != (_MAGIC, 1) or code not in _DTYPES:
+            raise ValueError(
+                f"{self.prefix}.idx is damaged, or not in fairseq's mmap format. Run "
+                "fairseq-preprocess again with --dataset-impl mmap (the default)"
+            )
+        self._check_size(".idx", len(index), _HEADER.size + 12 * rows)
+        # The header leaves both arrays unaligned, and ndarray.take copies a whole
+        # unaligned array before it gathers. Opaque items need no alignment.
+        middle = _HEADER.size + 4 * rows
+        self._lengths = index[_HEADER.size : middle].view("V4")
+        self._pointers = index[middle:].view("V8")
+        dtype = np.dtype(_DTYPES[code])
+        end = 0
+        if rows:
+            end = int(self._pointers[-1:].view("<i8")[0])
+            end += int(self._lengths[-1:].view("<i4")[0]) * dtype.itemsize
+        self._check_size(".bin", len(data), end)
+        self.tokens = data.view(dtype)
+        self._shift = dtype.itemsize.bit_length() - 1
+
+    def _map(self, suffix: str) -> np.ndarray:
+        try:
+            return map_file(self.prefix + suffix)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"{self.prefix}{suffix} does not exist. Check the path, or make it "
+                "with fairseq-preprocess"
+            ) from None
+
+    def _check_size(self, suffix: str, found: int, expected: int) -> None:
+        if found != expected:
+            fault = "is truncated" if found < expected else "does not match its index"
+            raise ValueError(
+                f"{self.prefix}{suffix} {fault}: it has {found:,} bytes, and should "
+                f"have {expected:,}. {_REDO}"
+            )
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return IndexedFile, (self.prefix,)
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        return self._lengths.take(rows).view("<i4")
+
+    def read(self, rows: np.ndarray) -> Ragged:
+        starts = self._pointers.take(rows).view("<i8") >> self._shift
+        return Ragged(self.tokens, self.lengths(rows).astype(np.int64), starts)
+
+    @cached_property
+    def checksum(self) -> int:
+        """A checksum of the tokens: all of a small file, 64 pages of a large one."""
+        data = self.tokens.view(np.uint8)
+        if len(data) > _CHECKED_BYTES:
+            pages = np.linspace(0, len(data) - 4096, 64).astype(np.int64)
+            data = np.concatenate([data[start : start + 4096] for start in pages])
+        return zlib.crc32(data.data, len(self.tokens) & 0xFFFFFFFF)
+
+
+class IndexedWriter:
+    """Writes the bytes that ``fairseq-preprocess`` would, in bounded memory.
+
+    Use it as a context manager. The files are written in place, so give it a folder
+    that is published afterwards, as :func:`~.cache.built_once` does.
+    """
+
+    def __init__(self, prefix: PathLike, vocabulary_size: int) -> None:
+        # The threshold is that of indexed_dataset.py:best_fitting_int_dtype.
+        self._code = 8 if vocabulary_size < 65500 else 9
+        self.dtype = np.dtype(_DTYPES[self._code])
+        self.rows = 0
+        self._data = open(f"{os.fspath(prefix)}.bin", "wb")  # noqa: SIM115
+        self._index = open(f"{os.fspath(prefix)}.idx", "w+b")  # noqa: SIM115
+        self._index.write(bytes(_HEADER.size))
+
+    def write(self, tokens: np.ndarray, lengths: np.ndarray) -> None:
+        """Add rows, given as their joined tokens and their lengths."""
+        self._data.write(np.ascontiguousarray(tokens, self.dtype).data)
+        self._index.write(np.ascontiguousarray(lengths, "<i4").data)
+        self.rows += len(lengths)
+
+    def __enter__(self) -> IndexedWriter:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with self._data, self._index:
+            if error is None:
+                self._finish_index()
+
+    def _finish_index(self) -> None:
+        index, address, step = self._index, 0, 1 << 18
+        for start in range(0, self.rows, step):
+            index.seek(_HEADER.size + 4 * start)
+            lengths = np.frombuffer(index.read(4 * min(step, self.rows - start)), "<i4")
+            pointers = offsets_of(lengths) * self.dtype.itemsize + address
+            address = int(pointers[-1])
+            index.seek(0, os.SEEK_END)
+            index.write(pointers[:-1].astype("<i8").data)
+        index.seek(0)
+        index.write(_HEADER.pack(_MAGIC, 1, self._code, self.rows))

@@ -1,0 +1,81 @@
+"""A keyed permutation of ``range(n)`` that needs no table."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from fairseq_ext.core.hashing import key_of, scramble
+
+_ROUNDS = 2
+_TABLE_ROWS = 1024
+_ODD = {
+    32: (0x9E3779B1, 0x85EBCA6B),
+    64: (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9),
+}
+
+
+def permute(positions: np.ndarray, size: int, key: int) -> np.ndarray:
+    """Return the values at ``positions`` of one permutation of ``range(size)``."""
+    if size <= _TABLE_ROWS:
+        return _table(size, key).take(positions).astype(np.int64)
+    network = _network(size, key)
+    values = network(positions)
+    # The network's domain exceeds size by under its square root. Walking on from
+    # the few values outside keeps the bijection.
+    while values.max(initial=0) >= size:
+        outside = values >= size
+        values[outside] = network(values[outside])
+    return values.astype(np.int64)
+
+
+@lru_cache(maxsize=4096)
+def _table(size: int, key: int) -> np.ndarray:
+    """Halves of a few bits make a poor network, so short ranges are sorted."""
+    return scramble(np.arange(size), key).argsort().astype(np.uint16)
+
+
+class _Feistel:
+    """Permutes pairs (high, low): low is a power of two wide, and high the rest."""
+
+    def __init__(self, size: int, key: int) -> None:
+        width = 32 if size < 1 << 31 else 64
+        self.word = word = np.dtype(f"u{width // 8}").type
+        low_bits = (size - 1).bit_length() // 2
+        self.low_bits, self.half = word(low_bits), word(width // 2)
+        self.to_low = word(width - low_bits)
+        self.low_mask = word((1 << low_bits) - 1)
+        self.highs = word(((size - 1) >> low_bits) + 1)
+        self.odd = [word(odd) for odd in _ODD[width]]
+        keys = [word(key_of(key, n) % (1 << width)) for n in range(2 * _ROUNDS)]
+        self.keys = list(zip(keys[::2], keys[1::2], strict=True))
+
+    def _hash(self, values: np.ndarray, key: np.unsignedinteger) -> np.ndarray:
+        mixed = values + key
+        mixed *= self.odd[0]
+        mixed ^= mixed >> self.half
+        mixed *= self.odd[1]
+        return mixed
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        low = positions.astype(self.word)
+        high = low >> self.low_bits
+        low &= self.low_mask
+        for first, second in self.keys:
+            step = self._hash(low, first)
+            step >>= self.half
+            step *= self.highs
+            step >>= self.half
+            high += step
+            # Unsigned subtraction wraps, so this is high % highs without dividing.
+            np.minimum(high, high - self.highs, out=high)
+            step = self._hash(high, second)
+            step >>= self.to_low
+            low ^= step
+        high <<= self.low_bits
+        high |= low
+        return high
+
+
+_network = lru_cache(maxsize=4096)(_Feistel)

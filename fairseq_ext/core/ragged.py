@@ -1,0 +1,126 @@
+"""Rows of unequal length, held in one flat array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    """Return where each of ``n`` consecutive runs starts, then the end: ``n + 1``."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return ``arange(start, start + length)`` for each pair, joined."""
+    offsets = offsets_of(lengths)
+    positions = (starts - offsets[:-1]).repeat(lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+class Ragged:
+    """Row ``i`` is ``data[starts[i] : starts[i] + lengths[i]]``.
+
+    Rows may lie anywhere in ``data``, which can be a whole memory-mapped corpus, so
+    choosing, reordering and shortening rows copies no token. ``data`` is never
+    written to.
+    """
+
+    __slots__ = ("data", "is_packed", "lengths", "starts")
+
+    def __init__(
+        self, data: np.ndarray, lengths: np.ndarray, starts: np.ndarray | None = None
+    ) -> None:
+        self.data = data
+        self.lengths = lengths
+        self.is_packed = starts is None
+        self.starts = offsets_of(lengths)[:-1] if starts is None else starts
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[np.ndarray]) -> Ragged:
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        filled = [row for row in rows if len(row)]
+        return cls(np.concatenate(filled or [np.empty(0, np.int64)]), lengths)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
+        """Return the rows of all ``parts``, one part after another."""
+        return cls(
+            np.concatenate([part.flat() for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray, np.ndarray]]:
+        return Ragged, (self.flat(), self.lengths)
+
+    def row(self, index: int) -> np.ndarray:
+        start = self.starts[index]
+        return self.data[start : start + self.lengths[index]]
+
+    def take(self, rows: np.ndarray | slice) -> Ragged:
+        return Ragged(self.data, self.lengths[rows], self.starts[rows])
+
+    def flat(self) -> np.ndarray:
+        """Return the tokens of all rows, in order, with nothing between them."""
+        if self.is_packed:
+            return self.data
+        return self.data.take(ranges(self.starts, self.lengths))
+
+    def packed(self) -> Ragged:
+        return self if self.is_packed else Ragged(self.flat(), self.lengths)
+
+    def holding(self, token: int) -> Ragged:
+        """Return the same rows, packed, in a type that has room for ``token``."""
+        dtype = np.promote_types(self.data.dtype, np.min_scalar_type(token))
+        return Ragged(self.flat().astype(dtype, copy=False), self.lengths)
+
+    def keep(self, mask: np.ndarray) -> Ragged:
+        """Return the rows with only the tokens of ``flat()`` that ``mask`` marks."""
+        kept = np.flatnonzero(mask)
+        bounds = kept.searchsorted(offsets_of(self.lengths))
+        return Ragged(self.flat().take(kept), bounds[1:] - bounds[:-1])
+
+    def insert(self, positions: np.ndarray | int, token: int) -> Ragged:
+        """Return the rows with ``token`` put at one position in each."""
+        rows = self.holding(token)
+        slots = rows.starts + positions + np.arange(len(rows))
+        data = np.full(len(rows.data) + len(rows), token, rows.data.dtype)
+        old = np.ones(len(data), bool)
+        old[slots] = False
+        data[old] = rows.data
+        return Ragged(data, rows.lengths + 1)
+
+    def join(self, other: Ragged) -> Ragged:
+        """Return each row followed by the same row of ``other``."""
+        order = np.arange(2 * len(self)).reshape(2, -1).T.ravel()
+        both = Ragged.concatenate([self, other]).take(order)
+        return Ragged(both.flat(), self.lengths + other.lengths)
+
+    def ends_with(self, token: int) -> np.ndarray:
+        if not len(self.data):
+            return np.zeros(len(self), bool)
+        last = self.data.take(self.starts + self.lengths - 1, mode="clip")
+        return (last == token) & (self.lengths > 0)
+
+    def pad(self, value: int, *, left: bool = False, width: int = 0) -> np.ndarray:
+        """Return a new matrix, as wide as the longest row or ``width``."""
+        lengths = self.lengths
+        width = max(width, int(lengths.max(initial=0)))
+        if not len(self.data):
+            return np.full((len(self), width), value, self.data.dtype)
+        columns = np.arange(width)
+        if left:
+            gaps = width - lengths
+            first, outside = self.starts - gaps, columns < gaps[:, None]
+        else:
+            first, outside = self.starts, columns >= lengths[:, None]
+        matrix = self.data.take(first[:, None] + columns, mode="clip")
+        np.putmask(matrix, outside, value)
+        return matrix
