@@ -1,0 +1,1 @@
+"""The `fairseq-ext` commands, one module each."""

@@ -1,0 +1,81 @@
+"""Finds the command that was asked for, runs it and reports its errors."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+
+TRACEBACK_SWITCH = "FAIRSEQ_EXT_TRACEBACK"
+
+# Each module has `main(argv) -> int`, and is imported only when it is asked for.
+_COMMANDS = {
+    "setup": (".setup", "install fairseq if it is missing, and check that it works"),
+    "path": (".path", "print the folder to give to fairseq's --user-dir"),
+    "demo": ("fairseq_ext.cli.demo", "train a tiny model on a generated mix"),
+    "preview": (
+        "fairseq_ext.cli.preview",
+        "show the mix and batches that training would get",
+    ),
+    "vocab": ("fairseq_ext.cli.vocab", "build dictionaries from a recipe"),
+    "vectors": (
+        "fairseq_ext.cli.vectors",
+        "turn word vectors into an embedding file for a dictionary",
+    ),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Runs ``fairseq-ext COMMAND ...`` and returns its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = _parser()
+    # Only the first word is ours: the rest, --help included, is the command's.
+    args = parser.parse_args(argv[:1])
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"fairseq-ext {version('fairseq-ext')}")
+        return 0
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    return _run(args.command, argv[1:])
+
+
+def _run(command: str, argv: list[str]) -> int:
+    module_name, _ = _COMMANDS[command]
+    try:
+        status: int = import_module(module_name, __package__).main(argv)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, `head` say, has seen enough. Python flushes again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (ValueError, OSError, ImportError, KeyboardInterrupt) as error:
+        if os.environ.get(TRACEBACK_SWITCH, "") not in ("", "0"):
+            raise
+        if isinstance(error, KeyboardInterrupt):
+            return 130
+        print(f"fairseq-ext {command}: error: {error}", file=sys.stderr)
+        return 1
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<9}{text}" for name, (_, text) in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="fairseq-ext",
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=f"commands:\n{listing}",
+        epilog="`fairseq-ext COMMAND --help` lists a command's options.\n"
+        f"Set {TRACEBACK_SWITCH}=1 to see the traceback of an error.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version")
+    parser.add_argument(
+        "command",
+        nargs="?",
+        choices=list(_COMMANDS),
+        metavar="COMMAND",
+        help=argparse.SUPPRESS,
+    )
+    return parser

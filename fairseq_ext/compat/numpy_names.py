@@ -1,0 +1,41 @@
+"""Gives fairseq the NumPy names that it uses and NumPy has since removed."""
+
+import inspect
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .overlay import overlay
+from .source import mentions
+
+
+def _percentile(*args: Any, interpolation: Any = "linear", **kwargs: Any) -> Any:
+    kwargs.setdefault("method", interpolation)
+    return np.percentile(*args, **kwargs)
+
+
+def restore_numpy_names() -> bool:
+    """Restores each name in the modules that use it, leaving NumPy itself alone."""
+    compat = SimpleNamespace(long=int)
+    # vars(), because asking NumPy for a removed name warns in some versions.
+    missing = {"compat", "float", "int"} - vars(np).keys()
+    if "interpolation" not in inspect.signature(np.percentile).parameters:
+        missing.add("percentile")
+    uses = [
+        # TokenBlockDataset._build_slice_indices, for --sample-break-mode eos.
+        ("fairseq.data.token_block_dataset", "np.compat.long", "compat", compat),
+        # LanguagePairDataset.__init__ and get_buckets, for --num-batch-buckets.
+        ("fairseq.data.language_pair_dataset", "np.compat.long", "compat", compat),
+        ("fairseq.data.data_utils", "interpolation=", "percentile", _percentile),
+        # compute_mask_indices, for wav2vec 2.0's --no-mask-overlap.
+        ("fairseq.data.data_utils", "np.int,", "int", int),
+        # DynamicCRF._compute_normalizer.
+        ("fairseq.modules.dynamic_crf_layer", "np.float(", "float", float),
+    ]
+    needed = False
+    for module_name, call, name, value in uses:
+        if name in missing and mentions(module_name, call):
+            overlay(module_name, "np", **{name: value})
+            needed = True
+    return needed
