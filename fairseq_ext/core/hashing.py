@@ -15,7 +15,9 @@ _INVERSE = tuple(pow(odd, -1, 1 << 32) for odd in _ODD)
 
 def key_of(*parts: int | str) -> int:
     """Return a 64-bit key that depends on every part, alike in every process."""
-    text = "\0".join(part if isinstance(part, str) else str(int(part)) for part in parts)
+    text = "\0".join(
+        part if isinstance(part, str) else str(int(part)) for part in parts
+    )
     digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(digest, "little")
 

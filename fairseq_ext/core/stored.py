@@ -18,13 +18,15 @@ _PRIVATE_BYTES = 1 << 20
 class StoredArray:
     """An array that moves to the cache when it is large, and then pickles as a path.
 
-    Ranks and workers on one machine share its pages.
+    Ranks and workers on one machine share its pages. An array that serves one epoch
+    only should not ``keep``: the cache would grow with every epoch.
     """
 
-    def __init__(self, array: np.ndarray) -> None:
+    def __init__(self, array: np.ndarray, *, keep: bool = True) -> None:
         self.array = np.ascontiguousarray(array)
         self._path: Path | None = None
-        if self.array.nbytes > _PRIVATE_BYTES:
+        self._keep = keep
+        if keep and self.array.nbytes > _PRIVATE_BYTES:
             self._store()
 
     def _store(self) -> None:
@@ -36,13 +38,14 @@ class StoredArray:
         self.__setstate__((entry / "array", array.dtype.str, array.shape))
 
     def __getstate__(self) -> Any:
-        if self.array.nbytes <= _PICKLED_BYTES:
+        if not self._keep or self.array.nbytes <= _PICKLED_BYTES:
             return (self.array,)
         if self._path is None or not self._path.exists():
             self._store()
         return self._path, self.array.dtype.str, self.array.shape
 
     def __setstate__(self, state: Any) -> None:
+        self._keep = len(state) > 1
         if len(state) == 1:
             self.array, self._path = state[0], None
         else:

@@ -1,0 +1,94 @@
+"""Row lengths by field, and fairseq's limits on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+Lengths = dict[str, np.ndarray]
+
+#: The field of a sample that is a bare tensor, or holds no tensor at all.
+BARE = "tokens"
+#: Rows handled at a time in a pass over a corpus: the arrays stay in the CPU cache.
+BLOCK_ROWS = 1 << 15
+
+
+def blocks(start: int, stop: int, step: int = BLOCK_ROWS) -> Iterator[np.ndarray]:
+    """Yield ``arange(start, stop)`` in pieces."""
+    for first in range(start, stop, step):
+        yield np.arange(first, min(first + step, stop))
+
+
+def longest(lengths: Lengths) -> np.ndarray:
+    """Return what each row costs against ``--max-tokens``."""
+    return reduce(np.maximum, lengths.values())
+
+
+def counted(lengths: Lengths) -> np.ndarray:
+    """Return each row's part of a batch's ``ntokens``: its target, else its input."""
+    for field in ("target", "source"):
+        if field in lengths:
+            return lengths[field]
+    return next(iter(lengths.values()))
+
+
+def in_fairseq_order(lengths: Lengths) -> Lengths:
+    """Put source and target first, where fairseq's size tuples have them."""
+    if "source" in lengths and "target" in lengths:
+        return {"source": lengths["source"], "target": lengths["target"], **lengths}
+    return lengths
+
+
+def join_lengths(parts: list[Lengths]) -> Lengths:
+    """Concatenate by field; a part that lacks a field has length 0 there."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(len(part) == 1 for part in parts):
+        columns = [column for part in parts for column in part.values()]
+        return {next(iter(parts[0])): np.concatenate(columns)}
+    return {
+        field: np.concatenate(
+            [
+                part[field] if field in part else np.zeros_like(counted(part))
+                for part in parts
+            ]
+        )
+        for field in dict.fromkeys(field for part in parts for field in part)
+    }
+
+
+def limits_by_field(
+    lengths: Lengths, max_positions: Any, max_tokens: int | None = None
+) -> dict[str, float]:
+    """Spread fairseq's ``max_positions`` (None, number, tuple or dict) over fields."""
+    fields = list(in_fairseq_order(lengths))
+    if isinstance(max_positions, Mapping):
+        given = {field: max_positions.get(field) for field in fields}
+    elif not isinstance(max_positions, tuple | list):
+        given = dict.fromkeys(fields, max_positions)
+    elif len(fields) == 1 and fields != ["source"]:
+        given = {fields[0]: max_positions}
+    else:
+        given = dict(zip(fields, max_positions, strict=False))
+    limits = {}
+    for field in fields:
+        value = given.get(field)
+        values = [*(value if isinstance(value, tuple | list) else [value]), max_tokens]
+        if any(limit is not None for limit in values):
+            limits[field] = min(limit for limit in values if limit is not None)
+    return limits
+
+
+def too_long(
+    lengths: Lengths, max_positions: Any, max_tokens: int | None = None
+) -> np.ndarray | None:
+    """Return a mask of the rows over a limit, or None if there is no such row."""
+    masks = [
+        lengths[field] > limit
+        for field, limit in limits_by_field(lengths, max_positions, max_tokens).items()
+        if int(lengths[field].max(initial=0)) > limit
+    ]
+    return reduce(np.logical_or, masks) if masks else None

@@ -1,0 +1,1 @@
+"""Datasets that compose, all on :class:`~.view.DatasetView`."""

@@ -1,0 +1,215 @@
+"""The one way in for datasets that are not ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import FairseqDataset, LanguagePairDataset, LRUCacheDataset
+from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
+
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.datasets.foreign_lengths import declared_lengths
+from fairseq_ext.datasets.layouts import collating_part
+from fairseq_ext.datasets.rows import Samples
+from fairseq_ext.datasets.seeding import reseed, seeded
+from fairseq_ext.datasets.stream import StreamDataset
+from fairseq_ext.datasets.view import Collator, DatasetView, Drop
+from fairseq_ext.datasets.wrapper import Wrapper
+
+_STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
+_INDEXED = (MMapIndexedDataset, IndexedDataset)
+_OWN_HOOKS = ("__getitem__", "set_epoch", "collater")
+
+
+def as_view(dataset: Any, *, seed: int = 1) -> DatasetView:
+    """Return any dataset, sequence or iterable as a :class:`DatasetView`."""
+    if isinstance(dataset, DatasetView):
+        own = any(_overrides(dataset, hook) for hook in _OWN_HOOKS)
+        return Subclassed(dataset) if own else dataset
+    if not isinstance(dataset, str | bytes | Mapping):
+        indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        if indexed and not isinstance(dataset, torch.utils.data.IterableDataset):
+            return Adapter(dataset, seed)
+        if isinstance(dataset, Iterable):
+            return StreamDataset(dataset)
+    raise TypeError(
+        f"expected a dataset, a sequence or an iterable, not {type(dataset).__name__}"
+    )
+
+
+def _overrides(dataset: DatasetView, hook: str) -> bool:
+    return getattr(type(dataset), hook) is not getattr(DatasetView, hook)
+
+
+def _draws_nothing(dataset: Any) -> bool:
+    if type(dataset) is LanguagePairDataset:
+        return all(s is None or _draws_nothing(s) for s in (dataset.src, dataset.tgt))
+    return type(dataset) in _STORAGE or isinstance(dataset, _INDEXED)
+
+
+def _hears_epochs(dataset: Any) -> bool:
+    method = getattr(type(dataset), "set_epoch", FairseqDataset.set_epoch)
+    if method is FairseqDataset.set_epoch:
+        return False
+    if not method.__module__.startswith("fairseq.data.") or hasattr(dataset, "epoch"):
+        return True
+    # fairseq's wrappers only pass the epoch on.
+    parts = [
+        *getattr(dataset, "defn", {}).values(),
+        *getattr(dataset, "datasets", ()),
+        *([dataset.dataset] if hasattr(dataset, "dataset") else ()),
+    ]
+    return not parts or any(_hears_epochs(part) for part in parts)
+
+
+def _reads_batches(dataset: Any) -> bool:
+    """Say whether ``__getitems__`` can be used without bypassing ``__getitem__``."""
+    for cls in type(dataset).__mro__:
+        if "__getitems__" in vars(cls):
+            return callable(dataset.__getitems__)
+        if "__getitem__" in vars(cls):
+            break
+    return False
+
+
+class Adapter(DatasetView):
+    """A map-style dataset or a sequence, which must keep each row at its index.
+
+    It hears of the epoch before every read, in whichever process reads. The global
+    random generators are seeded for each row, so that its noise is new in each epoch
+    and the same after a restart.
+    """
+
+    def __init__(self, dataset: Any, seed: int = 1) -> None:
+        self.dataset = dataset
+        self._seed = seed
+        self._size = len(dataset)
+        self._declared: dict[int, Lengths | None] = {}
+        self._told: int | None = None
+        self._ready = np.empty(0, np.int64)
+        self._is_random = not _draws_nothing(dataset)
+        self._is_batched = _reads_batches(dataset)
+        self._is_stable = getattr(dataset, "can_reuse_epoch_itr_across_epochs", True)
+        self.varies_by_epoch = not self._is_stable or _hears_epochs(dataset)
+        self.supports_prefetch = bool(getattr(dataset, "supports_prefetch", False))
+        self.keeps_workers = self._is_stable and not self.supports_prefetch
+        self.supports_fetch_outside_dataloader = getattr(
+            dataset, "supports_fetch_outside_dataloader", True
+        )
+        self.shuffle = getattr(dataset, "shuffle", True) is not False
+
+    def __len__(self) -> int:
+        return self._size
+
+    def enter_epoch(self, epoch: int) -> None:
+        self._told = epoch
+        if hasattr(self.dataset, "set_epoch"):
+            self.dataset.set_epoch(epoch)
+            # Masked LM rows are cached by index alone, across epochs.
+            LRUCacheDataset.__getitem__.cache_clear()
+            if len(self.dataset) != self._size:
+                raise ValueError(
+                    f"{type(self.dataset).__name__} has {len(self.dataset):,} rows in "
+                    f"epoch {epoch}, but had {self._size:,}. Keep its length fixed, or "
+                    "make it a StreamDataset"
+                )
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        # Told every time if it listens: another adapter may share the dataset.
+        if epoch != self._told or self.varies_by_epoch:
+            self.enter_epoch(epoch)
+        if self.supports_prefetch and not self._is_ready(indices):
+            # fairseq reads its first batch before it prefetches.
+            self.prefetch_rows(indices, epoch)
+        rows, dataset = indices.tolist(), self.dataset
+        if not self._is_random:
+            return [dataset[row] for row in rows]
+        with seeded(key_of(self._seed, epoch, *rows[:1])):
+            if self._is_batched:
+                return list(dataset.__getitems__(rows))
+            samples = []
+            for row in rows:
+                reseed(key_of(self._seed, epoch, row))
+                samples.append(dataset[row])
+        return samples
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        key = 1 if self._is_stable else epoch
+        if key not in self._declared:
+            self.enter_epoch(epoch)
+            self._declared = {key: declared_lengths(self.dataset)}
+        table = self._declared[key]
+        if table is None:
+            return super().lengths(indices, epoch)
+        return {field: column[indices] for field, column in table.items()}
+
+    def _is_ready(self, indices: np.ndarray) -> bool:
+        if not len(self._ready):
+            return False
+        nearest = self._ready.take(self._ready.searchsorted(indices), mode="clip")
+        return bool((nearest == indices).all())
+
+    def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
+        self._ready = np.unique(indices)
+        self.dataset.prefetch(self._ready.tolist())
+
+    @property
+    def collator(self) -> Collator | None:
+        return None if collating_part(self.dataset) is None else self.dataset.collater
+
+    def get_batch_shapes(self) -> Any:
+        try:
+            return self.dataset.get_batch_shapes()
+        except AttributeError:  # Also from a fairseq wrapper around a plain dataset.
+            return None
+
+    def inner_attr(self, attr: str, index: int, epoch: int) -> Any:
+        return getattr(self.dataset, attr, None)
+
+    def drops(self, epoch: int) -> list[Drop]:
+        skipped = len(getattr(self.dataset, "skipped_indices", ()))
+        return [Drop("min_sample_size", skipped, 0)] if skipped else []
+
+
+class Subclassed(Wrapper):
+    """One of our datasets whose subclass has hooks of its own, which must be used."""
+
+    columnar = False
+
+    def enter_epoch(self, epoch: int) -> None:
+        self.inner.set_epoch(epoch)
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        if self.inner.epoch != epoch:
+            self.enter_epoch(epoch)
+        return self.inner.__getitems__(indices)
+
+    @property
+    def collator(self) -> Collator | None:
+        own = _overrides(self.inner, "collater")
+        return self.inner.collater if own else self.inner.collator
+
+
+def named_views(datasets: Any, seed: int) -> dict[str, DatasetView]:
+    """Return the members of a mix by name; those of a list are "0", "1" and so on."""
+    pairs: Sequence[tuple[Any, Any]] = list(
+        datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
+    )
+    if not pairs:
+        raise ValueError("a mix needs at least one dataset")
+    views = {}
+    for key, dataset in pairs:
+        name = str(key)
+        if name in views:
+            raise ValueError(f"two corpora are both called {name!r}")
+        views[name] = as_view(dataset, seed=key_of(seed, name))
+        if not views[name].sized:
+            raise TypeError(
+                f"the size of corpus {name!r} is unknown, so it cannot join a mix. "
+                "Give it an epoch_size"
+            )
+    return views

@@ -1,0 +1,80 @@
+"""The collation that a dataset gets when it has none of its own."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from fairseq_ext.core.lengths import BARE
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.datasets.rows import Rows, Samples
+
+
+def pad_collate(samples: Samples, *, pad_value: Any = 0, left_pad: bool = False) -> Any:
+    """Collate as torch does, padding tensors, arrays and lists of unequal size."""
+
+    def merge(values: Any) -> Any:
+        if isinstance(values, Ragged):
+            if values.data.dtype.kind in "iu":
+                values = Ragged(values.flat().astype(np.int64), values.lengths)
+            return torch.from_numpy(values.pad(pad_value, left=left_pad))
+        if isinstance(values, np.ndarray):
+            return torch.from_numpy(values.copy())
+        first = values[0]
+        if all(value is None for value in values):
+            return None
+        if isinstance(first, Mapping):
+            _check_keys(values)
+            merged = copy.copy(first) if isinstance(first, dict) else {}
+            merged.update({key: merge([v[key] for v in values]) for key in first})
+            return merged
+        if isinstance(first, list | tuple):
+            if len({len(value) for value in values}) == 1 and first:
+                columns = [merge(column) for column in zip(*values, strict=True)]
+                return type(first)(*columns) if hasattr(first, "_fields") else columns
+            if not all(isinstance(x, int | float) for v in values for x in v):
+                return list(values)
+            values = [torch.tensor(value) for value in values]
+        elif isinstance(first, np.ndarray) and first.dtype.kind in "biufc":
+            values = [torch.from_numpy(value.copy()) for value in values]
+        elif not isinstance(first, torch.Tensor):
+            return default_collate(list(values))
+        return _stack(values, pad_value, left_pad)
+
+    if not isinstance(samples, Rows):
+        return merge(list(samples))
+    batch = {name: merge(column) for name, column in samples.columns.items()}
+    return batch[BARE] if samples.bare else batch
+
+
+def _check_keys(samples: list[Mapping[Any, Any]]) -> None:
+    for sample in samples:
+        if sample.keys() != samples[0].keys():
+            raise ValueError(
+                f"cannot collate a sample with fields {list(samples[0])} and one with "
+                f"{list(sample)}. Map them to the same fields, or give a collate_fn"
+            )
+
+
+def _stack(tensors: list[torch.Tensor], value: Any, left: bool) -> torch.Tensor:
+    shapes = {tuple(tensor.shape) for tensor in tensors}
+    if len(shapes) == 1:
+        return torch.stack(list(tensors))
+    if len({len(shape) for shape in shapes}) > 1:
+        raise ValueError(
+            f"cannot pad tensors with different numbers of dimensions: {sorted(shapes)}"
+        )
+    shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
+    dtype = torch.cat([t.flatten()[:0] for t in tensors if t.numel()] or tensors).dtype
+    batch = torch.full([len(tensors), *shape], value, dtype=dtype)
+    for row, tensor in zip(batch, tensors, strict=True):
+        place = [slice(size) for size in tensor.shape]
+        if left:
+            place[0] = slice(shape[0] - len(tensor), None)
+        row[tuple(place)] = tensor
+    return batch

@@ -1,0 +1,111 @@
+"""Whether two datasets make batches in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from fairseq.data import (
+    BaseWrapperDataset,
+    ConcatDataset,
+    Dictionary,
+    FairseqDataset,
+    LanguagePairDataset,
+    NestedDictionaryDataset,
+)
+
+from fairseq_ext.datasets.view import Collator
+
+# What fairseq's own collaters read from their dataset.
+_SETTINGS = (
+    *("left_pad", "left_pad_source", "left_pad_target", "pad_idx", "eos", "pad"),
+    *("input_feeding", "pad_to_multiple", "fixed_pad_length", "pad_to_bsz"),
+    *("src_lang_id", "tgt_lang_id", "src_dict", "tgt_dict", "vocab"),
+    *("sample_rate", "normalize", "max_sample_size", "n_frames_per_step"),
+)
+
+
+def collating_part(dataset: Any) -> Any:
+    """Return the dataset whose ``collater`` does the work, or None if none does."""
+    while True:
+        method = getattr(type(dataset), "collater", None)
+        if method is BaseWrapperDataset.collater:
+            dataset = dataset.dataset
+        elif method is ConcatDataset.collater:
+            dataset = dataset.datasets[0]
+        elif method is FairseqDataset.collater or not hasattr(dataset, "collater"):
+            return None
+        else:
+            return dataset
+
+
+def layout_of(collator: Collator) -> dict[str, Any]:
+    """Return what decides a collator's batches, by name."""
+    if hasattr(collator, "layout"):
+        return dict(collator.layout)
+    owner = getattr(collator, "__self__", None)
+    if owner is None or collator.__name__ != "collater":
+        return {"collator": getattr(collator, "__code__", collator)}
+    owner = collating_part(owner)
+    if owner is None:
+        return {}
+    method = getattr(type(owner), "collater", collator)
+    kind = "translation" if method is LanguagePairDataset.collater else None
+    layout = {"collator": kind or getattr(method, "__qualname__", method)}
+    for name in _SETTINGS:
+        value = getattr(owner, name, NotImplemented)
+        if isinstance(value, int | float | str | Dictionary | None):
+            layout[name] = value
+    if method is NestedDictionaryDataset.collater:
+        layout["fields"] = list(owner.defn)
+        for field, part in owner.defn.items():
+            inner = layout_of(part.collater) if hasattr(part, "collater") else {}
+            layout.update({f"{field}.{name}": value for name, value in inner.items()})
+    return layout
+
+
+def first_difference(ours: Dictionary, theirs: Dictionary) -> int | None:
+    """Return the first id of ``theirs`` that means something else in ``ours``.
+
+    Symbols added at the end of ours, or in place of padding, are no difference.
+    """
+    if ours.symbols[: len(theirs)] != theirs.symbols:
+        for index, symbol in enumerate(theirs.symbols):
+            differs = index >= len(ours) or ours.symbols[index] != symbol
+            if differs and not symbol.startswith("madeupword"):
+                return index
+    return None
+
+
+def _differ(first: Any, second: Any) -> bool:
+    if isinstance(first, Dictionary) and isinstance(second, Dictionary):
+        shorter, longer = sorted((first, second), key=len)
+        return first_difference(longer, shorter) is not None
+    if isinstance(first, Dictionary) or isinstance(second, Dictionary):
+        return False
+    try:
+        return first is not second and bool(first != second)
+    except (ValueError, RuntimeError):  # Arrays and tensors
+        return True
+
+
+def common_collator(collators: Mapping[str, Collator | None]) -> Collator | None:
+    """Return the one collator that serves all corpora, or name two that disagree."""
+    given = [(name, c) for name, c in collators.items() if c is not None]
+    if not given:
+        return None
+    first_name, first = given[0]
+    expected = layout_of(first)
+    for name, collator in given[1:]:
+        layout = expected if collator is first else layout_of(collator)
+        for setting in [key for key in expected if key in layout]:
+            if _differ(expected[setting], layout[setting]):
+                detail = f"{setting} is {expected[setting]} and {layout[setting]}"
+                if isinstance(layout[setting], Dictionary):
+                    detail = f"their dictionaries ({setting}) differ"
+                raise ValueError(
+                    f"corpora {first_name!r} and {name!r} are collated differently: "
+                    f"{detail}. Make them agree, or give the mix one collator with "
+                    ".collate(fn)"
+                )
+    return first

@@ -1,0 +1,114 @@
+"""Samples and batches as trees of lists, tuples and dicts."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_ext.core.lengths import BARE, Lengths
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.datasets.rows import Rows, Samples
+
+_ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
+
+
+def rebuilt(like: Any, values: Any) -> Any:
+    """Return a list or tuple of the same kind as ``like``."""
+    if hasattr(like, "_fields") and len(like) == len(values):
+        return type(like)(*values)
+    return tuple(values) if isinstance(like, tuple) else list(values)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Return a tree of the same containers, with ``function`` of each leaf."""
+    if isinstance(tree, dict):
+        result = copy.copy(tree)
+        for key, value in tree.items():
+            result[key] = map_leaves(function, value)
+        return result
+    if isinstance(tree, list | tuple):
+        return rebuilt(tree, [map_leaves(function, value) for value in tree])
+    return function(tree)
+
+
+def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf with its dotted path."""
+    items: Any
+    if isinstance(tree, Mapping):
+        items = tree.items()
+    elif isinstance(tree, list | tuple):
+        items = zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
+    elif dataclasses.is_dataclass(tree):
+        items = vars(tree).items()
+    else:
+        yield path, tree
+        return
+    for key, value in items:
+        yield from leaves(value, f"{path}.{key}" if path else str(key))
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    if isinstance(leaf, _ATOMS):
+        return leaf
+    if isinstance(leaf, torch.Tensor):
+        return leaf.clone()
+    try:
+        return copy.deepcopy(leaf)
+    except TypeError:  # An open file or a lock: there is nothing to protect.
+        return leaf
+
+
+def private_copy(sample: Any) -> Any:
+    """Return a copy that can be edited in place without harm to the original."""
+    return map_leaves(_copy_leaf, sample)
+
+
+def measure(samples: Samples) -> Lengths:
+    """Return the first dimensions of each sample's tensors and arrays, else 1."""
+    if isinstance(samples, Rows):
+        columns = samples.columns.items()
+        if not any(isinstance(c, list) or np.ndim(_dense(c)) > 1 for _, c in columns):
+            ragged = {name: c.lengths for name, c in columns if isinstance(c, Ragged)}
+            return ragged or {BARE: np.ones(len(samples), np.int64)}
+    lengths: Lengths = {}
+    for row, sample in enumerate(samples):
+        found = [
+            (path or BARE, len(leaf))
+            for path, leaf in leaves(sample)
+            if isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim
+        ]
+        for field, length in found or [(BARE, 1)]:
+            if field not in lengths:
+                lengths[field] = np.zeros(len(samples), np.int64)
+            lengths[field][row] = length
+    return lengths or {BARE: np.zeros(0, np.int64)}
+
+
+def _dense(column: Any) -> Any:
+    return 0 if isinstance(column, Ragged) else column
+
+
+def digest(samples: Any, *, floats: bool = True) -> str:
+    """Return a hash of the samples' contents that is alike in every process."""
+    state = hashlib.blake2b(digest_size=8)
+    for sample in samples:
+        for path, leaf in leaves(sample):
+            if isinstance(leaf, torch.Tensor):
+                leaf = leaf.detach().cpu()
+                leaf = (leaf.double() if leaf.is_floating_point() else leaf).numpy()
+            if isinstance(leaf, np.ndarray):
+                if leaf.dtype.kind in "iub" or (floats and leaf.dtype.kind == "f"):
+                    state.update(leaf.tobytes())
+                leaf = str(leaf.shape)
+            elif isinstance(leaf, np.generic):
+                leaf = leaf.item()
+            # Other objects may print their address.
+            text = repr(leaf) if isinstance(leaf, _ATOMS) else type(leaf).__name__
+            state.update(f"{path}={text};".encode(errors="replace"))
+    return state.hexdigest()
