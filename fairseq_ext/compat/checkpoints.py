@@ -1,11 +1,12 @@
 """Lets fairseq read its checkpoints with torch's safety check left on.
 
 Since torch 2.6, ``torch.load`` refuses any class that is not on an allow-list.
-load_checkpoint_to_cpu (0.12.2 and 0.12.3) and _broadcast_object_slow rely on the old
-default. We list the plain data types that fairseq saves, for those calls only.
+fairseq 0.12.2 relies on the old default throughout, and main in all but one call. We
+list the plain data types that fairseq saves, for the length of those calls only.
 """
 
 import argparse
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,17 @@ import torch
 from .overlay import overlay
 from .source import mentions
 
-_LOADING_MODULES = ("fairseq.checkpoint_utils", "fairseq.distributed.utils")
+_LOADING_MODULES = (
+    "fairseq.checkpoint_utils",  # load_checkpoint_to_cpu, load_ema_from_checkpoint.
+    "fairseq.models.speech_to_text.xm_transformer",  # Its pretrained decoder.
+)
 
 
 def allow_checkpoint_types() -> bool:
-    """Extends the allow-list wherever fairseq leaves ``weights_only`` to torch."""
+    """Extends the allow-list wherever fairseq reads a checkpoint."""
     if torch.__version__ < "2.6":  # A TorchVersion, which compares as a version.
         return False
-    modules = [name for name in _LOADING_MODULES if not mentions(name, "weights_only")]
+    modules = [name for name in _LOADING_MODULES if mentions(name, "torch.load(")]
     for name in modules:
         overlay(name, "torch", load=_load)
     return bool(modules)
@@ -37,11 +41,29 @@ def _load(*args: Any, **kwargs: Any) -> Any:
 
 def _checkpoint_types() -> list[Any]:
     from fairseq.data import Dictionary
+    from fairseq.logging.meters import AverageMeter, StopwatchMeter, TimeMeter
 
+    meters = (AverageMeter, StopwatchMeter, TimeMeter)
     return [
         argparse.Namespace,  # The options of tasks and models with no dataclass.
         Dictionary,  # In the task state of speech fine-tuning.
         *_numpy_types(),  # In the meters of --eval-bleu.
+        *_config_types(),  # Options that were saved as they were, not as a dict.
+        # Old releases saved the meters themselves, from a module that has moved.
+        *meters,
+        *[(meter, f"fairseq.meters.{meter.__name__}") for meter in meters],
+    ]
+
+
+def _config_types() -> list[Any]:
+    from omegaconf import DictConfig, ListConfig, base, nodes
+
+    return [
+        *(DictConfig, ListConfig, base.ContainerMetadata, base.Metadata),
+        *(nodes.AnyNode, nodes.BooleanNode, nodes.FloatNode),
+        *(nodes.IntegerNode, nodes.StringNode),
+        # What the metadata of those nodes refers to.
+        *(bool, dict, float, int, list, str, defaultdict, (Any, "typing.Any")),
     ]
 
 

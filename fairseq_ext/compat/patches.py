@@ -3,14 +3,20 @@
 import sys
 from collections.abc import Callable
 
+from .broadcast import trust_own_ranks
 from .checkpoints import allow_checkpoint_types
+from .denoising_options import tolerate_repeated_options
 from .fast_path import disable_encoder_fast_path
+from .local_rank import accept_local_rank
 from .numpy_names import restore_numpy_names
 
 # Each returns whether this environment needed it.
 _PATCHES: dict[str, Callable[[], bool]] = {
+    "broadcast": trust_own_ranks,
     "checkpoint-types": allow_checkpoint_types,
+    "denoising-options": tolerate_repeated_options,
     "encoder-fast-path": disable_encoder_fast_path,
+    "local-rank": accept_local_rank,
     "numpy-names": restore_numpy_names,
 }
 

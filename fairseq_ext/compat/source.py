@@ -9,5 +9,9 @@ from importlib import import_module
 
 def mentions(module_name: str, text: str) -> bool:
     """Whether the source of a module contains ``text``."""
-    module = import_module(module_name)
-    return text in inspect.getsource(module)
+    try:
+        return text in inspect.getsource(import_module(module_name))
+    except (ImportError, OSError):
+        # We run inside everyone's `import fairseq`, and must not break a version or
+        # fork that lacks this module.
+        return False
