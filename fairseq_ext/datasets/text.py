@@ -1,0 +1,184 @@
+"""Lines of text, or the cells of a column, as rows of token ids."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.lengths import BARE, Lengths
+from fairseq_ext.datasets.rows import Rows
+from fairseq_ext.datasets.selection import Selection
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.readers.encoder import Encoder, RowShape
+from fairseq_ext.readers.origin import Origin
+from fairseq_ext.readers.streams import list_files
+from fairseq_ext.readers.subwords import Sampling
+from fairseq_ext.readers.token_cache import TokenEntry, tokenize_column, tokenize_files
+from fairseq_ext.readers.tokenizers import make_tokenizer
+
+if TYPE_CHECKING:
+    from fairseq_ext.datasets.record import RecordDataset
+
+logger = logging.getLogger(__name__)
+
+Transform = Callable[[str], str]
+
+
+class TextDataset(Wrapper):
+    """One int64 tensor of token ids for every line, blank lines included.
+
+    The text is tokenised once, into the cache, and mapped from there. Split on white
+    space, it gives the ids that ``fairseq-preprocess`` gives.
+
+    Args:
+        files: A path, a glob, or several; plain, gzip, xz or bzip2.
+        dictionary: A fairseq ``Dictionary``, or the path of one.
+        tokenizer: None or ``"space"``, the path of a SentencePiece model, a function
+            from a line to its tokens, or an object with ``split(lines)`` and ``key``.
+        delimiter: Split on this string instead.
+        encoding: UTF-8 by default. A byte-order mark overrides it.
+        bos: Begin each row with the dictionary's ``<s>``.
+        eos: End each row with ``</s>``, also when it is truncated.
+        max_length: The most tokens in a row, ``bos`` and ``eos`` included.
+        overlong: ``"truncate"`` a longer row, or ``"discard"`` it. In a
+            ``ZipDataset``, discarding drops the whole pair.
+        pad_to_length: Pad shorter rows on the right to this length.
+        transforms: Functions from a line to a line, applied before tokenising.
+        sampling: Subword sampling, such as ``{"alpha": 0.1, "variants": 4}``. Epochs
+            take turns through that many cached segmentations.
+        seed: Chooses the sampled segmentations.
+        workers: How many cores tokenise; all by default. It never changes the rows.
+
+    Attributes:
+        files: The files that were read.
+        truncated_rows: How many rows ``max_length`` cut.
+
+    Example:
+        >>> rows = TextDataset("train.en", "dict.en.txt")  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        files: PathLike | Iterable[PathLike],
+        dictionary: Any,
+        *,
+        tokenizer: object = None,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        bos: bool = False,
+        eos: bool = True,
+        max_length: int | None = None,
+        overlong: str = "truncate",
+        pad_to_length: int | None = None,
+        transforms: Transform | Sequence[Transform] = (),
+        sampling: Mapping[str, Any] | None = None,
+        seed: int = 1,
+        workers: int | None = None,
+    ) -> None:
+        shape = RowShape(bool(bos), bool(eos), max_length, overlong, pad_to_length)
+        encoder = Encoder(
+            dictionary,
+            make_tokenizer(tokenizer, delimiter=delimiter),
+            shape,
+            transforms=[transforms] if callable(transforms) else transforms,
+            sampling=None
+            if sampling is None
+            else Sampling.from_options(sampling, seed),
+        )
+        if isinstance(files, _Column):
+            origin = files.origin
+            entry = tokenize_column(
+                files.cells, encoder, name=files.name, locate=origin, workers=workers
+            )
+        else:
+            paths = list_files(files)
+            entry = tokenize_files(paths, encoder, encoding=encoding, workers=workers)
+            origin = Origin(paths, entry.rows_by_file().tolist())
+        self._origin = origin
+        rows: DatasetView = _CachedTokens(entry, encoder.variants, origin)
+        too_long = entry.overlong_rows()
+        self.truncated_rows = len(too_long) if overlong == "truncate" else 0
+        if len(too_long):
+            logger.warning(
+                "max_length=%d %ss %d of %d rows; the first is %s",
+                *(max_length, overlong, len(too_long), len(rows), origin(too_long[0])),
+            )
+            if overlong == "discard":
+                rows = Selection(rows, too_long, f"longer than {max_length} tokens")
+        super().__init__(rows)
+
+    @classmethod
+    def from_column(
+        cls, records: RecordDataset, field: str, dictionary: Any, **options: Any
+    ) -> TextDataset:
+        """Return a row for each cell of a text field. Options are the constructor's.
+
+        A cell with line breaks is still one row. The ``transforms`` of ``records``
+        are not applied.
+        """
+        cells = records.column(field)
+        if not pa.types.is_large_string(cells.type):
+            raise ValueError(
+                f"field {field!r} of {records.files[0]} holds {cells.type}, not text. "
+                "Declare it as Feature(column, str)"
+            )
+        column: Any = _Column(field, cells, records.origin)
+        return cls(column, dictionary, **options)
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(file) for file in self._origin.files]
+
+    @property
+    def prefix(self) -> str | None:
+        """The prefix of a ``.bin``/``.idx`` pair with exactly these rows, if any."""
+        rows = self.inner
+        if isinstance(rows, _CachedTokens) and not rows.varies_by_epoch:
+            return rows.variants[0].prefix
+        return None
+
+
+class _Column:
+    def __init__(self, name: str, cells: pa.ChunkedArray, origin: Origin) -> None:
+        self.name, self.cells, self.origin = name, cells, origin
+
+
+class _CachedTokens(DatasetView):
+    columnar = True
+
+    def __init__(self, entry: TokenEntry, variants: int, origin: Origin) -> None:
+        self.variants = [IndexedFile(entry.prefix(n)) for n in range(variants)]
+        self.varies_by_epoch = variants > 1
+        self._origin = origin
+
+    def __len__(self) -> int:
+        return len(self.variants[0])
+
+    def _file(self, epoch: int) -> IndexedFile:
+        return self.variants[(epoch - 1) % len(self.variants)]
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        return Rows.of(self._file(epoch).read(indices))
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return {BARE: self._file(epoch).lengths(indices)}
+
+    def max_lengths(self, indices: np.ndarray) -> Lengths:
+        longest = self.variants[0].lengths(indices)
+        for file in self.variants[1:]:
+            longest = np.maximum(longest, file.lengths(indices))
+        return {BARE: longest}
+
+    def locate(self, index: int, epoch: int) -> str:
+        return self._origin(index)
+
+    def checksum(self, epoch: int) -> str:
+        return ":".join([str(len(self)), *(f"{f.checksum:x}" for f in self.variants)])

@@ -1,0 +1,42 @@
+"""Where a row comes from, for error messages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_ext.core.files import map_file
+
+
+class Origin:
+    """Turns the number of a row into its file and line.
+
+    Args:
+        files: The files, in the order in which their rows come.
+        counts: How many rows each has.
+        lines: A file of int64 line numbers, if rows are not simply lines.
+        units: For each file, what it is counted in; ``line`` by default.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        counts: Sequence[int],
+        *,
+        lines: Path | None = None,
+        units: Sequence[str] = (),
+    ) -> None:
+        self.files = [str(file) for file in files]
+        self.counts = [int(count) for count in counts]
+        self._lines, self._units = lines and str(lines), units
+
+    def __call__(self, row: int) -> str:
+        ends = np.cumsum(self.counts)
+        number = int(ends.searchsorted(row, "right"))
+        line = row - (ends[number] - self.counts[number]) + 1
+        if self._lines:
+            line = map_file(self._lines).view("<i8")[row]
+        unit = self._units[number] if self._units else "line"
+        return f"{self.files[number]}, {unit} {line}"
