@@ -10,6 +10,9 @@ import codecs
 import itertools
 from collections.abc import Iterator
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.readers.streams import Progress, read_bytes
 
@@ -92,6 +95,12 @@ def read_blocks(
     if pending:
         ending = ending or "\r"
         yield _with_lf(pending.removesuffix(ending) + ending, ending)
+
+
+def lines_array(block: str) -> pa.Array:
+    """Return the lines of a block from ``read_blocks`` as an Arrow array."""
+    whole = pa.array([block[:-1].encode()], pa.large_binary())
+    return pc.split_pattern(whole, b"\n").values.view(pa.large_string())
 
 
 def _with_lf(text: str, ending: str) -> str:

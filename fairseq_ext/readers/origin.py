@@ -40,3 +40,6 @@ class Origin:
             line = map_file(self._lines).view("<i8")[row]
         unit = self._units[number] if self._units else "line"
         return f"{self.files[number]}, {unit} {line}"
+
+    def file_of(self, row: int) -> str:
+        return self.files[np.cumsum(self.counts).searchsorted(row, "right")]

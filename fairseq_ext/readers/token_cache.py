@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from tqdm import tqdm
 
 from fairseq_ext.core.files import map_file
@@ -24,7 +23,7 @@ from fairseq_ext.core.indexed import IndexedWriter
 from fairseq_ext.readers.encoder import Encoded, Encoder
 from fairseq_ext.readers.entries import cached_entry, unchanged_check
 from fairseq_ext.readers.fingerprint import digest, file_digest
-from fairseq_ext.readers.lines import read_blocks
+from fairseq_ext.readers.lines import lines_array, read_blocks
 from fairseq_ext.readers.origin import Origin
 from fairseq_ext.readers.parallel import ordered_map
 from fairseq_ext.readers.streams import BLOCK_BYTES, Progress
@@ -116,12 +115,6 @@ def tokenize_column(
         (folder / "rows").write_bytes(np.array([len(column)], "<i8").tobytes())
 
     return _entry(["column", lengths.hexdigest(), content.hexdigest()], encoder, build)
-
-
-def lines_array(block: str) -> pa.Array:
-    """Return the lines of a block from ``read_blocks`` as an Arrow array."""
-    whole = pa.array([block[:-1].encode()], pa.large_binary())
-    return pc.split_pattern(whole, b"\n").values.view(pa.large_string())
 
 
 def _column_blocks(column: pa.ChunkedArray) -> Iterator[pa.Array]:

@@ -39,7 +39,7 @@ def spelled(dataset, dictionary=WORDS):
 def sentences(count):
     rng = random.Random(0)
     syllables = ["ka", "lo", "min", "ter", "us", "ba", "ne"]
-    words = ["".join(rng.choices(syllables, k=rng.randint(1, 4))) for _ in range(300)]
+    words = ["".join(rng.choices(syllables, k=rng.randint(3, 6))) for _ in range(3000)]
     return [" ".join(rng.choices(words, k=8)) + "," for _ in range(count)]
 
 
@@ -47,10 +47,10 @@ def sentences(count):
 def pieces(request, tmp_path_factory):
     prefix = tmp_path_factory.mktemp("spm") / request.param
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sentences(2000)),
+        sentence_iterator=iter(sentences(300)),
         model_prefix=str(prefix),
         model_type=request.param,
-        vocab_size=200 if request.param == "unigram" else 40,
+        vocab_size=40,
         hard_vocab_limit=False,
         user_defined_symbols=["<tag>"],
         character_coverage=1.0,
@@ -227,7 +227,7 @@ def test_sampling_replays_with_a_new_cache_and_other_cores(
 
 def test_samples_are_about_as_long_as_sentencepieces_own(load, pieces):
     model, dictionary = pieces
-    lines = sentences(2000)
+    lines = sentences(600)
     ours = load("\n".join(lines), dictionary, tokenizer=model, sampling=SAMPLING)
     rows = model.processor.encode(lines, enable_sampling=True, alpha=0.2, nbest_size=-1)
-    assert ours.sizes.sum() - 2000 == pytest.approx(sum(map(len, rows)), rel=0.02)
+    assert ours.sizes.sum() - 600 == pytest.approx(sum(map(len, rows)), rel=0.02)

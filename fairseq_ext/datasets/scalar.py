@@ -1,0 +1,79 @@
+"""One number a line, as a source of rows."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.lengths import NO_TENSOR, Lengths
+from fairseq_ext.core.stored import StoredArray
+from fairseq_ext.datasets.rows import Rows
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.readers.numbers import check_decimal
+from fairseq_ext.readers.origin import Origin
+from fairseq_ext.readers.scalars import read_scalars
+from fairseq_ext.readers.streams import list_files
+
+_TYPES = {"int": "int32", "float": "float32", "int32": "int32", "float32": "float32"}
+
+
+class ScalarDataset(DatasetView):
+    """One number for every line, as a tensor with no dimensions.
+
+    Args:
+        files: A path, a glob, or several; plain, gzip, xz or bzip2.
+        dtype: ``int`` for int32, or ``float`` for float32.
+        encoding: UTF-8 by default. A byte-order mark overrides it.
+        decimal: ``"."`` or ``","``. Needed only where values like 1,234 leave it open.
+
+    Example:
+        >>> labels = ScalarDataset("train.label", int)  # doctest: +SKIP
+    """
+
+    columnar = True
+
+    def __init__(
+        self,
+        files: PathLike | Iterable[PathLike],
+        dtype: Any = int,
+        *,
+        encoding: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+        if name not in _TYPES:
+            raise ValueError(
+                f"dtype must be int (int32) or float (float32), not {dtype!r}. For "
+                "other types, use RecordDataset"
+            )
+        check_decimal(decimal)
+        paths, kind = list_files(files), np.dtype(_TYPES[name])
+        parts = [
+            read_scalars(p, kind, encoding=encoding, decimal=decimal) for p in paths
+        ]
+        self._origin = Origin(paths, [len(part) for part in parts])
+        self._values = StoredArray(np.concatenate(parts))
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(file) for file in self._origin.files]
+
+    def __len__(self) -> int:
+        return len(self._values.array)
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        return Rows.of(self._values.array.take(indices))
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return {NO_TENSOR: np.ones(len(indices), np.int64)}
+
+    def locate(self, index: int, epoch: int) -> str:
+        return self._origin(index)
+
+    def checksum(self, epoch: int) -> str:
+        return f"{len(self)}:{zlib.crc32(self._values.array.data):x}"
