@@ -95,9 +95,8 @@ class Encoder:
             texts = [self._transform(line) for line in lines.to_pylist()]
             lines = pa.array(texts, pa.large_string())
         if self._sampler:
-            kind = pa.large_list(pa.large_string())
             samples = self._sampler.variants(lines.to_pylist(), first_row)
-            variants = [self._look_up(pa.array(rows, kind)) for rows in samples]
+            variants = [self._look_up(rows) for rows in samples]
         else:
             variants = [self._look_up(self._tokenizer.split_array(lines))]
         longest = np.max([rows.lengths for rows in variants], axis=0)

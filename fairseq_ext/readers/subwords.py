@@ -13,11 +13,12 @@ import hashlib
 import itertools
 import math
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fairseq_ext.core.hashing import key_of, token_noise
 from fairseq_ext.core.ragged import offsets_of
@@ -30,10 +31,11 @@ from fairseq_ext.readers.tokenizers import (
 
 MAX_VARIANTS = 64
 # Each use of a word picks one of this many samples, so that common words are cheap.
-_SAMPLES_PER_WORD = 256
+_SAMPLES_PER_WORD = 64
 _MAX_WORD_CHARACTERS = 512
 
 Pieces = tuple[str, ...]
+Lattice = list[tuple[list[int], list[float]]]
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,6 @@ class SubwordSampler:
                 "as the tokenizer, or leave sampling out"
             )
         self._tokenizer, self._sampling = tokenizer, sampling
-        self._sample = functools.lru_cache(1 << 18)(self._sample_word)
-        self._lattice = functools.lru_cache(1 << 13)(self._build_lattice)
 
     @functools.cached_property
     def _is_unigram(self) -> bool:
@@ -102,37 +102,57 @@ class SubwordSampler:
             return {piece: score for piece, score in scores.items() if score}
         return scores
 
-    def variants(self, lines: list[str], first_row: int) -> Iterator[list[list[str]]]:
-        """Yield the pieces of all lines, once for each variant."""
+    def variants(self, lines: list[str], first_row: int) -> Iterator[pa.Array]:
+        """Yield the pieces of all lines as an Arrow list array, for each variant."""
         rows = [_words(pieces) for pieces in self._tokenizer.split(lines)]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        numbers = np.arange(first_row, first_row + len(rows))
-        for variant in range(self._sampling.variants):
-            key = key_of("subwords", self._sampling.seed, variant)
-            noise = token_noise(key, numbers, offsets_of(lengths)[:-1], lengths)
-            draws = iter((noise // (2**32 // _SAMPLES_PER_WORD)).tolist())
-            yield [
-                list(itertools.chain.from_iterable(map(self._sample, words, draws)))
-                for words in rows
-            ]
+        bounds, numbers = offsets_of(lengths), first_row + np.arange(len(rows))
+        known: dict[Pieces, int] = {}
+        uses = [known.setdefault(word, len(known)) for row in rows for word in row]
+        noise = [
+            token_noise(
+                key_of("subwords", self._sampling.seed, variant),
+                numbers,
+                bounds[:-1],
+                lengths,
+            )
+            for variant in range(self._sampling.variants)
+        ]
+        draws = np.stack(noise) // (2**32 // _SAMPLES_PER_WORD)
+        choices = np.array(uses, np.int64) * _SAMPLES_PER_WORD + draws
+        needed, positions = np.unique(choices.ravel(), return_inverse=True)
+        samples = self._samples(list(known), needed.tolist())
+        for picks in positions.reshape(choices.shape):
+            words = samples.take(picks)
+            offsets = np.asarray(words.offsets)[bounds]
+            yield pa.LargeListArray.from_arrays(offsets, words.values)
 
-    def _sample_word(self, best: Pieces, draw: int) -> Pieces:
+    def _samples(self, words: list[Pieces], choices: list[int]) -> pa.Array:
+        """Return the sample for each of the sorted (word, draw) numbers."""
+        samples: list[Pieces] = []
+        for word, group in itertools.groupby(choices, lambda c: c // _SAMPLES_PER_WORD):
+            sample = self._sampler_of(words[word])
+            name = f"{self._sampling.seed} {''.join(words[word])}"
+            samples += (
+                sample(_uniform(f"{name} {c % _SAMPLES_PER_WORD}")) for c in group
+            )
+        return pa.array(samples, pa.large_list(pa.large_string()))
+
+    def _sampler_of(self, best: Pieces) -> Callable[[Iterator[float]], Pieces]:
         word = "".join(best)
-        if len(word) > _MAX_WORD_CHARACTERS or not all(p in self._scores for p in best):
-            return best
-        uniform = _uniform(f"{self._sampling.seed} {draw} {word}")
-        if self._is_unigram:
-            return self._walk_lattice(word, uniform) or best
-        # Merges do not lead to user-defined symbols, which must stay whole.
-        if self._merge(word, itertools.repeat(1.0)) != best:
-            return best
-        return self._merge(word, uniform)
+        if len(word) <= _MAX_WORD_CHARACTERS and all(p in self._scores for p in best):
+            if self._is_unigram:
+                return functools.partial(_walk, word, self._build_lattice(word))
+            # Merges do not lead to user-defined symbols, which must stay whole.
+            if self._merge(word, itertools.repeat(1.0)) == best:
+                return functools.partial(self._merge, word)
+        return lambda uniform: best
 
-    def _build_lattice(self, word: str) -> list[tuple[list[int], list[float]]]:
+    def _build_lattice(self, word: str) -> Lattice:
         """For each end, the starts of the last piece and their cumulative weights."""
         scores, alpha = self._scores, self._sampling.alpha
         totals = {0: 0.0}
-        lattice: list[tuple[list[int], list[float]]] = [([], [])]
+        lattice: Lattice = [([], [])]
         for end in range(1, len(word) + 1):
             starts = [start for start in totals if word[start:end] in scores]
             logs = [totals[start] + alpha * scores[word[start:end]] for start in starts]
@@ -142,15 +162,6 @@ class SubwordSampler:
                 totals[end] = top + math.log(weights[-1])
             lattice.append((starts, weights))
         return lattice
-
-    def _walk_lattice(self, word: str, uniform: Iterator[float]) -> Pieces:
-        lattice, end, pieces = self._lattice(word), len(word), []
-        while end:
-            starts, weights = lattice[end]
-            start = starts[bisect.bisect_left(weights, next(uniform) * weights[-1])]
-            pieces.append(word[start:end])
-            end = start
-        return tuple(reversed(pieces))
 
     def _merge(self, word: str, uniform: Iterator[float]) -> Pieces:
         """Merge the best pair until none is left. A dropped pair is not tried again."""
@@ -170,6 +181,18 @@ class SubwordSampler:
             for neighbour in range(max(at - 1, 0), min(at + 1, len(pairs))):
                 pairs[neighbour] = score_at(neighbour)
         return tuple(pieces)
+
+
+def _walk(word: str, lattice: Lattice, uniform: Iterator[float]) -> Pieces:
+    end, pieces = len(word), []
+    while end:
+        starts, weights = lattice[end]
+        start = starts[0]
+        if len(starts) > 1:
+            start = starts[bisect.bisect_left(weights, next(uniform) * weights[-1])]
+        pieces.append(word[start:end])
+        end = start
+    return tuple(reversed(pieces))
 
 
 def _words(pieces: list[str]) -> list[Pieces]:

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from fairseq_ext.datasets.text import TextDataset
 from fairseq_ext.readers import streams
 from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.testing import check_dataset
 
 WORDS = Dictionary(extra_special_symbols=["a", "b", "c", "New York"])
 SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode)))).replace("\n", "")
@@ -187,6 +188,13 @@ def test_sentencepiece_gives_its_pieces_and_keeps_unk_whole(load, pieces):
     assert row[0].tolist().count(dictionary.unk()) == 2
 
 
+def test_it_keeps_fairseqs_contract(load, pieces):
+    model, dictionary = pieces
+    check_dataset(load("a b\n\nc\na b c\n", max_length=3, overlong="discard"))
+    text = "\n".join(sentences(20))
+    check_dataset(load(text, dictionary, tokenizer=model, sampling=SAMPLING))
+
+
 def epochs(rows, dictionary, count=4):
     found = []
     for epoch in range(1, count + 1):
@@ -204,6 +212,10 @@ def test_sampling_rotates_segmentations_of_the_same_text(load, pieces):
     assert sum(len(set(r)) == 3 for r in zip(first, second, third, strict=True)) > 45
     plain = spelled(load(text, dictionary, tokenizer=model), dictionary)
     assert [r.replace(" ", "") for r in second] == [r.replace(" ", "") for r in plain]
+    assert (
+        spelled(load("\n\n", dictionary, tokenizer=model, sampling=SAMPLING))
+        == ["</s>"] * 2
+    )
     assert all(" <tag> " in row for row in second)
     lengths = np.array([[len(r.split()) for r in e] for e in (first, second, third)])
     (second_lengths,) = rows.lengths(np.arange(50), 2).values()
