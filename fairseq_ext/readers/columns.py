@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,11 +36,13 @@ class RawTable:
         lines: For each row, the line where it starts.
         unit: What ``lines`` counts.
         delimiter: What is between cells. None if the format has types of its own.
+        untyped: The columns held as text for want of a type, which may be numbers.
     """
 
     columns: dict[ColumnName, pa.Array]
     lines: np.ndarray
     unit: str = "line"
+    untyped: Collection[ColumnName] = ()
     delimiter: str | None = None
 
 

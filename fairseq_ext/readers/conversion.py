@@ -35,13 +35,15 @@ class Converter:
 
     Args:
         decimal: The decimal mark, if the user named it.
-        delimiter: The file's delimiter; None if it has types of its own, so that
-            its strings are meant as strings.
+        delimiter: The file's delimiter, if it has one.
+        untyped: Whether text may stand for numbers, as in CSV.
     """
 
-    def __init__(self, decimal: str | None, delimiter: str | None) -> None:
+    def __init__(
+        self, decimal: str | None, delimiter: str | None, *, untyped: bool = False
+    ) -> None:
         self._notation: Any = {"decimal": decimal, "semicolons": delimiter == ";"}
-        self._is_untyped = delimiter is not None
+        self._is_untyped = untyped
 
     def convert(self, cells: pa.Array, feature: Feature | ImageFeature) -> pa.Array:
         if isinstance(feature, ImageFeature):

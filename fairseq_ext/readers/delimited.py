@@ -71,7 +71,12 @@ def read_delimited(
             blank = pc.equal(pc.binary_length(pc.utf8_trim_whitespace(cells)), 0)
             chunks[column].append(pc.if_else(blank, None, cells))
     columns = {column: joined(parts) for column, parts in chunks.items()}
-    return RawTable(columns, np.concatenate(lines), delimiter=dialect.delimiter)
+    return RawTable(
+        columns,
+        np.concatenate(lines),
+        untyped=set(columns),
+        delimiter=dialect.delimiter,
+    )
 
 
 def _from_first_row(

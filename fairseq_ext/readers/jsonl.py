@@ -49,12 +49,14 @@ def read_jsonl(
         for column in wanted or names
     }
     chunks: dict[ColumnName, list[pa.Array]] = {column: [] for column in keys}
-    lines = []
+    lines, untyped = [], set()
     rows = itertools.chain([top], rows)
     while batch := list(itertools.islice(rows, BATCH_ROWS)):
         lines.append(np.array([line for line, _ in batch]))
         for column, key in keys.items():
             values = [row[key] if key in row else _near(row, key) for _, row in batch]
+            if not {int, float}.isdisjoint(map(type, values)):
+                untyped.add(column)
             chunks[column].append(
                 _text(values) if column in as_text else _typed(values)
             )
@@ -62,7 +64,7 @@ def read_jsonl(
     for column, cells in columns.items():
         if cells.null_count == len(cells):
             find_column(column, names, where)
-    return RawTable(columns, np.concatenate(lines))
+    return RawTable(columns, np.concatenate(lines), untyped=untyped)
 
 
 def _objects(path: Path, options: TableOptions) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -77,7 +79,7 @@ def _objects(path: Path, options: TableOptions) -> Iterator[tuple[int, dict[str,
             if _SURROGATE.search(line):
                 json.dumps(row, ensure_ascii=False).encode()
         except (ValueError, RecursionError) as error:
-            cause = str(error).replace("line 1 ", "")
+            cause = re.sub(r": line 1 (column \d+).*", r" at \1", str(error))
             raise ValueError(
                 f"{path}, line {number}: not a row of JSON Lines ({cause}). Write one "
                 'whole object a line, such as {"text": "a", "label": 1}'

@@ -166,9 +166,10 @@ def _column(
 ) -> pa.Array:
     parts = []
     for file, table in zip(files, tables, strict=True):
+        untyped = feature.column in table.untyped
+        converter = Converter(decimal, table.delimiter, untyped=untyped)
         with _located(file, table, feature.column):
-            cells = table.columns[feature.column]
-            parts.append(Converter(decimal, table.delimiter).convert(cells, feature))
+            parts.append(converter.convert(table.columns[feature.column], feature))
     parts = [part for part in parts if len(part)] or parts[:1]
     try:
         return joined(parts)

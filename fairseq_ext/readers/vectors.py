@@ -129,6 +129,8 @@ def _text_entries(
         # The first line is always parsed, to tell vectors from other text.
         if word in wanted or count == 1:
             yield word, _parsed(line[len(word) + 1 :], f"{path}, line {number}")
+    if not count and not promised:
+        raise ValueError(f"{path} is empty. Check that it was saved or copied whole")
     if promised not in (None, count):
         raise _miscounted(path, promised, count)
 

@@ -18,6 +18,7 @@ from fairseq_ext.datasets.record import Feature, ImageFeature, RecordDataset
 from fairseq_ext.datasets.text import TextDataset
 from fairseq_ext.datasets.trees import measure
 from fairseq_ext.readers import jsonl
+from fairseq_ext.testing import check_dataset
 
 FIELDS = {"text": Feature("text", str), "score": "score"}
 ROWS = [{"text": "a, b", "score": 0.5}, {"text": "007", "score": 1234.25}]
@@ -93,6 +94,7 @@ def test_header_names_match_in_any_case_and_order(load):
         ("a.tsv", "text\tscore\na\tb\t1\n", "line 2: this row has 3 cells"),
         ("a.jsonl", '{"text": "a", "score": 1}\n\n{"text": "b"}', "line 3, .* missing"),
         ("a.jsonl", '{"text": "a", "score": 1}\n{"text": ', "line 2: not a row"),
+        ("a.jsonl", '{"text": 1, "score": 1}\n{"text": 1, "score": "n/a"}', "line 2, "),
         ("a.jsonl", '{"text": "a", "score": NaN}', "line 1, .* not a finite"),
         ("a.jsonl", '{"text": "a", "text": "b"}', "line 1: .* appears twice"),
         ("a.jsonl", '{"text": "\\ud83d", "score": 1}', "line 1: .*surrogate"),
@@ -286,6 +288,13 @@ def test_images_without_pillow_give_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
     with pytest.raises(ImportError, match=r'pip install ".\[images\]"'):
         ImageFeature("i")
+
+
+@pytest.mark.parametrize("transforms", [(), lambda row: {"v": row["v"][:1]}])
+def test_it_keeps_fairseqs_contract(load, transforms):
+    table = {"id": [7, 3, 5], "t": ["a", "b", "c"], "v": [[1, 2], [3], [4, 5, 6]]}
+    check_dataset(load("a.parquet", table, transforms=transforms))
+    check_dataset(load("a.csv", SAVED["clean.csv"]))
 
 
 def test_mlqe_is_read_as_typed(shared_data):

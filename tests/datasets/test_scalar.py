@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext.datasets.scalar import ScalarDataset
+from fairseq_ext.testing import check_dataset
 
 
 @pytest.fixture
@@ -84,6 +85,10 @@ def test_bad_values_name_their_line(load, text, dtype, message):
 def test_the_decimal_mark_can_be_named(load):
     assert values(load("1,250", float, decimal=",")) == [1.25]
     assert values(load("1,250", int, decimal=".")) == [1250]
+
+
+def test_it_keeps_fairseqs_contract(load):
+    check_dataset(load("1\n2\n3\n"))
 
 
 def test_several_files(tmp_path):
