@@ -1,4 +1,4 @@
-"""Gives fairseq the NumPy names that it uses and NumPy has since removed."""
+"""Gives fairseq the NumPy names that it uses and today's NumPy lacks."""
 
 import inspect
 from types import SimpleNamespace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .overlay import overlay
+from .overlay import Overlay, overlay
 from .source import mentions
 
 
@@ -15,11 +15,23 @@ def _percentile(*args: Any, interpolation: Any = "linear", **kwargs: Any) -> Any
     return np.percentile(*args, **kwargs)
 
 
+class _Generator(np.random.Generator):
+    def randint(self, *args: Any, **kwargs: Any) -> Any:
+        return self.integers(*args, **kwargs)
+
+
+def _default_rng(seed: Any = None) -> _Generator:
+    return _Generator(np.random.default_rng(seed).bit_generator)
+
+
 def restore_numpy_names() -> bool:
     """Restores each name in the modules that use it, leaving NumPy itself alone."""
+    random = Overlay(np.random, {"default_rng": _default_rng})
     compat = SimpleNamespace(long=int)
     # vars(), because asking NumPy for a removed name warns in some versions.
     missing = {"compat", "float", "int"} - vars(np).keys()
+    if not hasattr(np.random.Generator, "randint"):
+        missing.add("random")
     if "interpolation" not in inspect.signature(np.percentile).parameters:
         missing.add("percentile")
     uses = [
@@ -30,6 +42,8 @@ def restore_numpy_names() -> bool:
         ("fairseq.data.data_utils", "interpolation=", "percentile", _percentile),
         # compute_mask_indices, for wav2vec 2.0's --no-mask-overlap.
         ("fairseq.data.data_utils", "np.int,", "int", int),
+        # The same function in main, which calls RandomState's method on a Generator.
+        ("fairseq.data.data_utils", "rng.randint(", "random", random),
         # DynamicCRF._compute_normalizer.
         ("fairseq.modules.dynamic_crf_layer", "np.float(", "float", float),
     ]

@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 
-class _Overlay(ModuleType):
+class Overlay(ModuleType):
     """A library with some of its names added or replaced."""
 
     def __init__(self, library: ModuleType, names: dict[str, Any]) -> None:
@@ -28,4 +28,4 @@ def overlay(module_name: str, alias: str, **names: Any) -> None:
         **names: What to add to the library or replace in it.
     """
     namespace = vars(sys.modules[module_name])
-    namespace[alias] = _Overlay(namespace[alias], names)
+    namespace[alias] = Overlay(namespace[alias], names)

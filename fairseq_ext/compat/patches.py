@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from .broadcast import trust_own_ranks
 from .checkpoints import allow_checkpoint_types
+from .cpu_ranks import allow_ranks_without_gpu
 from .denoising_options import tolerate_repeated_options
 from .fast_path import disable_encoder_fast_path
 from .local_rank import accept_local_rank
@@ -14,6 +15,7 @@ from .numpy_names import restore_numpy_names
 _PATCHES: dict[str, Callable[[], bool]] = {
     "broadcast": trust_own_ranks,
     "checkpoint-types": allow_checkpoint_types,
+    "cpu-ranks": allow_ranks_without_gpu,
     "denoising-options": tolerate_repeated_options,
     "encoder-fast-path": disable_encoder_fast_path,
     "local-rank": accept_local_rank,

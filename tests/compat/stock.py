@@ -21,7 +21,8 @@ _CONTEXT.set_forkserver_preload(["fairseq", "torch._dynamo"])
 
 TRAIN = (
     "--cpu --optimizer adam --lr 1e-3 --num-workers 0 --log-format simple "
-    "--no-epoch-checkpoints"
+    # fairseq main drops a last batch that misses the multiple, even the only one.
+    "--no-epoch-checkpoints --required-batch-size-multiple 1"
 )
 TRANSFORMER = (
     "--encoder-layers 1 --encoder-embed-dim 8 --encoder-ffn-embed-dim 8 "
