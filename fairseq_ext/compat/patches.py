@@ -8,6 +8,7 @@ from .checkpoints import allow_checkpoint_types
 from .cpu_ranks import allow_ranks_without_gpu
 from .denoising_options import tolerate_repeated_options
 from .fast_path import disable_encoder_fast_path
+from .hydra_plugins import restore_find_module
 from .local_rank import accept_local_rank
 from .numpy_names import restore_numpy_names
 
@@ -18,6 +19,7 @@ _PATCHES: dict[str, Callable[[], bool]] = {
     "cpu-ranks": allow_ranks_without_gpu,
     "denoising-options": tolerate_repeated_options,
     "encoder-fast-path": disable_encoder_fast_path,
+    "hydra-plugins": restore_find_module,
     "local-rank": accept_local_rank,
     "numpy-names": restore_numpy_names,
 }

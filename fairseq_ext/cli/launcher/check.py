@@ -12,7 +12,13 @@ def main() -> None:
     import fairseq
     import numpy as np
     import torch
+    from fairseq import options
     from fairseq.data.data_utils import batch_by_size
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+
+    # Every command begins so, and it is the first use of hydra.
+    parser = options.get_generation_parser()
+    convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, ["data-bin"]))
 
     # This runs compiled code, which a clone may lack or have built for another NumPy.
     batch_by_size(np.arange(4, dtype=np.int64), lambda _: 1, max_tokens=2)
