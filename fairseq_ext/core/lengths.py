@@ -10,8 +10,10 @@ import numpy as np
 
 Lengths = dict[str, np.ndarray]
 
-#: The field of a sample that is a bare tensor, or holds no tensor at all.
+#: The field of a sample that is a bare tensor.
 BARE = "tokens"
+#: The field, of length 1, of a sample that holds no tensor.
+NO_TENSOR = "row"
 #: Rows handled at a time in a pass over a corpus: the arrays stay in the CPU cache.
 BLOCK_ROWS = 1 << 15
 

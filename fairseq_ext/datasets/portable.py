@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import io
 import pickle
+from contextvars import ContextVar
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
+
+_in_cloudpickle = ContextVar("in_cloudpickle", default=False)
 
 
 class Portable:
@@ -17,8 +20,15 @@ class Portable:
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
-        return _load_portable, (cloudpickle.dumps(self.value),)
+    def __reduce__(self) -> tuple[Any, ...]:
+        if _in_cloudpickle.get():
+            # A closure may lead back to its dataset; one pickler can follow that.
+            return Portable, (None,), {"value": self.value}
+        token = _in_cloudpickle.set(True)
+        try:
+            return _load_portable, (cloudpickle.dumps(self.value),)
+        finally:
+            _in_cloudpickle.reset(token)
 
 
 def _load_portable(data: bytes) -> Portable:

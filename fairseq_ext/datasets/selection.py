@@ -42,7 +42,7 @@ class Selection(Reindexed):
     def __len__(self) -> int:
         return self._size
 
-    def _rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         if self._lists_kept:
             return self._table.array.take(indices)
         return indices + self._table.array.searchsorted(indices, side="right")
@@ -51,7 +51,7 @@ class Selection(Reindexed):
         return [*super().drops(epoch), *([self._drop] if self._drop.rows else [])]
 
     def unfiltered(self) -> tuple[DatasetView, np.ndarray | None]:
-        kept = self._rows(np.arange(self._size), 1)
+        kept = self.rows(np.arange(self._size), 1)
         whole, inner_kept = self.inner.unfiltered()
         return whole, kept if inner_kept is None else inner_kept[kept]
 

@@ -134,6 +134,11 @@ class TextDataset(Wrapper):
         return cls(column, dictionary, **options)
 
     @property
+    def origin(self) -> Origin:
+        """Gives a row's file and line, and each file's number of rows."""
+        return self._origin
+
+    @property
     def files(self) -> list[Path]:
         return [Path(file) for file in self._origin.files]
 

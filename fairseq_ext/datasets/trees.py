@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_ext.core.lengths import BARE, Lengths
+from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.rows import Rows, Samples
 
@@ -73,9 +73,9 @@ def measure(samples: Samples) -> Lengths:
     """Return the first dimensions of each sample's tensors and arrays, else 1."""
     if isinstance(samples, Rows):
         columns = samples.columns.items()
-        if not any(isinstance(c, list) or np.ndim(_dense(c)) > 1 for _, c in columns):
+        if all(isinstance(c, Ragged) or getattr(c, "ndim", 0) == 1 for _, c in columns):
             ragged = {name: c.lengths for name, c in columns if isinstance(c, Ragged)}
-            return ragged or {BARE: np.ones(len(samples), np.int64)}
+            return ragged or {NO_TENSOR: np.ones(len(samples), np.int64)}
     lengths: Lengths = {}
     for row, sample in enumerate(samples):
         found = [
@@ -83,15 +83,11 @@ def measure(samples: Samples) -> Lengths:
             for path, leaf in leaves(sample)
             if isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim
         ]
-        for field, length in found or [(BARE, 1)]:
+        for field, length in found or [(NO_TENSOR, 1)]:
             if field not in lengths:
                 lengths[field] = np.zeros(len(samples), np.int64)
             lengths[field][row] = length
     return lengths or {BARE: np.zeros(0, np.int64)}
-
-
-def _dense(column: Any) -> Any:
-    return 0 if isinstance(column, Ragged) else column
 
 
 def digest(samples: Any, *, floats: bool = True) -> str:

@@ -103,6 +103,13 @@ class DatasetView(FairseqHooks):
         return any(child.rows_vary for child in self.children)
 
     @cached_property
+    def lengths_vary(self) -> bool:
+        """Whether a row's lengths can differ between epochs."""
+        if not self.children:
+            return self.varies_by_epoch
+        return self.rows_vary or any(child.lengths_vary for child in self.children)
+
+    @cached_property
     def columnar(self) -> bool:
         """Whether it runs only our array code, so many batches can be one fetch."""
         return bool(self.children) and all(c.columnar for c in self.children)
@@ -165,11 +172,21 @@ class DatasetView(FairseqHooks):
         return None
 
     def collater(self, samples: Samples, **extra_args: Any) -> Any:
+        return self.batch(samples, None, self.epoch, **extra_args)
+
+    def batch(
+        self,
+        samples: Samples,
+        indices: np.ndarray | None,
+        epoch: int,
+        **extra_args: Any,
+    ) -> Any:
+        """Collate. A mix adds ``corpus`` to a batch that has fairseq's layout."""
         if not len(samples):
             return {}
         batch = (self.collator or pad_collate)(samples, **extra_args)
         if isinstance(batch, dict) and "net_input" in batch and "id" in batch:
-            corpus = self.corpus_of(np.asarray(batch["id"]), self.epoch)
+            corpus = self.corpus_of(np.asarray(batch["id"]), epoch)
             if corpus is not None:
                 batch["corpus"] = torch.from_numpy(corpus)
         return batch

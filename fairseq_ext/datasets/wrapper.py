@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,12 +14,12 @@ from fairseq_ext.datasets.view import Collator, DatasetView, Ticket
 
 
 class Reindexed(DatasetView):
-    """Rows of ``inner``, chosen by ``_rows``. A subclass adds ``__len__``."""
+    """Rows of ``inner``, chosen by ``rows``. A subclass adds ``__len__``."""
 
     def __init__(self, inner: DatasetView) -> None:
         self.inner = inner
 
-    def _rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         raise NotImplementedError
 
     @property
@@ -26,20 +27,20 @@ class Reindexed(DatasetView):
         return (self.inner,)
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        samples = self.inner.fetch(self._rows(indices, epoch), epoch)
+        samples = self.inner.fetch(self.rows(indices, epoch), epoch)
         return with_ids(samples, indices) if self.numbered else samples
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return self.inner.lengths(self._rows(indices, epoch), epoch)
+        return self.inner.lengths(self.rows(indices, epoch), epoch)
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
-        return self.inner.max_lengths(self._rows(indices, 1))
+        return self.inner.max_lengths(self.rows(indices, 1))
 
     def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
-        self.inner.prefetch_rows(self._rows(indices, epoch), epoch)
+        self.inner.prefetch_rows(self.rows(indices, epoch), epoch)
 
     def _row(self, index: int, epoch: int) -> int:
-        return int(self._rows(np.array([index]), epoch)[0])
+        return int(self.rows(np.array([index]), epoch)[0])
 
     def locate(self, index: int, epoch: int) -> str:
         return self.inner.locate(self._row(index, epoch), epoch)
@@ -61,7 +62,7 @@ class Reindexed(DatasetView):
 class Wrapper(Reindexed):
     """The rows of ``inner`` at the same indices. By itself it changes nothing."""
 
-    def _rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         return indices
 
     def __len__(self) -> int:
@@ -116,11 +117,15 @@ class RowWise(Wrapper):
         raise NotImplementedError
 
     def push(self, wrap: Callable[[DatasetView], DatasetView]) -> DatasetView:
-        seen = 0
+        numbers = itertools.count()
 
         def rewrap(corpus: DatasetView) -> DatasetView:
-            nonlocal seen
-            seen += 1
-            return wrap(self if corpus is self.inner else self._over(corpus, seen))
+            if corpus is self.inner:
+                return wrap(self)
+            return wrap(self._over(corpus, next(numbers)))
 
         return self.inner.push(rewrap)
+
+    def unfiltered(self) -> tuple[DatasetView, np.ndarray | None]:
+        whole, kept = self.inner.unfiltered()
+        return (self, None) if kept is None else (self._over(whole, 0), kept)

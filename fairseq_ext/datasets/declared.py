@@ -1,0 +1,92 @@
+"""What a user says that a map does to lengths, and holding the map to it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.core.lengths import Lengths, longest
+from fairseq_ext.datasets.portable import Portable
+from fairseq_ext.datasets.rows import Samples
+from fairseq_ext.datasets.transformed import Transform, Transformed
+from fairseq_ext.datasets.trees import measure
+
+_KINDS = ("same", "at_most", "measure")
+
+
+class DeclaredLengths(Transform):
+    """A transform whose effect on lengths is declared, and checked on every fetch."""
+
+    def __init__(self, name: str, declared: Any, column: Any) -> None:
+        if not callable(declared) and declared not in _KINDS:
+            raise ValueError(
+                f"lengths must be one of {', '.join(map(repr, _KINDS))} or a function, "
+                f"not {declared!r}"
+            )
+        self.name, self._column = name, str(column)
+        self._kind = "a function" if callable(declared) else declared
+        self._function = Portable(declared if callable(declared) else None)
+        self.changes_lengths = self._kind not in ("same", "at_most")
+        self.is_measured = self._kind == "measure"
+
+    def max_lengths(self, lengths: Lengths) -> Lengths:
+        function = self._function.value
+        if function is None:
+            return lengths
+        rows = len(longest(lengths))
+        given = {field: column.astype(np.int64) for field, column in lengths.items()}
+        result = None
+        # The function is written either for the dict of fields, or for one array.
+        with contextlib.suppress(TypeError, AttributeError):
+            result = function(dict(given))
+        if not isinstance(result, Mapping):
+            is_new = self._column != "None" and len(given) > 1
+            fields = [self._column] if self._column in given or is_new else list(given)
+            whole = np.ndim(result) == 1 and np.asarray(result).dtype != object
+            result = {
+                field: result if whole else function(given.get(field, longest(given)))
+                for field in fields
+            }
+        changed = {
+            field: np.broadcast_to(np.asarray(column).astype(np.int64), rows)
+            for field, column in result.items()
+        }
+        return {**given, **changed}
+
+    def check(
+        self,
+        view: Transformed,
+        before: Samples,
+        after: Samples,
+        rows: np.ndarray,
+        epoch: int,
+    ) -> None:
+        found, is_exact = measure(after), self._kind != "at_most"
+        if self.changes_lengths:
+            expected = view.lengths(rows, epoch)
+            if not self.is_measured:
+                # Below an "at_most" map, the function works on bounds.
+                planned = longest(view.inner.lengths(rows, epoch))
+                is_exact = np.array_equal(planned, longest(measure(before)))
+        else:
+            expected = measure(before)
+        if len(found) == len(expected) == 1:
+            expected = dict(zip(found, expected.values(), strict=True))
+        for field, true in found.items():
+            bound = expected.get(field, longest(expected))
+            wrong = true != bound if is_exact and field in expected else true > bound
+            for row in np.flatnonzero(wrong):
+                fix = (
+                    "It must give the same result each time: draw noise from rng, with seed"
+                    if self.is_measured
+                    else "Declare lengths='measure', a function of the lengths, or "
+                    "'at_most' if rows only shrink"
+                )
+                raise ValueError(
+                    f"map {self.name} gave {field!r} a length of {true[row]} in "
+                    f"{view.locate(int(rows[row]), epoch)}, but batches were planned "
+                    f"for {bound[row]} (lengths: {self._kind}). {fix}"
+                )

@@ -1,0 +1,114 @@
+"""Which rows of each corpus a mix uses in an epoch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_ext.core.lengths import blocks, counted
+from fairseq_ext.core.permutation import permute
+from fairseq_ext.core.quotas import Branch
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.datasets.view import DatasetView
+
+
+class Layout(NamedTuple):
+    """One epoch of a mix: runs of indices, each served by one corpus."""
+
+    corpora: np.ndarray
+    bounds: np.ndarray
+    #: For each corpus, where its window starts in its permutation.
+    cursors: np.ndarray
+
+
+class Windows:
+    """Slides a window over one fixed permutation of each corpus.
+
+    A quota of k from n rows is k // n whole passes, and the next k % n rows of the
+    permutation. Each window starts where the one before ended, so no row is ever two
+    uses ahead of another. The starts follow from the earlier epochs' quotas, which
+    are worked out again on a restart: nothing is saved.
+    """
+
+    def __init__(
+        self, tree: Branch, corpora: Sequence[DatasetView], keys: Sequence[int]
+    ) -> None:
+        self._tree, self._corpora, self._keys = tree, corpora, keys
+        self._sizes = np.array([max(len(corpus), 1) for corpus in corpora])
+        self._layouts: dict[int, Layout] = {}
+        for epoch in tree.stages:
+            # A stage that cannot be filled should fail now, not days into training.
+            list(tree.runs(tree.rows, epoch, self._estimate))
+
+    def _estimate(self, corpus: int, rows: int, tolerance: float) -> float:
+        total, _ = self._corpora[corpus].token_moments(1)
+        return total * rows / int(self._sizes[corpus])
+
+    def layout(self, epoch: int) -> Layout:
+        if self._tree.is_plain:
+            epoch = 1
+        if epoch not in self._layouts:
+            at = max((known for known in self._layouts if known < epoch), default=1)
+            known = self._layouts.get(at)
+            cursors = np.zeros_like(self._sizes) if known is None else known.cursors
+            while True:
+                layout, measured = (known, True) if known else self._plan(at, cursors)
+                if at == epoch:
+                    break
+                # Unless they follow the rows drawn, quotas hold for a whole stage.
+                stop = min([epoch, *(s for s in self._tree.stages if s > at)])
+                span = 1 if measured else stop - at
+                quotas = np.zeros_like(cursors)
+                np.add.at(quotas, layout.corpora, np.diff(layout.bounds))
+                cursors = (cursors + quotas % self._sizes * span) % self._sizes
+                at, known = at + span, None
+            # Validation may share the mix, and always asks for epoch 1.
+            self._layouts = {e: old for e, old in self._layouts.items() if e == 1}
+            self._layouts[epoch] = layout
+        return self._layouts[epoch]
+
+    def _plan(self, epoch: int, cursors: np.ndarray) -> tuple[Layout, bool]:
+        """Return an epoch's layout, and whether it depends on the cursors."""
+        sums: dict[int, np.ndarray] = {}
+
+        def meter(number: int, rows: int, tolerance: float) -> float:
+            corpus, size = self._corpora[number], int(self._sizes[number])
+            passes, rest = divmod(rows, size)
+            total, squares = corpus.token_moments(epoch if corpus.rows_vary else 1)
+            variance = max(squares / size - (total / size) ** 2, 0.0)
+            if corpus.rows_vary:
+                sums.setdefault(number, np.zeros(1, np.int64))
+            if math.sqrt(variance * rest * (1 - rest / size)) <= tolerance:
+                return total * rows / size
+            if len(sums.get(number, ())) <= rest:
+                steps = blocks(0, min(size, rest + rest // 8 + 64))
+                drawn = (self._drawn(number, s + cursors[number]) for s in steps)
+                tokens = [counted(corpus.lengths(rows, epoch)) for rows in drawn]
+                sums[number] = offsets_of(np.concatenate(tokens))
+            return passes * total + int(sums[number][rest])
+
+        runs = list(self._tree.runs(self._tree.rows, epoch, meter))
+        corpora, quotas = np.array(runs, np.int64).reshape(-1, 2).T
+        return Layout(corpora.copy(), offsets_of(quotas), cursors), bool(sums)
+
+    def _drawn(self, number: int, positions: np.ndarray) -> np.ndarray:
+        size = int(self._sizes[number])
+        positions[positions.searchsorted(size) :] -= size
+        return permute(positions, size, self._keys[number])
+
+    def rows(self, layout: Layout, run: int, indices: np.ndarray) -> np.ndarray:
+        """Return the corpus's rows for ascending indices that lie in one run."""
+        number, start = layout.corpora[run], int(layout.bounds[run])
+        size = int(self._sizes[number])
+        whole = (int(layout.bounds[run + 1]) - start) // size * size
+        rows = indices - start
+        cut = rows.searchsorted(whole)
+        if cut and rows[cut - 1] >= size:
+            rows[:cut] -= rows[:cut] // size * size
+        if cut < len(rows):
+            shift = int(layout.cursors[number]) - whole
+            rows[cut:] = self._drawn(number, rows[cut:] + shift)
+        return rows

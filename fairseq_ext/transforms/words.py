@@ -1,0 +1,73 @@
+"""Where words begin among subword tokens, and which tokens are not words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+from fairseq.data import Dictionary
+
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.stored import StoredArray
+
+_BEGINS, _ENDS, _PROTECTED = 1, 2, 4
+_TAG = re.compile(r"<[^<>]+>|__\w[\w-]*__|\[[a-z]{2,3}_[A-Za-z]{2,4}\]")
+_SPACE = "▁"
+
+
+class Words:
+    """Tells the noise maps what a word is in a dictionary.
+
+    It knows SentencePiece's ``▁`` and subword-nmt's ``@@``. Special symbols, ``tags``
+    and symbols written like tags (``<BT>``, ``__de__``, ``[de_DE]``) are left alone.
+
+    Args:
+        sentencepiece: Whether the symbols are pieces; by default, judged from them.
+    """
+
+    def __init__(
+        self,
+        dictionary: Dictionary,
+        *,
+        tags: Iterable[str] = (),
+        sentencepiece: bool | None = None,
+    ) -> None:
+        symbols = dictionary.symbols
+        begins = np.array([symbol.startswith(_SPACE) for symbol in symbols])
+        if sentencepiece is None:
+            sentencepiece = bool(begins.mean() > 0.02)
+        begins |= not sentencepiece
+        ends = np.array([symbol.endswith("@@") for symbol in symbols])
+        protected = np.array([bool(_TAG.fullmatch(symbol)) for symbol in symbols])
+        protected[: dictionary.nspecial] = True
+        protected[[dictionary.index(tag) for tag in tags]] = True
+        protected[dictionary.unk()] = False
+        flags = _BEGINS * begins + _ENDS * ~ends
+        flags[protected] = _BEGINS | _ENDS | _PROTECTED
+        self._flags = StoredArray(flags.astype(np.uint8))
+        self._has_subwords = sentencepiece or bool(ends.any())
+        padding = np.array([symbol.startswith("madeupword") for symbol in symbols])
+        protected[dictionary.unk()] = True
+        self._ordinary = StoredArray(np.flatnonzero(~protected & ~padding).astype("u4"))
+
+    @property
+    def ordinary(self) -> np.ndarray:
+        """The ids that stand for text: no special symbol, tag or padding."""
+        return self._ordinary.array
+
+    def find(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray | None]:
+        """For packed rows, mark the protected tokens and list where each word begins.
+
+        The list is None if every token is a word.
+        """
+        flags = self._flags.array.take(tokens.data)
+        protected = flags >= _PROTECTED
+        if not self._has_subwords:
+            return protected, None
+        begins = (flags & _BEGINS).view(bool)
+        begins[1:] &= (flags[:-1] & _ENDS) > 0
+        begins |= protected
+        begins[1:] |= protected[:-1]
+        begins[tokens.starts[tokens.lengths > 0]] = True
+        return protected, np.flatnonzero(begins)
