@@ -1,0 +1,197 @@
+"""Making planned batches, in this process or in torch's workers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from fairseq_ext.core.errors import explained
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.datasets.portable import Parcel, Portable
+from fairseq_ext.datasets.rows import Samples
+from fairseq_ext.datasets.seeding import seeded
+from fairseq_ext.datasets.view import DatasetView, Ticket, positions_of
+
+_JOB_TOKENS = 1 << 20
+_JOB_BATCHES = 256
+
+
+class Job(NamedTuple):
+    """Batches to make in one go."""
+
+    epoch: int
+    seed: int
+    batches: Sequence[np.ndarray]
+    #: For a single batch of a stream, its tickets; or its samples, if already made.
+    tickets: Sequence[Ticket] | None = None
+    samples: Samples | None = None
+
+
+def jobs_of(
+    dataset: DatasetView, batches: Iterable[np.ndarray], epoch: int, seed: int
+) -> Iterator[Job]:
+    """Group batches into jobs.
+
+    Reading from a corpus has a fixed cost, which a batch with a row or two from each
+    of 100 corpora would pay 100 times. So array code reads many batches at once.
+    """
+    batches, size = iter(batches), 1
+    while group := list(itertools.islice(batches, size)):
+        yield Job(epoch, seed, group)
+        if dataset.columnar:
+            rows = np.concatenate(group[:8])
+            tokens = sum(int(c.sum()) for c in dataset.max_lengths(rows[:8]).values())
+            per_batch = tokens * len(rows) / max(len(rows[:8]) * len(group[:8]), 1)
+            # The first jobs are small, so that training starts at once.
+            size = int(
+                min(8 * size, _JOB_BATCHES, 1 + 2 * _JOB_TOKENS // (per_batch + 1))
+            )
+
+
+def make_batches(dataset: DatasetView, job: Job) -> list[Any]:
+    """Fetch and collate a job's batches. An empty batch is ``{}``."""
+    rows = np.concatenate(job.batches)
+    if not len(rows):
+        return [{} for _ in job.batches]
+    if dataset.columnar:
+        return _collated(dataset, job, _samples(dataset, job, rows))
+    # Users' code may draw from the global generators, as wav2vec's cropping does.
+    with seeded(key_of(job.seed, job.epoch, rows[0], len(rows))):
+        return _collated(dataset, job, _samples(dataset, job, rows))
+
+
+def read(dataset: DatasetView, job: Job) -> Job:
+    """Return the job with its samples made, leaving only their collation."""
+    rows = np.concatenate(job.batches)
+    with seeded(key_of(job.seed, job.epoch, rows[0], len(rows))):
+        return job._replace(tickets=None, samples=_samples(dataset, job, rows))
+
+
+def _samples(dataset: DatasetView, job: Job, rows: np.ndarray) -> Samples:
+    def fetch(part: slice) -> Samples:
+        if job.tickets is None:
+            return dataset.fetch(rows[part], job.epoch)
+        return dataset.finish(job.tickets[part], job.epoch)
+
+    if job.samples is not None:
+        return job.samples
+    try:
+        return fetch(slice(None))
+    except Exception as error:
+        where = f"while reading rows {rows[:20].tolist()}"
+        for position, row in enumerate(rows.tolist()):
+            try:
+                fetch(slice(position, position + 1))
+            except Exception:
+                place = dataset.locate(row, job.epoch)
+                where = f"while reading row {row}"
+                where += "" if place == f"row {row}" else f" ({place})"
+                break
+        raise explained(error, where) from error
+
+
+def _collated(dataset: DatasetView, job: Job, samples: Samples) -> list[Any]:
+    bounds = itertools.pairwise(offsets_of([len(b) for b in job.batches]).tolist())
+    batches = []
+    for rows, (start, stop) in zip(job.batches, bounds, strict=True):
+        try:
+            batches.append(dataset.batch(samples[start:stop], rows, job.epoch))
+        except Exception as error:
+            where = f"while collating rows {rows[:20].tolist()}"
+            raise explained(error, where) from error
+    return batches
+
+
+def job_of(tickets: Sequence[Ticket], epoch: int, seed: int) -> Job:
+    return Job(epoch, seed, [positions_of(tickets)], tickets)
+
+
+class _Runner(Dataset[Any]):
+    def __init__(self, dataset: DatasetView) -> None:
+        self._dataset = Portable(dataset)
+
+    def __getitem__(self, job: Job) -> Any:
+        dataset = self._dataset.value
+        batches = make_batches(dataset, job)
+        return Parcel(batches) if dataset.columnar and get_worker_info() else batches
+
+
+class _Jobs:
+    """A sampler whose contents are replaced for each epoch."""
+
+    jobs: Iterable[Any] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.jobs)
+
+
+def _unchanged(batches: Any) -> Any:
+    return batches
+
+
+class Workers:
+    """Runs jobs on a torch ``DataLoader``, and yields their batches in order.
+
+    A job names its epoch, so with ``persistent`` the processes serve one epoch after
+    another. They end when a run is abandoned, or this object is collected.
+    """
+
+    def __init__(
+        self,
+        dataset: DatasetView,
+        count: int,
+        *,
+        persistent: bool = False,
+        pin_memory: bool = False,
+        buffer_size: int = 0,
+        start_method: str | None = None,
+    ) -> None:
+        self._dataset, self._count = dataset, count
+        self._persistent = persistent and count > 0 and dataset.keeps_workers
+        self._options: dict[str, Any] = {"pin_memory": pin_memory}
+        if count:
+            jobs = 2 if dataset.columnar else max(2, -(-buffer_size // count))
+            self._options.update(
+                prefetch_factor=jobs, multiprocessing_context=start_method
+            )
+        self._idle: DataLoader[Any] | None = None
+
+    def _new_loader(self) -> DataLoader[Any]:
+        return DataLoader(
+            _Runner(self._dataset),
+            batch_size=None,
+            sampler=_Jobs(),
+            collate_fn=_unchanged,
+            num_workers=self._count,
+            persistent_workers=self._persistent,
+            # Without one, each epoch would draw from the generator that dropout uses.
+            generator=torch.Generator(),
+            **self._options,
+        )
+
+    def run(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
+        loader, self._idle = (
+            self._idle if self._idle is not None else self._new_loader(),
+            None,
+        )
+        sampler: Any = loader.sampler
+        sampler.jobs = map(Parcel, jobs) if self._count else jobs
+        results = iter(loader)
+        try:
+            for batches in results:
+                batches.reverse()
+                while batches:
+                    yield batches.pop()
+            if self._persistent:
+                self._idle = loader
+        finally:
+            sampler.jobs = ()
+            if self._idle is not loader and self._count:
+                # Collection would do it too, but a traceback can delay that for ever.
+                results._shutdown_workers()  # type: ignore[attr-defined]
