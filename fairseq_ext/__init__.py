@@ -1,5 +1,67 @@
-"""Corpus mixing and composable datasets for fairseq."""
+"""Corpus mixing and composable datasets for fairseq.
+
+Importing this package registers the ``ext_*`` tasks.
+"""
 
 from fairseq_ext.compat import require_fairseq
 
 require_fairseq()
+
+# ruff: noqa: E402
+from fairseq_ext import collators, testing, transforms
+from fairseq_ext.collators import (
+    ClassificationCollator,
+    LanguageModelCollator,
+    TranslationCollator,
+)
+from fairseq_ext.datasets.binarized import BinarizedDataset
+from fairseq_ext.datasets.cached import CachedDataset
+from fairseq_ext.datasets.collating import CollatingDataset
+from fairseq_ext.datasets.concat import ConcatDataset
+from fairseq_ext.datasets.filtered import FilteredDataset
+from fairseq_ext.datasets.mapped import MappedDataset
+from fairseq_ext.datasets.mixed import MixedDataset
+from fairseq_ext.datasets.record import Feature, ImageFeature, RecordDataset
+from fairseq_ext.datasets.rows import Rows
+from fairseq_ext.datasets.scalar import ScalarDataset
+from fairseq_ext.datasets.shuffled import ShuffledDataset
+from fairseq_ext.datasets.stream import StreamDataset
+from fairseq_ext.datasets.subset import SubsetDataset
+from fairseq_ext.datasets.synthetic import SyntheticDataset
+from fairseq_ext.datasets.text import TextDataset
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.zip import ZipDataset
+from fairseq_ext.loader import BatchLoader
+from fairseq_ext.readers.vectors import load_word_vectors
+from fairseq_ext.tasks.registration import register_recipe_task
+
+__all__ = [
+    "BatchLoader",
+    "BinarizedDataset",
+    "CachedDataset",
+    "ClassificationCollator",
+    "CollatingDataset",
+    "ConcatDataset",
+    "DatasetView",
+    "Feature",
+    "FilteredDataset",
+    "ImageFeature",
+    "LanguageModelCollator",
+    "MappedDataset",
+    "MixedDataset",
+    "RecordDataset",
+    "Rows",
+    "ScalarDataset",
+    "ShuffledDataset",
+    "StreamDataset",
+    "SubsetDataset",
+    "SyntheticDataset",
+    "TextDataset",
+    "TranslationCollator",
+    "ZipDataset",
+    "collators",
+    "load_word_vectors",
+    "register_recipe_task",
+    "testing",
+    "transforms",
+]

@@ -1,0 +1,171 @@
+"""Planning an epoch: which rows, in which batches."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from fairseq.data import data_utils
+
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.lengths import (
+    BLOCK_ROWS,
+    Lengths,
+    blocks,
+    counted,
+    limits_by_field,
+    longest,
+    too_long,
+)
+from fairseq_ext.core.ordering import MAX_KEYED_LENGTH, CompactOrder, stock_order
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.datasets.batching import batch_bounds
+from fairseq_ext.datasets.layouts import layout_of
+from fairseq_ext.datasets.view import DatasetView
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that decides a plan, besides the dataset and the epoch."""
+
+    max_tokens: int | None = None
+    max_rows: int | None = None
+    max_positions: Any = None
+    skips_long_rows: bool = False
+    row_multiple: int = 1
+    #: What the collator rounds a batch's width up to.
+    width_multiple: int = 1
+    seed: int = 1
+    #: To order as stock fairseq does, the NumPy seed that it would use.
+    stock_seed: int | None = None
+
+    @property
+    def longest_row(self) -> int | None:
+        """The longest row that fits in a batch, once it is padded."""
+        if self.max_tokens is None:
+            return None
+        return self.max_tokens - self.max_tokens % self.width_multiple
+
+
+@dataclass
+class Plan:
+    """Batch b is ``indices[bounds[b] : bounds[b + 1]]``. Every rank has the same."""
+
+    epoch: int
+    indices: np.ndarray
+    bounds: np.ndarray
+    #: For each corpus: rows and tokens planned, then rows and tokens too long.
+    counts: np.ndarray = field(default_factory=lambda: np.zeros((1, 4), np.int64))
+    checksum: int = 0
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def batch(self, number: int) -> np.ndarray:
+        return self.indices[self.bounds[number] : self.bounds[number + 1]]
+
+    @property
+    def fingerprint(self) -> str:
+        firsts = self.indices[self.bounds[:-1]]
+        parts = (zlib.crc32(part.tobytes()) for part in (self.bounds, firsts))
+        return f"{key_of(self.checksum, *parts):016x}"
+
+
+def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
+    """Plan in one pass over the epoch's lengths, and one sort."""
+    is_compact = request.stock_seed is None
+    key = key_of(request.seed, epoch) if dataset.shuffle else None
+    order = CompactOrder(len(dataset), key)
+    counts = np.zeros((len(dataset.corpora), 4), np.int64)
+    checksum, long_rows = 0, []
+    corpora, starts = dataset.runs(epoch)
+    for corpus, start, stop in zip(corpora, starts, starts[1:], strict=False):
+        for rows in blocks(start, stop):
+            lengths = dataset.lengths(rows, epoch)
+            over = too_long(lengths, request.max_positions, request.longest_row)
+            if over is not None:
+                if not request.skips_long_rows:
+                    raise _too_long(dataset, request, epoch, rows, lengths, over)
+                counts[corpus, 2:] += over.sum(), counted(lengths)[over].sum()
+                long_rows.append(rows[over])
+                rows, lengths = rows[~over], {f: c[~over] for f, c in lengths.items()}
+            counts[corpus, :2] += len(rows), counted(lengths).sum()
+            checksum += order.add(rows, lengths)
+    if is_compact:
+        indices, costs = order.finish()
+    else:
+        del order
+        indices = _as_stock(dataset, request, epoch, long_rows)
+    if not is_compact or (len(costs) and costs[-1] == MAX_KEYED_LENGTH):
+        parts = np.array_split(indices, 1 + len(indices) // BLOCK_ROWS)
+        costs = np.concatenate([longest(dataset.lengths(p, epoch)) for p in parts])
+    if request.width_multiple > 1:
+        costs += -costs % request.width_multiple
+    bounds = batch_bounds(
+        costs, request.max_tokens, request.max_rows, request.row_multiple
+    )
+    return Plan(epoch, indices, bounds, counts, checksum)
+
+
+def _as_stock(
+    dataset: DatasetView, request: Request, epoch: int, long_rows: list[np.ndarray]
+) -> np.ndarray:
+    stock = getattr(dataset, "stock", None)
+    if stock is not None:
+        with data_utils.numpy_seed(request.stock_seed):
+            indices = np.asarray(stock.ordered_indices(), np.int64)
+    else:
+        layout = layout_of(dataset.collator) if dataset.collator else {}
+        random = np.random.RandomState(request.stock_seed) if dataset.shuffle else None
+        lengths = dataset.lengths(np.arange(len(dataset)), epoch)
+        indices = stock_order(lengths, layout.get("collator", ""), random)
+    return (
+        indices[~np.isin(indices, np.concatenate(long_rows))] if long_rows else indices
+    )
+
+
+def _too_long(
+    dataset: DatasetView,
+    request: Request,
+    epoch: int,
+    rows: np.ndarray,
+    lengths: Lengths,
+    over: np.ndarray,
+) -> ValueError:
+    at = int(over.argmax())
+    limits = limits_by_field(lengths, request.max_positions, request.longest_row)
+    name = next(name for name, limit in limits.items() if lengths[name][at] > limit)
+    cause = "--max-tokens" if limits[name] == request.longest_row else "max positions"
+    return ValueError(
+        f"{dataset.locate(int(rows[at]), epoch)}: its {name} has a length of "
+        f"{lengths[name][at]}, over the limit of {limits[name]} ({cause}). Raise the "
+        "limit, or skip such rows with --skip-invalid-size-inputs-valid-test"
+    )
+
+
+def plan_by_hooks(task: Any, dataset: Any, request: Request, epoch: int) -> Plan:
+    """Plan as stock fairseq does, for a dataset whose order or batches are its own."""
+    with data_utils.numpy_seed(request.stock_seed or request.seed + epoch - 1):
+        indices = np.asarray(dataset.ordered_indices(), np.int64)
+    size = len(indices)
+    if request.max_positions is not None:
+        limits = request.max_positions, request.skips_long_rows
+        indices = task.filter_indices_by_size(indices, dataset, *limits)
+    batches = []
+    if len(indices):
+        batches = dataset.batch_by_size(
+            indices,
+            max_tokens=request.max_tokens,
+            max_sentences=request.max_rows,
+            required_batch_size_multiple=request.row_multiple,
+        )
+    parts = [np.asarray(batch, np.int64) for batch in batches if len(batch)]
+    rest = indices[sum(map(len, parts)) :]
+    if len(rest) and np.array_equal(np.concatenate([*parts, rest]), indices):
+        parts.append(rest)  # fairseq's main branch drops an odd last batch.
+    indices = np.concatenate([indices[:0], *parts])
+    counts = np.array([[len(indices), 0, size - len(indices), 0]])
+    bounds = offsets_of([len(part) for part in parts])
+    return Plan(epoch, indices, bounds, counts, zlib.crc32(indices.tobytes()))

@@ -1,0 +1,95 @@
+"""What outlives an epoch's iterator: the last plan, and the workers."""
+
+from __future__ import annotations
+
+import bisect
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_ext.datasets.adapter import Adapter, as_view
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_by_hooks
+from fairseq_ext.epochs.report import Figures, corpus_figures, mix_table
+from fairseq_ext.epochs.split import Split
+from fairseq_ext.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+
+class Planner:
+    """Plans the epochs of one dataset, and logs its mix whenever that changes."""
+
+    def __init__(self, task: Any, dataset: Any, units_per_second: float | None) -> None:
+        self._task, self.dataset, self._rate = task, dataset, units_per_second
+        self._view = as_view(dataset)
+        self._last: tuple[Request, Plan] | None = None
+        self._workers: tuple[Any, Workers] | None = None
+        self._logged: Any = None
+
+    @property
+    def is_foreign(self) -> bool:
+        return isinstance(self._view, Adapter)
+
+    @property
+    def view(self) -> Any:
+        if self.is_foreign and len(self._view) != len(self.dataset):
+            self._view = as_view(self.dataset)  # Outside a mix, its size may change.
+        return self._view
+
+    def plan(self, request: Request, epoch: int) -> Plan:
+        if isinstance(self.dataset, Split):
+            # Before any epoch is entered: this reads from epoch 1.
+            _ = self.dataset.data_checksums
+        if request.skips_long_rows and isinstance(self.dataset, Facade):
+            self.dataset.limit_lengths(request.max_positions, request.longest_row)
+        self.dataset.set_epoch(epoch)
+        if self._last is None or (self._last[0], self._last[1].epoch) != (
+            request,
+            epoch,
+        ):
+            self._last = None  # Two plans need not be in memory at once.
+            if self.is_foreign or self.view.get_batch_shapes() is not None:
+                plan = plan_by_hooks(self._task, self.dataset, request, epoch)
+            else:
+                plan = make_plan(self.view, request, epoch)
+            self._last = request, plan
+        return self._last[1]
+
+    def workers(self, count: int, buffer_size: int) -> Workers:
+        view = self.view
+        key = count, buffer_size, view, getattr(view, "inner", None)
+        if self._workers is None or self._workers[0] != key:
+            self._workers = (
+                key,
+                Workers(
+                    view,
+                    count,
+                    persistent=True,
+                    pin_memory=torch.cuda.is_available(),
+                    buffer_size=buffer_size,
+                ),
+            )
+        return self._workers[1]
+
+    def figures(self, plan: Plan, skipped: np.ndarray) -> Figures:
+        return corpus_figures(self.view, plan, skipped, self._rate)
+
+    def log(self, plan: Plan, skipped: np.ndarray) -> None:
+        """Log the table for a new stage of the mix, or for other drops than before."""
+        if self.is_foreign:
+            return
+        figures = self.figures(plan, skipped)
+        stage = bisect.bisect(self.view.stages, plan.epoch)
+        state = stage, [corpus["drops"] for corpus in figures.values()]
+        if state != self._logged:
+            self._logged = state
+            logger.info(
+                "%s, epoch %d: %s batches\n%s",
+                getattr(self.dataset, "name", "data"),
+                plan.epoch,
+                f"{len(plan) - len(skipped):,}",
+                mix_table(figures),
+            )

@@ -1,0 +1,91 @@
+"""How far an epoch has got, in terms that hold for any number of ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+#: The version of what is saved under ``fairseq_ext`` in the iterator's state.
+POSITION_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Position:
+    """The batches of an epoch stand in one queue, and ranks take them in turn.
+
+    What has been used is therefore a stretch of the queue. It is kept as legs of
+    (ranks, steps), because ``--grouped-shuffling`` forms the rest of the queue anew
+    for each number of ranks.
+    """
+
+    batches: int
+    seed: int
+    shuffle: bool
+    grouped: bool
+    #: The ranks that began the epoch, and how many batches of its queue are used.
+    #: The others are the remainder that ``--skip-remainder-batch`` leaves out.
+    ranks: int
+    used: int
+    #: How many batches at the end are left out of the shuffle, to match stock's.
+    unshuffled: int = 0
+    legs: tuple[tuple[int, int], ...] = field(default=())
+
+    def _grouped(self, batches: np.ndarray, ranks: int) -> np.ndarray:
+        """Shuffle runs of like length. Stock discards the short last run; it is kept."""
+        size = ranks if self.grouped else 1
+        runs = (len(batches) - self.unshuffled) // size
+        order = np.random.RandomState(self.seed).permutation(max(runs, 0))
+        whole = batches[: len(order) * size].reshape(-1, size)[order]
+        return np.concatenate([whole.reshape(-1), batches[whole.size :]])
+
+    def queue(self) -> np.ndarray:
+        """Return every batch, in the order of the ranks that began the epoch."""
+        batches = np.arange(self.batches)
+        return self._grouped(batches, self.ranks) if self.shuffle else batches
+
+    def remaining(self, ranks: int) -> np.ndarray:
+        """Return the batches still to come, in order, for so many ranks."""
+        queue, before = self.queue()[: self.used], self.ranks
+        for now, steps in (*self.legs, (ranks, 0)):
+            if now != before and self.grouped and self.shuffle:
+                queue = self._grouped(np.sort(queue), now)
+            queue, before = queue[now * steps :], now
+        return queue
+
+    def steps_taken(self, ranks: int) -> int:
+        """Return the steps of the last leg, if that had so many ranks."""
+        return self.legs[-1][1] if self.legs and self.legs[-1][0] == ranks else 0
+
+    def after(self, ranks: int, steps: int) -> Position:
+        if not steps:
+            return self
+        earlier = self.steps_taken(ranks)
+        legs = self.legs[:-1] if earlier else self.legs
+        return replace(self, legs=(*legs, (ranks, earlier + steps)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "legs": [list(leg) for leg in self.legs]}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Position:
+        return cls(**{**saved, "legs": tuple(map(tuple, saved["legs"]))})
+
+
+def without_remainder(batches: int, ranks: int, update_freq: int) -> int:
+    """Return how many batches ``--skip-remainder-batch`` keeps, as stock counts them."""
+    steps = max(-(-batches // ranks) - 1, 0)
+    return (steps - steps % update_freq) * ranks
+
+
+def differences(
+    before: dict[str, str], now: dict[str, str], labels: tuple[str, str]
+) -> list[str]:
+    """Say how two sets of settings differ."""
+    found = [
+        f"{key}: {before.get(key, 'none')} {labels[0]}, {now.get(key, 'none')} {labels[1]}"
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
+    ]
+    return found if len(found) <= 12 else [*found[:10], f"{len(found) - 10} more"]

@@ -1,0 +1,39 @@
+"""Making sure that all ranks are about to run the same epoch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch.distributed as dist
+from fairseq.distributed import utils as distributed_utils
+
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.epochs.position import differences
+
+
+def _gathered(value: Any, ranks: int) -> list[Any]:
+    # fairseq's all_gather_list needs a GPU.
+    values = [None] * ranks
+    group = distributed_utils.get_data_parallel_group()
+    dist.all_gather_object(values, value, group=group)
+    return values
+
+
+def compare_ranks(facts: dict[str, str], ranks: int, epoch: int) -> None:
+    """Raise on every rank if any has other facts. Unequal plans would hang them."""
+    if ranks == 1 or not (dist.is_available() and dist.is_initialized()):
+        return
+    if distributed_utils.get_data_parallel_world_size() != ranks:
+        return  # These shards are separate jobs.
+    keys = _gathered(key_of(repr(sorted(facts.items()))), ranks)
+    if len(set(keys)) > 1:
+        other = next(rank for rank, key in enumerate(keys) if key != keys[0])
+        everyone = _gathered(facts, ranks)
+        labels = ("on rank 0", f"on rank {other}")
+        found = differences(everyone[0], everyone[other], labels)
+        raise RuntimeError(
+            f"the ranks have different plans for epoch {epoch}:\n  "
+            + "\n  ".join(found)
+            + "\nGive every rank the same recipe, data and flags, and make any "
+            "`python` source or map depend only on the seed, the epoch and the index"
+        )

@@ -1,0 +1,107 @@
+"""What an epoch holds of each corpus, as figures and as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.core.lengths import counted
+from fairseq_ext.datasets.filtering import LENGTH_LIMIT
+from fairseq_ext.datasets.view import DatasetView, Drop
+from fairseq_ext.epochs.plan import Plan
+
+Figures = dict[str, dict[str, Any]]
+
+
+def corpus_figures(
+    dataset: DatasetView,
+    plan: Plan,
+    skipped: np.ndarray,
+    units_per_second: float | None = None,
+) -> Figures:
+    """Return each corpus's figures, leaving out the ``skipped`` batches."""
+    left_out = np.zeros((len(plan.counts), 2), np.int64)
+    for rows in map(plan.batch, skipped):
+        corpora = dataset.corpus_of(rows, plan.epoch)
+        tokens = counted(dataset.lengths(rows, plan.epoch))
+        amounts = np.stack([np.ones_like(rows), tokens], axis=1)
+        np.add.at(left_out, 0 * rows if corpora is None else corpora, amounts)
+    planned = plan.counts[:, :2] - left_out
+    totals = np.maximum(planned.sum(axis=0), 1)
+    figures = {}
+    for number, (name, corpus) in enumerate(dataset.corpora.items()):
+        rows, tokens = planned[number].tolist()
+        used, _, *long = plan.counts[number].tolist()
+        passes = (used + long[0]) / max(len(corpus), 1)
+        if (
+            dataset.mixing == "passes" and passes
+        ):  # Count a long row once, not each use.
+            long = [round(amount / passes) for amount in long]
+        drops: dict[str, dict[str, int]] = {}
+        for drop in (
+            *corpus.drops(plan.epoch),
+            Drop(LENGTH_LIMIT, *long),
+            Drop("--skip-remainder-batch", *left_out[number].tolist()),
+        ):
+            if drop.rows:
+                entry = drops.setdefault(drop.reason, {"rows": 0, "tokens": 0})
+                entry["rows"] += drop.rows
+                entry["tokens"] += drop.tokens
+        figures[name] = {
+            "rows": rows,
+            "tokens": tokens,
+            "row_share": rows / int(totals[0]),
+            "token_share": tokens / int(totals[1]),
+            "passes": passes if rows else 0.0,
+            "drops": drops,
+        }
+        if units_per_second:
+            figures[name]["hours"] = tokens / units_per_second / 3600
+    return figures
+
+
+def printable(text: str) -> str:
+    """Return a user's text with its control characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+    """Return a plain table. Columns are set to the right, but for those in ``left``."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if column in left else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+_COLUMNS = {
+    "rows": ("rows", "{:,}"),
+    "row_share": ("share", "{:.1%}"),
+    "tokens": ("tokens", "{:,}"),
+    "token_share": ("share", "{:.1%}"),
+    "hours": ("hours", "{:,.3f}"),
+    "passes": ("passes", "{:.2f}"),
+    "unknown_rate": ("unknown", "{:.2%}"),
+}
+
+
+def mix_table(figures: Figures) -> str:
+    keys = [k for k in _COLUMNS if any(f.get(k) is not None for f in figures.values())]
+    rows = [["corpus", *(_COLUMNS[key][0] for key in keys), "dropped"]]
+    for name, corpus in figures.items():
+        cells = [
+            "-" if corpus.get(key) is None else _COLUMNS[key][1].format(corpus[key])
+            for key in keys
+        ]
+        drops = "; ".join(
+            f"{reason}: {drop['rows']:,} rows, {drop['tokens']:,} tokens"
+            for reason, drop in corpus["drops"].items()
+        )
+        rows.append([name, *cells, drops or "-"])
+    return aligned(rows, left=(0, len(keys) + 1))

@@ -1,0 +1,112 @@
+"""Deciding whether a saved position still holds."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from fairseq_ext.epochs.position import POSITION_VERSION, Position, differences
+
+logger = logging.getLogger(__name__)
+
+_LABELS = ("in the checkpoint", "now")
+_RESHAPING = ("ratio", "epoch_size", "slice", "filter", "map")
+_STOCK_FLAGS = {
+    "--max-tokens": ("dataset", "max_tokens"),
+    "--batch-size": ("dataset", "batch_size"),
+    "--required-batch-size-multiple": ("dataset", "required_batch_size_multiple"),
+    "--grouped-shuffling": ("dataset", "grouped_shuffling"),
+}
+
+
+class ChangedError(ValueError):
+    """The rest of an epoch cannot be found, because its plan would be another."""
+
+    def __init__(self, changes: str) -> None:
+        super().__init__(
+            f"{changes}\nTo go on, put back what changed and finish the epoch (at an "
+            "epoch's end any change is accepted); or add --restart-epoch, to begin "
+            "this epoch again as things are now; or --reset-dataloader, to go back "
+            "to epoch 1"
+        )
+        self.changes = changes
+
+
+def _changed(epoch: int, changes: list[str]) -> ChangedError:
+    return ChangedError(
+        f"cannot resume in the middle of epoch {epoch} without repeating or skipping "
+        "rows, because of what has changed:\n  " + "\n  ".join(changes)
+    )
+
+
+def saved_position(iterator: Any, saved: dict[str, Any]) -> Position | None:
+    """Return the position that we saved, or None at the start of an epoch."""
+    if saved["version"] > POSITION_VERSION:
+        raise ValueError(
+            f"the checkpoint's data position has version {saved['version']}, and this "
+            f"release reads up to {POSITION_VERSION}. Upgrade fairseq-ext, or pass "
+            "--reset-dataloader"
+        )
+    changes = differences(saved["settings"], iterator.settings(), _LABELS)
+    if not changes:
+        streams = saved["streams"]
+        now = iterator.replays(streams["epoch"]) if streams["rows"] else {}
+        for name, rows in streams["rows"].items():
+            if now.get(name) != rows:
+                raise ChangedError(
+                    f"the stream of corpus {name!r} gives other rows for epoch "
+                    f"{streams['epoch']} than it did before the restart. A stream must "
+                    "replay the same rows each time that it starts: seed it"
+                )
+    if "position" not in saved:
+        if changes:
+            logger.warning(
+                "from epoch %d on, the data has changed:\n  %s",
+                *(iterator.epoch, "\n  ".join(changes)),
+            )
+        return None
+    if not changes and saved["plan"] != iterator.plan.fingerprint:
+        changes = [
+            "the lengths or order of the rows, as by a `python` map or a task flag"
+        ]
+    if changes:
+        raise _changed(iterator.epoch, changes)
+    return Position.from_dict(saved["position"])
+
+
+def stock_position(iterator: Any, steps: int, config: Any) -> Position | None:
+    """Return where a stock task stopped. Its epoch is finished in stock's order."""
+    if not steps:
+        return None
+    ranks, now = iterator.num_shards, iterator.settings()
+    changes = []
+    corpora = getattr(iterator.dataset, "corpora", ())
+    if len(corpora) > 1 or any(
+        f"`{key}` of" in name for name in now for key in _RESHAPING
+    ):
+        changes.append("the data: a stock task's in the checkpoint, a recipe's now")
+    if config is None:
+        logger.warning(
+            "the checkpoint does not say how it made its batches; assuming the same "
+            "batch size, seed and number of ranks as now"
+        )
+    else:
+        ranks = config.distributed_training.distributed_world_size
+        flags = dict(_STOCK_FLAGS)
+        if not config.dataset.get("update_ordered_indices_seed"):
+            flags["--seed"] = ("common", "seed")
+        before = {
+            flag: str(config[group][key])
+            for flag, (group, key) in flags.items()
+            if key in config[group]
+        }
+        changes += differences(before, {flag: now[flag] for flag in before}, _LABELS)
+    position = iterator.start(iterator.shuffle, ranks)
+    if not changes and (steps - 1) * ranks >= position.batches:
+        changes.append(
+            f"the data: it has {position.batches} batches, too few for step {steps}"
+        )
+    if changes:
+        raise _changed(iterator.epoch, changes)
+    logger.info("finishing epoch %d in the stock task's order", iterator.epoch)
+    return position.after(ranks, steps)

@@ -1,0 +1,73 @@
+"""A task's dataset for one split."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.rows import Samples
+from fairseq_ext.datasets.view import DatasetView
+
+
+class Split(Facade):
+    """Adds ``corpus`` to every batch, and remembers what the rows were made from.
+
+    Attributes:
+        settings: The recipe's keys for this split, to compare on a resume.
+        stock: The stock loader's dataset, if that is all there is. Its attributes
+            show through.
+    """
+
+    def __init__(
+        self,
+        inner: DatasetView,
+        name: str,
+        settings: dict[str, str],
+        *,
+        stock: Any = None,
+        keeps_line_numbers: bool = False,
+    ) -> None:
+        super().__init__(inner)
+        self.name, self.settings, self.stock = name, settings, stock
+        self._lines = None
+        if keeps_line_numbers and inner.mixing == "passes" and len(inner.corpora) == 1:
+            [corpus] = inner.corpora.values()
+            if len(corpus) == len(inner):
+                self._lines = corpus.unfiltered()[1]
+
+    def __getattr__(self, name: str) -> Any:
+        stock = self.__dict__.get("stock")
+        if stock is None or name.startswith("_"):
+            raise AttributeError(f"a recipe's dataset has no attribute {name!r}")
+        return getattr(stock, name)
+
+    @cached_property
+    def data_checksums(self) -> dict[str, str]:
+        corpora = self._unlimited.corpora.items()
+        return {
+            f"the data of {name}": f"#{corpus.checksum(1)}" for name, corpus in corpora
+        }
+
+    def batch(
+        self,
+        samples: Samples,
+        indices: np.ndarray | None,
+        epoch: int,
+        **extra_args: Any,
+    ) -> Any:
+        batch = super().batch(samples, indices, epoch, **extra_args)
+        if not isinstance(batch, dict) or not batch:
+            return batch
+        if "corpus" not in batch:
+            rows = np.asarray(batch["id"]) if "id" in batch else indices
+            corpus = None if rows is None else self.corpus_of(rows, epoch)
+            if corpus is not None:
+                batch["corpus"] = torch.from_numpy(corpus)
+        if self._lines is not None and "id" in batch:
+            # fairseq-generate prints it as the sentence's number.
+            batch["id"] = torch.from_numpy(self._lines[batch["id"].numpy()])
+        return batch

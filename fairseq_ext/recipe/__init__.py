@@ -1,0 +1,1 @@
+"""Recipes: reading and checking the YAML, then building datasets from it."""

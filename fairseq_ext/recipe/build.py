@@ -1,0 +1,180 @@
+"""From a split's node to its dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.core.errors import errors_from, explained
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.datasets.concat import ConcatDataset
+from fairseq_ext.datasets.filtered import FilteredDataset
+from fairseq_ext.datasets.mixed import MixedDataset
+from fairseq_ext.datasets.seeding import seeded
+from fairseq_ext.datasets.subset import SubsetDataset
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.maps import apply_step
+from fairseq_ext.recipe.nodes import Node
+from fairseq_ext.recipe.parse import WEIGHT_KEYS, is_weighted
+from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.recipe.sources import Sources
+
+_NOISE = ("word_dropout", "word_mask", "word_shuffle", "python")
+_SHARE_KEYS = ("ratio", "weight")
+
+
+def sliced(datasets: list[Any], options: dict[str, Any]) -> list[SubsetDataset]:
+    """Slice the datasets as if laid end to end, and return what is left of each."""
+    if len(datasets) == 1:
+        return [SubsetDataset(datasets[0], **options)]
+    sizes = [len(dataset) for dataset in datasets]
+    whole = SubsetDataset(range(sum(sizes)), **options)
+    rows = np.sort(whole.rows(np.arange(len(whole)), 1))
+    starts = np.cumsum([0, *sizes])
+    parts = np.split(rows, rows.searchsorted(starts[1:-1]))
+    return [
+        SubsetDataset(dataset, indices=part - start)
+        for dataset, part, start in zip(datasets, parts, starts, strict=False)
+    ]
+
+
+class Builder:
+    """Builds one split.
+
+    A mix's slice, filter and maps are applied to its corpora, and the mixing comes
+    last, so every ratio and share is of the rows that are kept.
+    """
+
+    def __init__(
+        self, schema: Schema, split: str, seed: int, *, maps: bool = True
+    ) -> None:
+        self._schema, self._split, self._seed, self._maps = schema, split, seed, maps
+        self._sources = Sources(schema, split, seed)
+        # A corpus listed many times is opened, and scanned, once.
+        self._opened: dict[str, Corpus] = {}
+        self._adjusted: dict[tuple[Any, ...], Corpus] = {}
+
+    def corpora(self, node: Node) -> list[Corpus]:
+        """Return the corpora below a node, in order, after all that it does to them."""
+        found = [c for child in node.children.values() for c in self.corpora(child)]
+        with errors_from(node.context):
+            found = found or [self._open(node)]
+            if "slice" in node.options and len(found) > 1:
+                parts = sliced([corpus.rows for corpus in found], node.options["slice"])
+                pairs = zip(found, parts, strict=True)
+                found = [dataclasses.replace(c, rows=rows) for c, rows in pairs]
+            return [self._adjust(c, node, len(found) == 1) for c in found]
+
+    def _open(self, node: Node) -> Corpus:
+        if node.kind in ("synthetic", "python", "task"):  # These are keyed by name.
+            return self._sources.open(node)
+        key = repr({k: v for k, v in node.options.items() if k not in _SHARE_KEYS})
+        if key not in self._opened:
+            self._opened[key] = self._sources.open(node)
+        return dataclasses.replace(self._opened[key], node=node)
+
+    def _adjust(self, corpus: Corpus, node: Node, slices: bool) -> Corpus:
+        part = node.options.get("slice") if slices else None
+        tests, steps = dict(node.options.get("filter", {})), node.steps * self._maps
+        is_noisy = any(step.name in _NOISE for step in steps)
+        settings = repr((part, tests, [step[:2] for step in steps]))
+        key = corpus.rows, corpus.pair, settings, is_noisy and corpus.node.name
+        if key not in self._adjusted:
+            rows = corpus.rows if part is None else sliced([corpus.rows], part)[0]
+            if tests:
+                predicate = resolve(tests.pop("python")) if "python" in tests else None
+                rows = FilteredDataset(rows, predicate, **tests)
+            adjusted = dataclasses.replace(corpus, rows=rows)
+            for number, step in enumerate(steps):
+                seed = key_of(self._seed, corpus.node.name, node.name, number)
+                with errors_from(
+                    f"map `{step.name}` on {step.where.rpartition(', ')[2]}"
+                ):
+                    adjusted = apply_step(adjusted, step, self._schema, seed)
+            self._adjusted[key] = adjusted
+        return dataclasses.replace(self._adjusted[key], node=corpus.node)
+
+    def build(self, root: Node) -> DatasetView:
+        schema, collator = self._schema, self._schema.collator(self._split)
+        corpora = self.corpora(root)
+        is_shared = schema.collates_stock_rows or not any(
+            c.is_finished for c in corpora
+        )
+        done: dict[tuple[Any, ...], DatasetView] = {}
+        for corpus in corpora:
+            if (corpus.rows, corpus.pair) not in done:
+                with errors_from(corpus.node.context):
+                    rows = schema.finish(corpus, self._split)
+                if not is_shared and not corpus.is_finished:
+                    rows = rows.collate(collator)
+                done[corpus.rows, corpus.pair] = rows
+        dataset = self._mixed(root, (done[c.rows, c.pair] for c in corpora))
+        if not root.children or "ratio" in root.options:
+            dataset = self._alone(root, dataset)
+        if collator is not None and is_shared:
+            dataset = dataset.collate(collator)
+        with errors_from(root.where):
+            _try_batches(dataset)
+        return dataset
+
+    def _alone(self, node: Node, dataset: DatasetView) -> DatasetView:
+        _check_filled(node, dataset)
+        ratio = node.options.get("ratio", 1)
+        return ConcatDataset({node.name: dataset}, ratio, seed=self._seed)
+
+    def _mixed(self, node: Node, corpora: Iterator[DatasetView]) -> DatasetView:
+        members = {k: self._mixed(child, corpora) for k, child in node.children.items()}
+        options = {key: node.options[key] for key in WEIGHT_KEYS if key in node.options}
+        if not members:
+            rows = next(corpora)
+            if not options or (rows.rows_vary and len(rows) == options["epoch_size"]):
+                return rows
+            members = {"": rows}  # A window on one corpus, which keeps its name.
+        for child, member in zip(
+            node.children.values(), members.values(), strict=False
+        ):
+            if not is_weighted(node):
+                _check_filled(child, member)
+        shares = [child.options for child in node.children.values()]
+        with errors_from(node.context):
+            if not is_weighted(node):
+                ratios = [share.get("ratio", 1) for share in shares]
+                return ConcatDataset(members, ratios, seed=self._seed)
+            weights = [share["weight"] for share in shares if "weight" in share]
+            return MixedDataset(members, weights or None, seed=self._seed, **options)
+
+
+def _check_filled(node: Node, rows: DatasetView) -> None:
+    ratio = node.options.get("ratio", 1)
+    if ratio and not len(rows):
+        drops = ", ".join(f"{d.reason} dropped {d.rows:,}" for d in rows.drops(1))
+        raise ValueError(
+            f"{node.context} is empty{f' ({drops})' if drops else ''}. Check its data, "
+            "slice and filter, or give it `ratio: 0`"
+        )
+
+
+def _try_batches(dataset: DatasetView) -> None:
+    """Collate a row of each corpus with one of the first, to fail before training."""
+    collator = dataset.collator
+    first: list[Any] = []
+    names: list[str] = []
+    for name, corpus in dataset.corpora.items():
+        if not len(corpus) or not corpus.supports_fetch_outside_dataloader:
+            continue
+        names = [*names[:1], name]
+        try:
+            with seeded(0):
+                samples = [*first, *corpus.fetch(np.zeros(1, np.int64), 1)]
+                first = samples[:1]
+                if collator is not None:
+                    collator(samples)
+        except Exception as error:
+            which = " and ".join(map(repr, names))
+            raise explained(
+                error, f"cannot make a batch from corpus {which}"
+            ) from error

@@ -1,0 +1,109 @@
+"""The text that a node names: its files, columns and tokenizer."""
+
+from __future__ import annotations
+
+import glob
+import os
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.datasets.record import Feature, RecordDataset
+from fairseq_ext.readers.tokenizers import Tokenizer, make_tokenizer
+from fairseq_ext.recipe.document import suggestion
+from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.nodes import Node, Pair
+from fairseq_ext.recipe.schema import Schema
+
+_ENDINGS = ("", ".gz", ".xz", ".bz2")
+_TABLE_KEYS = (
+    "format",
+    "header",
+    "delimiter",
+    "encoding",
+    "decimal",
+    "quoting",
+    "skip_lines",
+)
+
+
+def tokenizer_of(spec: Any) -> Tokenizer:
+    if not isinstance(spec, dict):
+        return make_tokenizer(spec)
+    if "python" in spec:
+        return make_tokenizer(resolve(spec["python"]))
+    return make_tokenizer(delimiter=spec["delimiter"])
+
+
+def _existing(path: str) -> Path | None:
+    found = [Path(path + end) for end in _ENDINGS if os.path.isfile(path + end)]
+    return found[0] if found else None
+
+
+def _expanded(path: Path, suffix: str) -> list[str]:
+    """Return the prefixes that ``path``, which may be a glob, stands for."""
+    if _existing(f"{path}{suffix}") or not glob.has_magic(str(path)):
+        return [str(path)]
+    found = {
+        match.removesuffix(suffix + end)
+        for end in (_ENDINGS if suffix else [""])
+        for match in glob.glob(f"{path}{glob.escape(suffix + end)}")
+    }
+    return sorted(found)
+
+
+def text_files(
+    node: Node, fields: tuple[str, ...], pair: Pair | None, *, needs_target: bool = True
+) -> dict[str, list[Path]]:
+    """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the file itself."""
+    suffixes = [f".{language}" for language in pair] if pair else [""]
+    prefixes = []
+    for path in node.options["text"]:
+        # Both sides are expanded, so that a file without its partner is noticed.
+        found = sorted({p for suffix in suffixes for p in _expanded(path, suffix)})
+        prefixes += found or [str(path)]
+    files = {}
+    for field, suffix in zip(fields, suffixes, strict=False):
+        paths = [_existing(prefix + suffix) for prefix in prefixes]
+        if field == "target" and not needs_target and not any(paths):
+            continue
+        for prefix, existing in zip(prefixes, paths, strict=True):
+            if existing is None:
+                advice = (
+                    "`text` is the path without the language"
+                    if pair
+                    else "Check `text`"
+                )
+                raise FileNotFoundError(
+                    f"{prefix}{suffix} does not exist. {advice}; paths are relative "
+                    "to the recipe"
+                )
+        files[field] = [path for path in paths if path is not None]
+    return files
+
+
+def open_records(node: Node, schema: type[Schema]) -> RecordDataset:
+    """Open a table with the task's fields as text; labels are ``label0`` and on."""
+    known = [*schema.fields, *(["label"] if schema.labels is not Schema.labels else [])]
+    columns = dict(node.options.get("fields", {}))
+    if len(known) == 1 and "text" in columns:
+        columns = {
+            known[0] if field == "text" else field: c for field, c in columns.items()
+        }
+    for field in columns:
+        if field not in known:
+            raise ValueError(
+                f"this task has no field `{field}`. {suggestion(field, known)}"
+            )
+    features = {}
+    for field in known:
+        if field in columns or field not in schema.optional_fields:
+            column = columns.get(field, field)
+            listed = column if isinstance(column, list) else [column]
+            if field != "label" and len(listed) > 1:
+                raise ValueError(f"field `{field}` takes one column, not {column}")
+            for number, name in enumerate(listed):
+                features[f"label{number}" if field == "label" else field] = Feature(
+                    name, str
+                )
+    options = {key: node.options[key] for key in _TABLE_KEYS if key in node.options}
+    return RecordDataset(node.options["records"], features, **options)

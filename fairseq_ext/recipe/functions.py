@@ -1,0 +1,53 @@
+"""Finding and calling the functions that a recipe names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any
+
+from fairseq_ext.recipe.nodes import Function
+
+#: The modules that were found beside a recipe, and that recipe's folder.
+_local_modules: dict[str, str] = {}
+
+
+def resolve(function: Function) -> Callable[..., Any]:
+    """Import ``module:function``: from beside the recipe, else as Python would."""
+    module_name, _, attribute = function.name.partition(":")
+    package, folder = module_name.partition(".")[0], str(function.folder)
+    importlib.invalidate_caches()
+    spec = importlib.machinery.PathFinder.find_spec(package, [folder])
+    if spec is not None:
+        if _local_modules.setdefault(package, folder) != folder:
+            for name in [n for n in sys.modules if n.partition(".")[0] == package]:
+                del sys.modules[name]  # It is another recipe's.
+            _local_modules[package] = folder
+        loaded = getattr(sys.modules.get(package), "__file__", spec.origin)
+        if spec.origin is not None and not os.path.samefile(loaded, spec.origin):
+            del _local_modules[package]
+            raise ImportError(f"{spec.origin} has the name of {loaded}. Rename it")
+        # It stays on the path: spawned workers import the module again.
+        sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+    try:
+        module = importlib.import_module(module_name)
+        found = reduce(getattr, attribute.split("."), module)
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"cannot load {function.name}: {error}. Put the module beside the recipe, "
+            "or on PYTHONPATH"
+        ) from error
+    if not callable(found):
+        raise TypeError(f"{function.name} is not a function")
+    return found
+
+
+def arguments(args: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Return ``args:`` as positional and keyword arguments."""
+    if args is None or isinstance(args, Mapping):
+        return [], dict(args or {})
+    return args if isinstance(args, list) else [args], {}
