@@ -1,0 +1,1 @@
+"""What training would get, found by running its planner."""
