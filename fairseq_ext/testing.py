@@ -126,7 +126,10 @@ def _check_order(dataset: Any, size: int) -> None:
         np.array_equal(np.sort(orders[0]), np.arange(size)),
         "ordered_indices must hold every index once",
     )
-    _require(np.array_equal(*orders), "ordered_indices differs under one NumPy seed")
+    _require(
+        np.array_equal(orders[0], orders[1]),
+        "ordered_indices differs under one NumPy seed",
+    )
 
 
 def _check_sizes(dataset: Any, rows: list[int], samples: list[Any]) -> None:

@@ -31,3 +31,25 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real corpora are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Three binarized corpora, a, b and c, whose rows spell the seeds 0, 1 and 2."""
+    from support.corpora import write_pairs
+
+    for seed, (name, rows) in enumerate({"a": 120, "b": 40, "c": 200}.items()):
+        write_pairs(tmp_path / name, rows, seed)
+    return tmp_path
+
+
+@pytest.fixture
+def task_for(folder):
+    """Sets up ext_translation on a recipe's text, with corpus a as the data folder."""
+    from support.corpora import set_up, write_recipe
+
+    def make(recipe, flags=""):
+        path = write_recipe(folder, recipe)
+        return set_up(f"{folder / 'a'} --task ext_translation --recipe {path} {flags}")
+
+    return make

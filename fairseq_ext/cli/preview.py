@@ -43,20 +43,13 @@ def _own_parser() -> argparse.ArgumentParser:
 def _training_config(argv: list[str]) -> Any:
     """Parse as ``fairseq-train`` does, but let the model go unnamed."""
     peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flags in (["--arch", "-a"], ["--task"], ["--criterion"]):
+    for flags in (["--arch", "-a"], ["--task"], ["--user-dir"]):
         peek.add_argument(*flags)
     given, _ = peek.parse_known_args(argv)
     if given.task is None:
         argv = [*argv, "--task", "ext_translation"]
-    if given.criterion is None and "sentence_prediction" in (given.task or ""):
-        argv = [
-            *argv,
-            "--criterion",
-            "sentence_prediction",
-        ]  # It owns the task's flags.
     # The parser lists the tasks, so the user's must be registered before it is made.
-    peek.add_argument("--user-dir")
-    utils.import_user_module(peek.parse_known_args(argv)[0])
+    utils.import_user_module(given)
     parser = options.get_training_parser()
     parser.prog = "fairseq-ext preview"
     if given.arch is None:

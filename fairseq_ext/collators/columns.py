@@ -16,7 +16,9 @@ def long_tensor(array: np.ndarray) -> torch.Tensor:
 def ids_of(rows: Rows) -> np.ndarray:
     """Return the rows' ids, or their positions if they have none."""
     ids = rows.columns.get("id")
-    return np.arange(len(rows)) if ids is None else np.asarray(ids, np.int64)
+    if ids is None or (isinstance(ids, list) and None in ids):
+        return np.arange(len(rows))
+    return np.asarray(ids, np.int64)
 
 
 def has_field(rows: Rows, field: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from .broadcast import trust_own_ranks
 from .checkpoints import allow_checkpoint_types
+from .cpu_gather import gather_without_gpu
 from .cpu_ranks import allow_ranks_without_gpu
 from .denoising_options import tolerate_repeated_options
 from .fast_path import disable_encoder_fast_path
@@ -16,6 +17,7 @@ from .numpy_names import restore_numpy_names
 _PATCHES: dict[str, Callable[[], bool]] = {
     "broadcast": trust_own_ranks,
     "checkpoint-types": allow_checkpoint_types,
+    "cpu-gather": gather_without_gpu,
     "cpu-ranks": allow_ranks_without_gpu,
     "denoising-options": tolerate_repeated_options,
     "encoder-fast-path": disable_encoder_fast_path,

@@ -38,7 +38,7 @@ class DeclaredLengths(Transform):
             return lengths
         rows = len(longest(lengths))
         given = {field: column.astype(np.int64) for field, column in lengths.items()}
-        result = None
+        result: Any = None
         # The function is written either for the dict of fields, or for one array.
         with contextlib.suppress(TypeError, AttributeError):
             result = function(dict(given))

@@ -43,13 +43,13 @@ def layout_of(collator: Collator) -> dict[str, Any]:
     """Return what decides a collator's batches, by name."""
     if hasattr(collator, "layout"):
         return dict(collator.layout)
-    owner = getattr(collator, "__self__", None)
+    owner: Any = getattr(collator, "__self__", None)
     if owner is None or collator.__name__ != "collater":
         return {"collator": getattr(collator, "__code__", collator)}
     owner = collating_part(owner)
     if owner is None:
         return {}
-    method = getattr(type(owner), "collater", collator)
+    method: Any = getattr(type(owner), "collater", collator)
     kind = "translation" if method is LanguagePairDataset.collater else None
     layout = {"collator": kind or getattr(method, "__qualname__", method)}
     for name in _SETTINGS:

@@ -138,7 +138,10 @@ def with_ids(samples: Samples, indices: np.ndarray, *, add: bool = False) -> Sam
     """Set each sample's integer ``id`` to its index; with ``add``, even if absent."""
     if isinstance(samples, Rows):
         ids = samples.columns.get("id")
-        if not samples.bare and (add or (ids is not None and _is_integer(ids, 0))):
+        is_numbered = isinstance(ids, list | np.ndarray) and any(
+            isinstance(value, numbers.Integral) for value in ids
+        )
+        if not samples.bare and (add or is_numbered):
             return samples.replace("id", indices)
         if not samples.bare:
             return samples
@@ -148,16 +151,9 @@ def with_ids(samples: Samples, indices: np.ndarray, *, add: bool = False) -> Sam
     return [_with_id(sample, index, add) for sample, index in pairs]
 
 
-def _is_integer(values: Any, key: int | str) -> bool:
-    try:
-        return isinstance(values[key], numbers.Integral)
-    except (LookupError, TypeError):
-        return False
-
-
 def _with_id(sample: Any, index: int, add: bool) -> Sample:
     if isinstance(sample, dict):
-        if add or ("id" in sample and _is_integer(sample, "id")):
+        if add or isinstance(sample.get("id"), numbers.Integral):
             sample = sample.copy()
             sample["id"] = index
     elif dataclasses.is_dataclass(sample) and not isinstance(sample, type):

@@ -47,6 +47,9 @@ class _Steps(CountingIterator):
 class RecipeIterator(EpochBatchIterator):
     """Plans every epoch anew, and resumes one on any number of ranks."""
 
+    _cur_epoch_itr: Any
+    _next_epoch_itr: Any
+
     def __init__(
         self, planner: Planner, request: Request, training: Training, **options: Any
     ) -> None:

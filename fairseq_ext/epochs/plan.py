@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from fairseq.data import data_utils
+from fairseq.utils import resolve_max_positions
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import (
@@ -112,15 +113,10 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
 def _as_stock(
     dataset: DatasetView, request: Request, epoch: int, long_rows: list[np.ndarray]
 ) -> np.ndarray:
-    stock = getattr(dataset, "stock", None)
-    if stock is not None:
-        with data_utils.numpy_seed(request.stock_seed):
-            indices = np.asarray(stock.ordered_indices(), np.int64)
-    else:
-        layout = layout_of(dataset.collator) if dataset.collator else {}
-        random = np.random.RandomState(request.stock_seed) if dataset.shuffle else None
-        lengths = dataset.lengths(np.arange(len(dataset)), epoch)
-        indices = stock_order(lengths, layout.get("collator", ""), random)
+    layout = layout_of(dataset.collator) if dataset.collator else {}
+    random = np.random.RandomState(request.stock_seed) if dataset.shuffle else None
+    lengths = dataset.lengths(np.arange(len(dataset)), epoch)
+    indices = stock_order(lengths, layout.get("collator", ""), random)
     return (
         indices[~np.isin(indices, np.concatenate(long_rows))] if long_rows else indices
     )
@@ -147,12 +143,14 @@ def _too_long(
 
 def plan_by_hooks(task: Any, dataset: Any, request: Request, epoch: int) -> Plan:
     """Plan as stock fairseq does, for a dataset whose order or batches are its own."""
-    with data_utils.numpy_seed(request.stock_seed or request.seed + epoch - 1):
+    seed = request.stock_seed
+    with data_utils.numpy_seed(request.seed + epoch - 1 if seed is None else seed):
         indices = np.asarray(dataset.ordered_indices(), np.int64)
     size = len(indices)
     if request.max_positions is not None:
-        limits = request.max_positions, request.skips_long_rows
-        indices = task.filter_indices_by_size(indices, dataset, *limits)
+        limit = resolve_max_positions(request.max_positions, request.max_tokens)
+        skips = request.skips_long_rows
+        indices = task.filter_indices_by_size(indices, dataset, limit, skips)
     batches = []
     if len(indices):
         batches = dataset.batch_by_size(

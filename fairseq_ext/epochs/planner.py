@@ -55,6 +55,11 @@ class Planner:
                 plan = plan_by_hooks(self._task, self.dataset, request, epoch)
             else:
                 plan = make_plan(self.view, request, epoch)
+                stock = getattr(self.dataset, "stock", None)
+                if stock is not None and request.stock_seed is not None:
+                    # Only its own hooks give stock's batches where it misstates sizes.
+                    own = plan_by_hooks(self._task, stock, request, epoch)
+                    plan.indices, plan.bounds = own.indices, own.bounds
             self._last = request, plan
         return self._last[1]
 

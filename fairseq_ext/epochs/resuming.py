@@ -10,7 +10,6 @@ from fairseq_ext.epochs.position import POSITION_VERSION, Position, differences
 logger = logging.getLogger(__name__)
 
 _LABELS = ("in the checkpoint", "now")
-_RESHAPING = ("ratio", "epoch_size", "slice", "filter", "map")
 _STOCK_FLAGS = {
     "--max-tokens": ("dataset", "max_tokens"),
     "--batch-size": ("dataset", "batch_size"),
@@ -80,10 +79,7 @@ def stock_position(iterator: Any, steps: int, config: Any) -> Position | None:
         return None
     ranks, now = iterator.num_shards, iterator.settings()
     changes = []
-    corpora = getattr(iterator.dataset, "corpora", ())
-    if len(corpora) > 1 or any(
-        f"`{key}` of" in name for name in now for key in _RESHAPING
-    ):
+    if not getattr(iterator.dataset, "is_as_stock", True):
         changes.append("the data: a stock task's in the checkpoint, a recipe's now")
     if config is None:
         logger.warning(

@@ -20,6 +20,7 @@ class Split(Facade):
         settings: The recipe's keys for this split, to compare on a resume.
         stock: The stock loader's dataset, if that is all there is. Its attributes
             show through.
+        is_as_stock: Whether its rows and lengths are those of the stock task.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Split(Facade):
     ) -> None:
         super().__init__(inner)
         self.name, self.settings, self.stock = name, settings, stock
+        self.is_as_stock = stock is not None
         self._lines = None
         if keeps_line_numbers and inner.mixing == "passes" and len(inner.corpora) == 1:
             [corpus] = inner.corpora.values()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,7 @@ def _hashes(rows: DatasetView) -> Iterator[np.ndarray]:
 
 
 def rows_in_training(
-    training: Sequence[Corpus], held_out: dict[str, Sequence[Corpus]]
+    training: Sequence[Corpus], held_out: Mapping[str, Sequence[Corpus]]
 ) -> dict[str, int | None]:
     """Count each split's rows that training has too, before any map.
 

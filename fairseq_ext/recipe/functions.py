@@ -27,8 +27,8 @@ def resolve(function: Function) -> Callable[..., Any]:
             for name in [n for n in sys.modules if n.partition(".")[0] == package]:
                 del sys.modules[name]  # It is another recipe's.
             _local_modules[package] = folder
-        loaded = getattr(sys.modules.get(package), "__file__", spec.origin)
-        if spec.origin is not None and not os.path.samefile(loaded, spec.origin):
+        loaded = getattr(sys.modules.get(package), "__file__", None)
+        if loaded and spec.origin and not os.path.samefile(loaded, spec.origin):
             del _local_modules[package]
             raise ImportError(f"{spec.origin} has the name of {loaded}. Rename it")
         # It stays on the path: spawned workers import the module again.

@@ -170,16 +170,16 @@ class RecipeTask:
         )
 
     def node_of(self, split: str, combine: bool = False) -> Node | None:
-        """Return the recipe's node for a split, or None to leave it to the data folder."""
+        """Return the recipe's node for a split; None leaves it to the data folder."""
         splits = self.recipe.splits if self.recipe else {}
         names = [split] if split in splits else []
-        if split == "valid":
-            # fairseq-validate asks for "valid" unless told otherwise, whatever training used.
-            chosen = run.setting(self.options, "dataset", "valid_subset", split).split(
-                ","
-            )
-            if combine or (not names and split not in chosen):
-                names = [name for name in splits if split_kind(name) == "valid"]
+        if split == "valid" and combine:
+            names = [name for name in splits if split_kind(name) == "valid"]
+        elif split == "valid" and not names:
+            # fairseq-validate asks for "valid" by default, whatever training used.
+            used = run.setting(self.options, "dataset", "valid_subset", split)
+            if split not in used.split(","):
+                names = [name for name in used.split(",") if name in splits]
         if len(names) < 2:
             return splits[names[0]] if names else None
         logger.info("`valid` is %s together", ", ".join(names))
@@ -246,10 +246,12 @@ class RecipeTask:
         rows = self.finish_stock_rows(view, split)
         if rows is view and has_own_batches(stock):
             return stock
+        if self.recipe and self.recipe.language_tags:
+            stock = None  # Its rows lack the tags.
         return Split(ConcatDataset({split: rows}), split, {}, stock=stock)
 
     def finish_stock_rows(self, rows: DatasetView, split: str) -> DatasetView:
-        return self.schema.from_stock(rows)  # type: ignore[no-any-return]
+        return self.schema.from_stock(rows)
 
     def load_folder(self, folder: Path, split: str, pair: Pair | None) -> Any:
         """Run the stock task on another folder, and return its dataset."""

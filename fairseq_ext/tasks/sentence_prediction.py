@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from fairseq.criterions.sentence_prediction import SentencePredictionConfig
 from fairseq.data import Dictionary
+from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.tasks.sentence_prediction import SentencePredictionTask
 
 from fairseq_ext.collators import ClassificationCollator
@@ -119,6 +122,13 @@ def _dictionary_path(folder: str) -> Path:
 
 class SentencePrediction(RecipeTask, SentencePredictionTask):
     schema_class = ClassificationSchema
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        # The task's settings refer to this criterion's, so no other default can work.
+        parser.set_defaults(criterion="sentence_prediction")
+        gen_parser_from_dataclass(parser, SentencePredictionConfig())
 
     @classmethod
     def construct(cls, cfg: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.datasets.view import Collator, DatasetView
+from fairseq_ext.epochs.split import Split
 from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.readers.tokenizers import WORD_START, Tokenizer, make_tokenizer
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, language_tag
@@ -91,7 +92,7 @@ def infer_pair(folder: str | None, recipe: Recipe | None) -> Pair | None:
                 return source, target
     corpora = [node for node in nodes if not node.children]
     if corpora and all("pair" in node.options for node in corpora):
-        return corpora[0].options["pair"]  # type: ignore[no-any-return]
+        return corpora[0].options["pair"]
     return None
 
 
@@ -152,11 +153,24 @@ class Translation(RecipeTask, TranslationTask):
             not self.reads_binarized(split)
             or (kwargs.get("combine") and find_prefix(folder, f"{split}1", pair))
             or self.flags_refused(split)
+            or self.cfg.truncate_source  # Stock then plans with sizes one too large.
         ):
             return super().load_stock_split(split, **kwargs)
         options = {"binarized": folder, "split": split}
         node = Node(split, "binarized", str(folder), options)
         return self.build_split(split, node, decodes=False)
+
+    def build_split(self, split: str, node: Node, *, decodes: bool) -> Split:
+        dataset = super().build_split(split, node, decodes=decodes)
+        is_bare = node.kind in ("binarized", "task") and set(node.options) <= {
+            node.kind,
+            "split",
+            "pair",
+        }
+        dataset.is_as_stock = is_bare and not (
+            self.language_tags or self.cfg.truncate_source
+        )
+        return dataset
 
     def finish_stock_rows(self, rows: DatasetView, split: str) -> DatasetView:
         if not self.language_tags:
@@ -168,7 +182,7 @@ class Translation(RecipeTask, TranslationTask):
             raise ValueError(
                 f"{flag} cannot be honoured with `language_tags`. Remove it"
             )
-        return self.schema.tagged(rows, self.schema.pair)  # type: ignore[no-any-return]
+        return self.schema.tagged(rows, self.schema.pair)
 
     @cached_property
     def _input_tokenizer(self) -> Tokenizer | None:

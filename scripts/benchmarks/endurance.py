@@ -1,0 +1,51 @@
+"""Many epochs with workers: nothing may grow."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from . import setups
+
+EPOCHS = 200
+
+
+def _state() -> str:
+    gc.collect()
+    processes = [psutil.Process(), *psutil.Process().children()]
+    memory = sum(
+        p.memory_info().rss - getattr(p.memory_info(), "shared", 0) for p in processes
+    )
+    files = sum(process.num_fds() for process in processes)
+    return f"{memory / 1e6:.0f} MB, {len(processes)} processes, {files} files"
+
+
+def _states(task: Any, marks: list[int]) -> list[str]:
+    found = []
+    for epoch in range(1, marks[-1] + 1):
+        iterator = task.get_batch_iterator(
+            task.dataset("train"),
+            max_tokens=setups.MAX_TOKENS,
+            num_workers=2,
+            epoch=epoch,
+        )
+        for _ in iterator.next_epoch_itr():
+            pass
+        if epoch in marks:
+            found.append(_state())
+    return found
+
+
+def run(folder: Path, scale: float) -> Iterator[setups.Row]:
+    folders, last = setups.corpora(folder, 3, 6000), max(4, int(EPOCHS * scale))
+    marks = [max(1, last // 10), last // 2, last]
+    noisy = {"ratio": 1.5, "map": [{"word_dropout": 0.1}]}
+    theirs = _states(setups.stock(folders), marks)
+    gc.collect()  # Ends stock's workers.
+    own = _states(setups.ours(folders, noisy), marks)
+    for epoch, *states in zip(marks, theirs, own, strict=True):
+        yield f"After {epoch} epochs with 2 workers", states[0], states[1], ""

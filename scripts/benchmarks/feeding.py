@@ -1,0 +1,71 @@
+"""Fetching and collating an epoch, through the epoch iterator."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fairseq import data
+
+from . import setups
+
+ROWS = 300_000
+# Stock is timed on this many of its shuffled batches; we, on whole epochs.
+STOCK_BATCHES = 400
+EDITS = [
+    {"truncate": {"field": "source", "max_length": 100}},
+    {"prepend": {"token": "<tag>"}},
+    {"append": {"token": "<tag>", "after_eos": True}},
+]
+NOISE = [{"word_shuffle": {}}, {"word_dropout": 0.1}, {"prepend": "<tag>"}]
+
+
+def _stock_edits(column: Any) -> Any:
+    tag = setups.WORDS - 1
+    column = data.TruncateDataset(column, 100)
+    return data.AppendTokenDataset(data.PrependTokenDataset(column, tag), tag)
+
+
+def rows_per_second(task: Any, batches: int | None = None, **arguments: Any) -> float:
+    steps = itertools.islice(setups.plan(task, **arguments), batches)
+    seconds, rows = setups.timed(lambda: sum(batch["nsentences"] for batch in steps))
+    return rows / seconds
+
+
+def _compared(work: str, stock: Any, ours: Any, **arguments: Any) -> setups.Row:
+    # In turns, so that a change in the machine's speed falls on both.
+    runs = [
+        (
+            rows_per_second(stock, STOCK_BATCHES, **arguments),
+            rows_per_second(ours, **arguments),
+        )
+        for _ in range(3)
+    ]
+    slow, fast = map(statistics.median, zip(*runs, strict=True))
+    return work, f"{slow:,.0f} rows/s", f"{fast:,.0f} rows/s", f"{fast / slow:.1f}x"
+
+
+def run(folder: Path, scale: float) -> Iterator[setups.Row]:
+    for count in (3, 100):
+        folders = setups.corpora(folder, count, int(ROWS * scale))
+        plain, edited = setups.stock(folders), setups.stock(folders, _stock_edits)
+        work = f"Fetch and collate, {count} corpora"
+        yield _compared(work, plain, setups.ours(folders))
+        yield _compared(
+            f"{work}, 3 maps on each", edited, setups.ours(folders, {"map": EDITS})
+        )
+        yield _compared(
+            f"{work}, ratio 0.9", plain, setups.ours(folders, {"ratio": 0.9})
+        )
+        yield _compared(
+            f"{work}, word shuffle, dropout and a tag (stock: its 3 maps)",
+            edited,
+            setups.ours(folders, {"map": NOISE}),
+        )
+        yield _compared(f"{work}, 1 worker", plain, setups.ours(folders), num_workers=1)
+        own_task = setups.stock(folders)
+        own_task.datasets = setups.ours(folders).datasets
+        yield _compared(f"{work}, our dataset in fairseq's iterator", plain, own_task)

@@ -1,0 +1,98 @@
+"""The same tiny model on the same mix, trained by stock fairseq and with a recipe.
+
+The mix is one that stock can make: NTREX three times, Multi30k and Tatoeba once. Both
+sides run whole epochs, so they see the very same tokens.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import statistics
+import subprocess
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+import fairseq_ext
+
+from . import real, setups
+
+EPOCHS = 3
+MODEL = (
+    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 "
+    "--decoder-embed-dim 32 --encoder-ffn-embed-dim 64 --decoder-ffn-embed-dim 64 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2 --optimizer adam "
+    "--lr 5e-3 --max-tokens 1000 --cpu --num-workers 0 --log-format json"
+)
+FIGURES = {
+    "validation loss, bits": "{:.3f}",
+    "BLEU": "{:.1f}",
+    "training time, s": "{:.0f}",
+    "updates": "{:,.0f}",
+}
+
+
+def _run(command: str, *arguments: object) -> str:
+    program = Path(sysconfig.get_path("scripts")) / command
+    done = subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return done.stdout + done.stderr
+
+
+def _train(
+    dest: Path, flags: list[object], name: str, seed: int, epochs: int
+) -> list[float]:
+    model = dest / f"{name}{seed}"
+    run = ["--seed", seed, "--max-epoch", epochs, "--save-dir", model]
+    log = _run("fairseq-train", dest, *flags, *shlex.split(MODEL), *run)
+    valid = json.loads(re.findall(r"\| valid \| (\{.*)", log)[-1])
+    # Both are decoded by the stock task.
+    decoded = _run(
+        *("fairseq-generate", dest, "--path", model / "checkpoint_last.pt"),
+        *shlex.split(
+            "--gen-subset valid --beam 1 --max-len-b 60 --cpu --quiet --scoring "
+            "sacrebleu --post-process sentencepiece --required-batch-size-multiple 1"
+        ),
+    )
+    return [
+        float(valid["valid_loss"]),
+        float(re.findall(r"BLEU = ([\d.]+)", decoded)[-1]),
+        float(re.findall(r"done training in ([\d.]+)", log)[-1]),
+        float(valid["valid_num_updates"]),
+    ]
+
+
+def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
+    dest = real.binarize(folder, data, ["ntrex", "multi30k", "tatoeba"], 2000)
+    ratios = {"train": 3, "train1": 1, "train2": 1}
+    corpora = {s: {"binarized": ".", "split": s, "ratio": r} for s, r in ratios.items()}
+    (dest / "mix.yaml").write_text(json.dumps({"train": {"corpora": corpora}}))
+    sides: dict[str, list[object]] = {
+        "stock": ["--task", "translation", "--upsample-primary", 3],
+        "ours": [
+            *("--task", "ext_translation", "--recipe", dest / "mix.yaml"),
+            *("--user-dir", Path(fairseq_ext.__file__).parent),
+        ],
+    }
+    epochs = max(1, round(EPOCHS * scale))
+    runs = [
+        [_train(dest, flags, name, seed, epochs) for name, flags in sides.items()]
+        for seed in (1, 2, 3)
+    ]
+    for at, (name, form) in enumerate(FIGURES.items()):
+        cells = []
+        for side in (0, 1):
+            values = [both[side][at] for both in runs]
+            each = " / ".join(map(form.format, values))
+            cells.append(f"{form.format(statistics.mean(values))} ({each})")
+        yield (
+            f"After {epochs} epochs, mean (seeds 1 / 2 / 3): {name}",
+            cells[0],
+            cells[1],
+            "",
+        )

@@ -1,0 +1,97 @@
+import json
+import shlex
+
+import pytest
+
+from fairseq_ext.cli import preview
+from support.commands import OPTIMIZER, TRANSFORMER
+from support.corpora import batches, write_lines, write_recipe
+
+RECIPE = """
+train:
+  weight_by: tokens
+  corpora:
+    german:
+      weight: 2
+      corpora:
+        a: {binarized: a, filter: {min_length: 5}, map: [prepend: <BT>]}
+        b: {binarized: b, ratio: 1.5, map: [word_dropout: {field: target, p: 0.3}]}
+    "_$x^{\\e[31m$": {binarized: c, weight: {1: 1, 4: 0}}
+valid_new: {binarized: a}
+valid_leaky: {binarized: c, split: train, slice: {stop: 7}, map: [swap]}
+"""
+
+
+@pytest.fixture
+def show(folder, capsys):
+    def run(flags, recipe=RECIPE):
+        line = f"{folder / 'a'} --recipe {write_recipe(folder, recipe)} --max-tokens 200 {flags}"
+        assert preview.main(shlex.split(line)) == 0
+        output = capsys.readouterr().out
+        return json.loads(output)["splits"] if "--json" in flags else output
+
+    return run
+
+
+@pytest.mark.parametrize("epoch", [1, 5])
+def test_the_figures_are_those_of_the_batches(show, task_for, epoch):
+    figures = show(
+        f"--json --epoch {epoch} --max-target-positions 13 --skip-invalid-size-inputs-valid-test --distributed-world-size 2"
+    )["train"]
+    found = batches(task_for(RECIPE, "--max-target-positions 13"), epoch=epoch)
+    assert figures["batches"] == len(found)
+    for number, corpus in enumerate(figures["corpora"].values()):
+        own = [batch["target"][batch["corpus"] == number] for batch in found]
+        assert corpus["rows"] == sum(map(len, own))
+        assert corpus["tokens"] == sum(int(target.ne(1).sum()) for target in own)
+    assert list(figures["corpora"]["german/a"]["drops"]) == [
+        "min_length",
+        "length limit",
+    ]
+    sides = [(batch["target"], batch["net_input"]["src_tokens"]) for batch in found]
+    sizes = [sum(side.numel() for side in both) for both in sides]
+    pads = sum(int(side.eq(1).sum()) for both in sides for side in both)
+    assert figures["padding"] == pytest.approx(pads / sum(sizes))
+    slowest = sum(max(sizes[at : at + 2]) for at in range(0, len(sizes), 2))
+    assert figures["rank_imbalance"] == pytest.approx(1 - sum(sizes) / (2 * slowest))
+
+
+def test_stages_examples_leaks_and_the_plot(show, folder):
+    text = show(
+        f"{TRANSFORMER} {OPTIMIZER} --task ext_translation --plot {folder / 'mix.png'}"
+    )
+    for expected in (
+        "train, from epoch 1",
+        "train, from epoch 4",
+        "source: <BT> w0 ",
+        "german/b",
+    ):
+        assert expected in text
+    assert "\x1b" not in text and "_$x^{\\x1b[31m$" in text
+    assert "\n0 of its rows also" in text and "\n7 of its rows also" in text
+    assert (folder / "mix.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_unknown_rate(show, folder):
+    (folder / "raw.de").write_text("w1 strange\n")
+    (folder / "raw.en").write_text("w1\n")
+    assert (
+        show("--json", "train: {text: raw}")["train"]["corpora"]["train"][
+            "unknown_rate"
+        ]
+        == 1 / 5
+    )
+
+
+def test_the_models_own_length_limit_counts(folder, capsys):
+    recipe = write_recipe(write_lines(folder, 50), "train: {binarized: .}")
+    line = f"{folder} --task ext_masked_lm --recipe {recipe} --max-tokens 99 --sample-break-mode eos --json"
+    line += " --skip-invalid-size-inputs-valid-test --arch roberta --encoder-layers 1 --max-positions 10"
+    preview.main(shlex.split(line))
+    corpus = json.loads(capsys.readouterr().out)["splits"]["train"]["corpora"]["train"]
+    assert 0 < corpus["rows"] == 50 - corpus["drops"]["length limit"]["rows"] < 50
+
+
+def test_a_misspelt_flag_is_refused(show):
+    with pytest.raises(ValueError, match="unrecognized arguments: --max-tokns"):
+        show("--arch lstm --max-tokns 5")

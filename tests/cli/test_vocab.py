@@ -1,0 +1,97 @@
+import re
+import shlex
+
+import pytest
+from fairseq.data import Dictionary
+
+from fairseq_ext.cli import demo, vocab
+from support.corpora import set_up, write_recipe
+
+
+def make(folder, recipe, flags="-s de -t en"):
+    path = write_recipe(folder, recipe)
+    return vocab.main(shlex.split(f"--recipe {path} --dest {folder / 'out'} {flags}"))
+
+
+@pytest.fixture
+def raw(tmp_path):
+    for language in ("de", "en", "fr"):
+        lines = [f"{language} word{n} and some more words" for n in range(40)]
+        (tmp_path / f"raw.{language}").write_text("\n".join(lines))
+    return tmp_path
+
+
+def test_words_tags_and_spare_slots_from_the_training_rows_alone(raw):
+    recipe = """
+language_tags: [source]
+train: {text: raw, slice: {stop: 0.5, shuffle: true}, map: [prepend: <BT>]}
+valid: {text: raw, pair: fr-en, slice: {start: 0.5, shuffle: true}}
+"""
+    make(raw, recipe)
+    assert (
+        len(
+            {(raw / f"out/dict.{lang}.txt").read_bytes() for lang in ("de", "en", "fr")}
+        )
+        == 1
+    )
+    dictionary = Dictionary.load(str(raw / "out/dict.de.txt"))
+    assert all(
+        tag in dictionary
+        for tag in ("<BT>", "<mask>", "__de__", "__fr__", "madeupword0015")
+    )
+    assert (len(dictionary) % 8, dictionary[4], dictionary.count[4]) == (0, "and", 40)
+    task = set_up(
+        f"{raw / 'out'} --task ext_translation --recipe {raw / 'mix.yaml'} -s de -t en"
+    )
+    unknown = {
+        s: sum(3 in row["target"] for row in task.load_dataset(s))
+        for s in ("train", "valid")
+    }
+    assert unknown == {"train": 0, "valid": 20}
+
+
+def test_nothing_is_overwritten_without_force(raw):
+    recipe, flags = (
+        "tokenizer: spm.model\ntrain: {text: raw.en}",
+        "--task ext_language_modeling",
+    )
+    make(raw, recipe, f"{flags} --sentencepiece 26")
+    model = (raw / "spm.model").read_bytes()
+    (raw / "out/dict.txt").unlink()
+    with pytest.raises(FileExistsError, match="spm.model exists.*--force"):
+        make(raw, recipe, f"{flags} --sentencepiece 25")
+    with pytest.raises(ValueError, match="cannot train --sentencepiece 9000.*too high"):
+        make(raw, recipe, f"{flags} --sentencepiece 9000 --force")
+    assert ((raw / "spm.model").read_bytes(), (raw / "out/dict.txt").exists()) == (
+        model,
+        False,
+    )
+    make(raw, recipe, f"{flags} --sentencepiece 26 --force")
+    assert "▁word" in Dictionary.load(str(raw / "out/dict.txt"))
+
+
+def test_a_binarized_corpus_keeps_its_ids(raw, folder):
+    make(raw, "train: {corpora: {a: {binarized: a}, raw: {text: raw}}}", "")
+    task = set_up(f"{raw / 'out'} --task ext_translation --recipe {raw / 'mix.yaml'}")
+    assert len(task.load_dataset("train")) == 160
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "--source-lang"),
+        ("--task translation", "reads text"),
+        ("-s de -t en --sentencepiece 9", "`tokenizer: spm.model`"),
+    ],
+)
+def test_what_is_missing_is_named(raw, flags, message):
+    with pytest.raises(ValueError, match=message):
+        make(raw, "train: {text: raw}", flags)
+
+
+def test_the_demo_learns_to_translate(capsys):
+    assert demo.main(["--epochs", "2"]) == 0
+    output = capsys.readouterr().out
+    first, second = map(float, re.findall(r"validation loss ([\d.]+)", output))
+    assert second < first
+    assert int(re.search(r"(\d+) of 60 translations", output)[1]) > 50
