@@ -152,8 +152,9 @@ class BatchLoader:
             order = CompactOrder(rows, key)
             for block in blocks(0, rows):
                 order.add(block, view.lengths(block + start, epoch))
-            indices, lengths = order.finish()
-        indices += start
+            indices, distinct, counts = order.finish()
+            lengths = distinct.repeat(counts)
+        indices = indices + np.int64(start)
         if self.max_tokens is not None and lengths.max(initial=0) > self.max_tokens:
             row = int(indices[lengths.argmax()])
             raise self._over_budget(view.locate(row, epoch), lengths.max())

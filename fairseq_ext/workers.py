@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -119,7 +120,9 @@ class _Runner(Dataset[Any]):
     def __getitem__(self, job: Job) -> Any:
         dataset = self._dataset.value
         batches = make_batches(dataset, job)
-        return Parcel(batches) if dataset.columnar and get_worker_info() else batches
+        if dataset.columnar and get_worker_info():
+            return Parcel(batches, shared=True)
+        return batches
 
 
 class _Jobs:
@@ -133,6 +136,11 @@ class _Jobs:
 
 def _unchanged(batches: Any) -> Any:
     return batches
+
+
+def _spare_inherited_objects(worker: int) -> None:
+    """Keep a forked worker's collector from copying, or closing, what it inherited."""
+    gc.freeze()
 
 
 class Workers:
@@ -169,6 +177,7 @@ class Workers:
             sampler=_Jobs(),
             collate_fn=_unchanged,
             num_workers=self._count,
+            worker_init_fn=_spare_inherited_objects,
             persistent_workers=self._persistent,
             # Without one, each epoch would draw from the generator that dropout uses.
             generator=torch.Generator(),

@@ -10,7 +10,6 @@ import hashlib
 import numpy as np
 
 _ODD = (0x7FEB352D, 0x846CA68B)
-_INVERSE = tuple(pow(odd, -1, 1 << 32) for odd in _ODD)
 
 
 def key_of(*parts: int | str) -> int:
@@ -33,19 +32,6 @@ def scramble(values: np.ndarray, key: int) -> np.ndarray:
     mixed ^= mixed >> 16
     mixed *= np.uint32(_ODD[0])
     return mixed
-
-
-def unscramble(mixed: np.ndarray, key: int) -> np.ndarray:
-    """Invert :func:`scramble`."""
-    values = mixed.astype(np.uint32)
-    values *= np.uint32(_INVERSE[0])
-    values ^= values >> 16
-    values *= np.uint32(_INVERSE[1])
-    values -= np.uint32(key >> 32)
-    values ^= values >> 16
-    values *= np.uint32(_INVERSE[0])
-    values -= np.uint32(key & 0xFFFFFFFF)
-    return values
 
 
 def token_noise(

@@ -22,6 +22,9 @@ _HEADER = struct.Struct("<9sQBQ")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}
 _REDO = "Copy it again, or run fairseq-preprocess again"
 _CHECKED_BYTES = 1 << 22
+#: Sizes at which a file's lengths overflow the CPU's cache, and a narrow copy fits.
+_NARROWED_ROWS = range(1 << 18, 1 << 24)
+_narrowed: list[IndexedFile] = []
 
 
 def is_indexed(prefix: PathLike) -> bool:
@@ -59,6 +62,8 @@ class IndexedFile:
             end += int(self._lengths[-1:].view("<i4")[0]) * dtype.itemsize
         self._check_size(".bin", len(data), end)
         self.tokens = data.view(dtype)
+        self._scattered_reads = 0
+        self._narrow: np.ndarray | None = None
         self._shift = dtype.itemsize.bit_length() - 1
 
     def _map(self, suffix: str) -> np.ndarray:
@@ -85,11 +90,27 @@ class IndexedFile:
         return IndexedFile, (self.prefix,)
 
     def lengths(self, rows: np.ndarray) -> np.ndarray:
+        if len(self) in _NARROWED_ROWS and _is_scattered(rows):
+            self._scattered_reads += len(rows)
+            if self._narrow is None and self._scattered_reads > len(self) // 32:
+                self._make_narrow()  # By now a copy pays.
+            if self._narrow is not None:
+                return self._narrow.take(rows).astype(np.int32)
         return self._lengths.take(rows).view("<i4")
+
+    def _make_narrow(self) -> None:
+        """Copy the lengths in the narrowest type. Only the last few files keep one."""
+        lengths = self._lengths.view("<i4")
+        self._narrow = lengths.astype(np.min_scalar_type(lengths.max()))
+        _narrowed.append(self)
+        if len(_narrowed) > 4:
+            oldest = _narrowed.pop(0)
+            oldest._narrow, oldest._scattered_reads = None, 0
 
     def read(self, rows: np.ndarray) -> Ragged:
         starts = self._pointers.take(rows).view("<i8") >> self._shift
-        return Ragged(self.tokens, self.lengths(rows).astype(np.int64), starts)
+        lengths = self._lengths.take(rows).view("<i4").astype(np.int64)
+        return Ragged(self.tokens, lengths, starts)
 
     @cached_property
     def checksum(self) -> int:
@@ -99,6 +120,10 @@ class IndexedFile:
             pages = np.linspace(0, len(data) - 4096, 64).astype(np.int64)
             data = np.concatenate([data[start : start + 4096] for start in pages])
         return zlib.crc32(data.data, len(self.tokens) & 0xFFFFFFFF)
+
+
+def _is_scattered(rows: np.ndarray) -> bool:
+    return len(rows) >= 8192 and abs(rows[-1] - rows[-2]) > 64
 
 
 class IndexedWriter:

@@ -2,26 +2,71 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_ext.core.hashing import scramble, unscramble
-from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, in_fairseq_order, longest
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.lengths import (
+    BLOCK_ROWS,
+    Lengths,
+    blocks,
+    in_fairseq_order,
+    longest,
+)
+from fairseq_ext.core.permutation import permute
+from fairseq_ext.core.ragged import offsets_of, ranges
 
 MAX_ROWS = (1 << 31) - 1
-#: Rows this long sort as equals, and their lengths cannot be read from the keys.
-MAX_KEYED_LENGTH = (1 << 24) - 1
-_LOW, _HIGH = (0, 1) if sys.byteorder == "little" else (1, 0)
+# A shape is a row's longer side, then 7 bits of the difference between its sides.
+_DIFFERENCE_BITS = 7
+_TILE, _BUNDLE = 4096, 16
+_LONG, _ABSENT = 0xFFFE, 0xFFFF
+#: Shapes below this fit in 16 bits, beside the two marks above.
+_SHORT_SHAPES = 511 << _DIFFERENCE_BITS
+
+
+class Sorted(NamedTuple):
+    """Indices (int32) in runs: ``counts[r]`` rows whose longer side is ``lengths[r]``."""
+
+    indices: np.ndarray
+    lengths: np.ndarray
+    counts: np.ndarray
+
+
+def _shapes(lengths: Lengths) -> np.ndarray:
+    length = longest(lengths)
+    dtype = np.int32 if length.max(initial=0) < 1 << 23 else np.int64
+    shapes = np.left_shift(length, _DIFFERENCE_BITS, dtype=dtype, casting="unsafe")
+    if len(lengths) > 1:
+        first, second, *_ = in_fairseq_order(lengths).values()
+        difference = np.subtract(first, second, dtype=dtype, casting="unsafe")
+        difference += 64
+        np.minimum(np.maximum(difference, 0, out=difference), 127, out=difference)
+        backwards = length & 1
+        backwards *= 127
+        difference ^= backwards
+        shapes |= difference
+    return shapes
+
+
+def _run_starts(values: np.ndarray) -> np.ndarray:
+    """Return where each run of equal values starts, then the end."""
+    changes = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=changes[1:-1])
+    return changes.nonzero()[0]
 
 
 class CompactOrder:
     """Sorts rows by their longer side, then by the difference between the sides.
 
     The difference runs up for one length and down for the next, so a batch that
-    spans two lengths still holds rows of one shape. Each row is one 64-bit word: 24
-    bits of length, 8 of difference, and its index. With a ``key`` the index is
-    scrambled, which shuffles ties and can be undone, so one sort does everything.
+    spans two lengths still holds rows of one shape. With a ``key``, ties are shuffled.
+
+    It is a counting sort, in 6 bytes a row. Sorting 64-bit words is simpler, but its
+    speed hangs on the CPU: NumPy takes 15 ns a row with AVX2, and 70 with AMD's
+    AVX-512. Only rows of over 510 tokens, which are few, are sorted by comparison.
     """
 
     def __init__(self, rows: int, key: int | None) -> None:
@@ -30,51 +75,113 @@ class CompactOrder:
                 f"an epoch of {rows:,} rows is more than fairseq's limit of "
                 f"{MAX_ROWS:,}. Set epoch_size on the mix"
             )
-        self._words = np.empty(rows, np.uint64)
-        self._count = 0
         self._key = key
+        self._shapes = np.full(rows + -rows % _TILE, _ABSENT, np.uint16)
+        self._counts = np.zeros(_ABSENT + 1, np.int64)
+        self._long_rows = [np.empty(0, np.int64)]
+        self._long_shapes = [np.empty(0, np.int64)]
 
-    def add(self, indices: np.ndarray, lengths: Lengths) -> int:
-        """Take in some rows, and return a checksum of their indices and lengths."""
-        length = longest(lengths)
-        if length.max(initial=0) > MAX_KEYED_LENGTH:
-            length = np.minimum(length, MAX_KEYED_LENGTH)
-        high = length.astype(np.uint32)
-        if len(lengths) > 1:
-            first, second, *_ = in_fairseq_order(lengths).values()
-            difference = np.subtract(first, second, dtype=np.int32, casting="unsafe")
-            difference += 128
-            difference.clip(0, 255, out=difference)
-            backwards = high & 1
-            backwards *= 255
-            backwards ^= difference.view(np.uint32)
-            high <<= 8
-            high |= backwards
-        else:
-            high <<= 8
-        key = self._key
-        low = indices.astype(np.uint32) if key is None else scramble(indices, key)
-        halves = self._halves()[self._count : self._count + len(indices)]
-        halves[:, _LOW], halves[:, _HIGH] = low, high
-        self._count += len(indices)
-        low |= 1
-        low *= high
-        return int(low.sum(dtype=np.uint32))
+    def add(self, indices: np.ndarray, lengths: Lengths) -> None:
+        """Take in some rows. Indices must ascend, from one call to the next too."""
+        if not len(indices):
+            return
+        shapes = _shapes(lengths)
+        if shapes.max() >= _SHORT_SHAPES:
+            is_long = shapes >= _SHORT_SHAPES
+            self._long_rows.append(indices[is_long])
+            self._long_shapes.append(shapes[is_long])
+            shapes[is_long] = _LONG
+        first, last = indices[0], indices[-1]
+        is_range = last - first + 1 == len(indices)
+        self._shapes[slice(first, last + 1) if is_range else indices] = shapes
+        counts = np.bincount(shapes)
+        self._counts[: len(counts)] += counts
 
-    def _halves(self) -> np.ndarray:
-        return self._words.view(np.uint32).reshape(-1, 2)
+    def _visits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield all rows with their shapes, in the order that ties are to have."""
+        if self._key is None:
+            for rows in blocks(0, len(self._shapes)):
+                yield rows, self._shapes.take(rows)
+            return
+        # One permutation of all rows would miss the CPU's cache on each. So rows are
+        # shuffled within tiles, and then bundles of them are shuffled over the whole.
+        within = permute(np.arange(_TILE), _TILE, key_of(self._key, "tile"))
+        tiles = self._shapes.reshape(-1, _TILE)
+        for start in range(0, len(tiles), 16):
+            tiles[start : start + 16] = tiles[start : start + 16].take(within, axis=1)
+        bundles = tiles.reshape(-1, _BUNDLE)
+        places = within.astype(np.int32).reshape(-1, _BUNDLE)
+        for numbers in blocks(0, len(bundles), BLOCK_ROWS // _BUNDLE):
+            numbers = permute(numbers, len(bundles), self._key)
+            tile, bundle = np.divmod(numbers.astype(np.int32), len(places))
+            rows = places.take(bundle, axis=0).T.copy()
+            rows += tile * _TILE
+            # Transposed, so that the rows of a bundle do not stay side by side.
+            yield rows.ravel(), bundles.take(numbers, axis=0).T.ravel()
 
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sorted indices (int64) and each one's longer side (int32)."""
-        words = self._words[: self._count]
-        words.sort()
-        indices, lengths = words.view(np.int64), np.empty(len(words), np.int32)
-        for start in range(0, len(words), BLOCK_ROWS):
-            part = slice(start, start + BLOCK_ROWS)
-            lengths[part] = words[part] >> 40
-            low = words[part].astype(np.uint32)
-            indices[part] = low if self._key is None else unscramble(low, self._key)
-        return indices, lengths
+    def finish(self) -> Sorted:
+        """Return the sorted rows. This uses the object up."""
+        offsets = offsets_of(self._counts)
+        cursors, indices = offsets[:-1].copy(), np.empty(len(self._shapes), np.int32)
+        for rows, shapes in self._visits():
+            order = shapes.argsort(kind="stable")
+            shapes = shapes.take(order)
+            starts = _run_starts(shapes)
+            present, counts = shapes[starts[:-1]], starts[1:] - starts[:-1]
+            indices[ranges(cursors[present], counts)] = rows.take(order)
+            cursors[present] += counts
+        long = indices[offsets[_LONG] : offsets[_ABSENT]]
+        found = np.concatenate(self._long_rows).searchsorted(long)
+        shapes = np.concatenate(self._long_shapes)[found]
+        long[:] = long[shapes.argsort(kind="stable")]
+        lengths, counts = np.unique(shapes >> _DIFFERENCE_BITS, return_counts=True)
+        short = (
+            self._counts[:_SHORT_SHAPES].reshape(-1, 1 << _DIFFERENCE_BITS).sum(axis=1)
+        )
+        return Sorted(
+            indices[: offsets[_ABSENT]],
+            np.concatenate([short.nonzero()[0], lengths]),
+            np.concatenate([short[short > 0], counts]),
+        )
+
+
+def sorted_batch_bounds(
+    lengths: np.ndarray,
+    counts: np.ndarray,
+    max_tokens: int | None,
+    max_rows: int | None,
+    multiple: int,
+) -> np.ndarray:
+    """Return the bounds of fairseq's batches over runs of rows in ascending length.
+
+    Within a run all batches are alike, so this takes a step for each run where
+    ``batch_by_size`` takes one for each row. Every row must fit in ``max_tokens``.
+    """
+    ends = np.cumsum(counts).tolist()
+    caps = [
+        min(max_rows or MAX_ROWS, max_tokens // n if max_tokens and n else MAX_ROWS)
+        for n in lengths.tolist()
+    ]
+
+    def rounded(rows: int) -> int:
+        return rows if rows < multiple else rows - rows % multiple
+
+    bounds, start = [0], 0
+    for run, end in enumerate(ends):
+        while start < end:
+            size = rounded(caps[run])
+            if start + size <= end:
+                bounds.extend(range(start + size, end + 1, size))
+            else:
+                last, size = run, end - start
+                while (
+                    last + 1 < len(ends) and size == ends[last] - start < caps[last + 1]
+                ):
+                    last += 1
+                    size = min(ends[last] - start, caps[last])
+                bounds.append(start + rounded(size))
+            start = bounds[-1]
+    return np.array(bounds)
 
 
 def stock_order(

@@ -104,7 +104,7 @@ class FairseqHooks(FairseqDataset):
         order = CompactOrder(len(self), key)
         for rows in blocks(0, len(self)):
             order.add(rows, self.lengths(rows, self.epoch))
-        return order.finish()[0]
+        return order.finish().indices.astype(np.int64)
 
     def filter_indices_by_size(
         self, indices: Iterable[int], max_sizes: Any

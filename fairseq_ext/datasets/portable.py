@@ -11,6 +11,8 @@ import cloudpickle
 import numpy as np
 import torch
 
+_NARROWED_ITEMS = 512
+_PIPED_BYTES = 1 << 18
 _in_cloudpickle = ContextVar("in_cloudpickle", default=False)
 
 
@@ -35,19 +37,22 @@ def _load_portable(data: bytes) -> Portable:
     return Portable(pickle.loads(data))
 
 
-def _tensor(data: bytearray, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.from_numpy(np.ndarray(shape, dtype, data))
+def _tensor(data: bytes, sent: str, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(np.ndarray(shape, sent, data).astype(dtype))
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor:
-            try:
-                array = value.numpy()
-            except (TypeError, RuntimeError):  # bfloat16, sparse, or with a gradient
-                return NotImplemented
-            return _tensor, (bytearray(array.data), array.dtype.str, array.shape)
-        return NotImplemented
+        if type(value) is not torch.Tensor:
+            return NotImplemented
+        try:
+            array = sent = value.numpy()
+        except (TypeError, RuntimeError):  # bfloat16, sparse, or with a gradient
+            return NotImplemented
+        if array.dtype == np.int64 and array.size > _NARROWED_ITEMS:
+            # Token ids need a quarter of their room. As unsigned, negatives are huge.
+            sent = array.astype(np.min_scalar_type(array.view(np.uint64).max()))
+        return _tensor, (sent.tobytes(), sent.dtype.str, array.dtype.str, array.shape)
 
 
 def to_bytes(value: Any) -> bytes:
@@ -60,6 +65,10 @@ def to_bytes(value: Any) -> bytes:
     return buffer.getvalue()
 
 
+def _from_tensor(data: torch.Tensor) -> Any:
+    return pickle.loads(data.numpy().data)
+
+
 class Parcel:
     """Unpickles as its contents, which travel as one string of bytes.
 
@@ -67,8 +76,14 @@ class Parcel:
     for batches of text costs more than making them.
     """
 
-    def __init__(self, contents: Any) -> None:
-        self._data = to_bytes(contents)
+    def __init__(self, contents: Any, *, shared: bool = False) -> None:
+        self._data: bytes | torch.Tensor = to_bytes(contents)
+        if shared and len(self._data) > _PIPED_BYTES:
+            # Python reads a long message from a pipe in quadratic time. This happens
+            # here, and not in the queue's thread, so that a full /dev/shm is reported.
+            array = np.frombuffer(self._data, np.uint8).copy()
+            self._data = torch.from_numpy(array).share_memory_()
 
-    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
-        return pickle.loads, (self._data,)
+    def __reduce__(self) -> tuple[Any, tuple[Any]]:
+        load = pickle.loads if isinstance(self._data, bytes) else _from_tensor
+        return load, (self._data,)

@@ -163,7 +163,7 @@ class RecipeIterator(EpochBatchIterator):
         mine = queue[self.shard_id :: ranks].tolist()
         if view.supports_prefetch and mine:
             view.prefetch_rows(np.concatenate(list(map(plan.batch, mine))), plan.epoch)
-        padding = itertools.repeat(plan.indices[:0], steps - len(mine))
+        padding = itertools.repeat(np.empty(0, np.int64), steps - len(mine))
         batches = itertools.chain(map(plan.batch, mine), padding)
         workers = self.planner.workers(self.num_workers, self.buffer_size)
         source: Generator[Any, None, None] = workers.run(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from fairseq.utils import resolve_max_positions
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import (
-    BLOCK_ROWS,
     Lengths,
     blocks,
     counted,
@@ -20,7 +20,7 @@ from fairseq_ext.core.lengths import (
     longest,
     too_long,
 )
-from fairseq_ext.core.ordering import MAX_KEYED_LENGTH, CompactOrder, stock_order
+from fairseq_ext.core.ordering import CompactOrder, sorted_batch_bounds, stock_order
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.batching import batch_bounds
 from fairseq_ext.datasets.layouts import layout_of
@@ -49,6 +49,9 @@ class Request:
             return None
         return self.max_tokens - self.max_tokens % self.width_multiple
 
+    def padded(self, widths: np.ndarray) -> np.ndarray:
+        return widths + -widths % self.width_multiple
+
 
 @dataclass
 class Plan:
@@ -58,29 +61,28 @@ class Plan:
     indices: np.ndarray
     bounds: np.ndarray
     #: For each corpus: rows and tokens planned, then rows and tokens too long.
-    counts: np.ndarray = field(default_factory=lambda: np.zeros((1, 4), np.int64))
-    checksum: int = 0
+    counts: np.ndarray
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
     def batch(self, number: int) -> np.ndarray:
-        return self.indices[self.bounds[number] : self.bounds[number + 1]]
+        start, stop = self.bounds[number : number + 2]
+        return self.indices[start:stop].astype(np.int64)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        firsts = self.indices[self.bounds[:-1]]
-        parts = (zlib.crc32(part.tobytes()) for part in (self.bounds, firsts))
-        return f"{key_of(self.checksum, *parts):016x}"
+        """A hash of every batch's rows, and of each corpus's tokens."""
+        parts = self.indices.astype("<i4", copy=False), self.bounds, self.counts
+        return f"{key_of(*(zlib.crc32(part.data) for part in parts)):016x}"
 
 
 def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
     """Plan in one pass over the epoch's lengths, and one sort."""
-    is_compact = request.stock_seed is None
     key = key_of(request.seed, epoch) if dataset.shuffle else None
     order = CompactOrder(len(dataset), key)
     counts = np.zeros((len(dataset.corpora), 4), np.int64)
-    checksum, long_rows = 0, []
+    long_rows = []
     corpora, starts = dataset.runs(epoch)
     for corpus, start, stop in zip(corpora, starts, starts[1:], strict=False):
         for rows in blocks(start, stop):
@@ -93,33 +95,20 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
                 long_rows.append(rows[over])
                 rows, lengths = rows[~over], {f: c[~over] for f, c in lengths.items()}
             counts[corpus, :2] += len(rows), counted(lengths).sum()
-            checksum += order.add(rows, lengths)
-    if is_compact:
-        indices, costs = order.finish()
-    else:
-        del order
-        indices = _as_stock(dataset, request, epoch, long_rows)
-    if not is_compact or (len(costs) and costs[-1] == MAX_KEYED_LENGTH):
-        parts = np.array_split(indices, 1 + len(indices) // BLOCK_ROWS)
-        costs = np.concatenate([longest(dataset.lengths(p, epoch)) for p in parts])
-    if request.width_multiple > 1:
-        costs += -costs % request.width_multiple
-    bounds = batch_bounds(
-        costs, request.max_tokens, request.max_rows, request.row_multiple
-    )
-    return Plan(epoch, indices, bounds, counts, checksum)
-
-
-def _as_stock(
-    dataset: DatasetView, request: Request, epoch: int, long_rows: list[np.ndarray]
-) -> np.ndarray:
+            order.add(rows, lengths)
+    limits = request.max_tokens, request.max_rows, request.row_multiple
+    if request.stock_seed is None:
+        indices, widths, rows_of_each = order.finish()
+        bounds = sorted_batch_bounds(request.padded(widths), rows_of_each, *limits)
+        return Plan(epoch, indices, bounds, counts)
     layout = layout_of(dataset.collator) if dataset.collator else {}
     random = np.random.RandomState(request.stock_seed) if dataset.shuffle else None
     lengths = dataset.lengths(np.arange(len(dataset)), epoch)
     indices = stock_order(lengths, layout.get("collator", ""), random)
-    return (
-        indices[~np.isin(indices, np.concatenate(long_rows))] if long_rows else indices
-    )
+    if long_rows:
+        indices = indices[~np.isin(indices, np.concatenate(long_rows))]
+    bounds = batch_bounds(request.padded(longest(lengths)[indices]), *limits)
+    return Plan(epoch, indices, bounds, counts)
 
 
 def _too_long(
@@ -166,4 +155,4 @@ def plan_by_hooks(task: Any, dataset: Any, request: Request, epoch: int) -> Plan
     indices = np.concatenate([indices[:0], *parts])
     counts = np.array([[len(indices), 0, size - len(indices), 0]])
     bounds = offsets_of([len(part) for part in parts])
-    return Plan(epoch, indices, bounds, counts, zlib.crc32(indices.tobytes()))
+    return Plan(epoch, indices, bounds, counts)

@@ -68,14 +68,14 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
     }
     if not len(queue):
         return figures
-    parts = np.array_split(plan.indices, 1 + len(plan.indices) // BLOCK_ROWS)
+    indices = plan.indices.astype(np.int64)
+    parts = np.array_split(indices, 1 + len(indices) // BLOCK_ROWS)
     lengths = in_fairseq_order(
         join_lengths([view.lengths(p, plan.epoch) for p in parts])
     )
     starts, real, padded = plan.bounds[:-1], 0, np.zeros(len(plan), np.int64)
     for column in lengths.values():
-        widths = np.maximum.reduceat(column, starts).astype(np.int64)
-        widths += -widths % iterator.request.width_multiple
+        widths = iterator.request.padded(np.maximum.reduceat(column, starts))
         padded += widths * np.diff(plan.bounds)
         real += int(np.add.reduceat(column, starts, dtype=np.int64)[queue].sum())
     # A step takes as long as its largest batch, and the other ranks wait.
@@ -84,9 +84,9 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
     figures["rank_imbalance"] = 1 - int(steps.sum()) / max(
         ranks * int(steps.max(axis=1).sum()), 1
     )
-    owners = view.corpus_of(plan.indices, plan.epoch)
+    owners = view.corpus_of(indices, plan.epoch)
     if owners is None:
-        owners = np.zeros(len(plan.indices), np.int64)
+        owners = np.zeros(len(indices), np.int64)
     order = owners.argsort(kind="stable")
     bounds = owners[order].searchsorted(np.arange(len(corpora) + 1))
     costs = longest(lengths)
@@ -94,7 +94,7 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
         own = order[bounds[number] : bounds[number + 1]]
         counts, edges = np.histogram(costs[own], _edges(int(costs.max())))
         corpus["lengths"] = {"edges": edges.tolist(), "rows": counts.tolist()}
-        corpus.update(read_contents(task.schema, view, plan.indices[own], plan.epoch))
+        corpus.update(read_contents(task.schema, view, indices[own], plan.epoch))
     return figures
 
 

@@ -14,7 +14,7 @@ from . import setups
 
 ROWS = 300_000
 # Stock is timed on this many of its shuffled batches; we, on whole epochs.
-STOCK_BATCHES = 400
+STOCK_BATCHES = 200
 EDITS = [
     {"truncate": {"field": "source", "max_length": 100}},
     {"prepend": {"token": "<tag>"}},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -55,6 +56,10 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
         yield _row(
             f"{work}, whole ratios", slow, _seconds(partial(setups.ours, folders), 3)
         )
+        ratios = zip(folders, itertools.cycle([0.25, 1.5, 1.25]))
+        nodes = {f.name: {"binarized": str(f), "ratio": ratio} for f, ratio in ratios}
+        seconds = _seconds(partial(setups.ours, folders, corpora=nodes), 5)
+        yield _row(f"{work}, ratios 0.25, 1.5 and 1.25", slow, seconds)
         # The dearest case: all but a few rows are drawn through the permutation.
         fractional = partial(setups.ours, folders, {"ratio": 0.9999})
         yield _row(f"{work}, ratio 0.9999", slow, _seconds(fractional, 3))

@@ -2,16 +2,18 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairseq_ext.core.hashing import key_of, scramble, unscramble
+from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import too_long
-from fairseq_ext.core.ordering import CompactOrder
+from fairseq_ext.core.ordering import CompactOrder, sorted_batch_bounds
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.quotas import apportion
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.datasets.batching import batch_bounds
 
+sides = st.integers(0, 600) | st.integers(0, 2**25)
 keys = st.integers(0, 2**64 - 1)
 
 
@@ -35,12 +37,6 @@ def test_a_window_of_the_permutation_is_spread_evenly():
     assert abs(np.corrcoef(values[1:], values[:-1])[0, 1]) < 0.02
 
 
-@given(keys)
-def test_unscramble_inverts_scramble(key):
-    values = np.array([0, 1, 77, 2**31, 2**32 - 1])
-    assert np.array_equal(unscramble(scramble(values, key), key), values)
-
-
 @given(
     st.integers(0, 10**9),
     st.lists(
@@ -59,20 +55,49 @@ def test_apportion_fills_the_total_within_caps_and_rounding(total, members):
 
 
 @given(
-    st.lists(st.tuples(st.integers(0, 200_000), st.integers(0, 200_000)), max_size=60),
+    st.lists(st.tuples(sides, sides), max_size=60),
     st.none() | keys,
 )
 def test_compact_order_sorts_by_the_longer_side_and_keeps_every_row(pairs, key):
     source, target = np.array(pairs, np.int32).reshape(-1, 2).T
     order = CompactOrder(len(pairs), key)
     order.add(np.arange(len(pairs)), {"source": source, "target": target})
-    indices, lengths = order.finish()
+    indices, distinct, counts = order.finish()
+    lengths = distinct.repeat(counts)
     assert sorted(indices) == list(range(len(pairs)))
     assert (
         lengths.tolist()
         == np.maximum(source, target)[indices].tolist()
         == sorted(lengths)
     )
+
+
+@settings(max_examples=400)
+@given(
+    st.dictionaries(st.integers(0, 30), st.integers(1, 40), max_size=8),
+    st.none() | st.integers(30, 400),
+    st.none() | st.integers(1, 30),
+    st.sampled_from([1, 3, 8]),
+)
+def test_batches_cut_by_runs_are_fairseqs(runs, max_tokens, max_rows, multiple):
+    lengths, counts = np.array(sorted(runs.items()), np.int64).reshape(-1, 2).T
+    limits = max_tokens, max_rows, multiple
+    expected = batch_bounds(lengths.repeat(counts), *limits)
+    assert sorted_batch_bounds(lengths, counts, *limits).tolist() == expected.tolist()
+
+
+def test_ties_are_mixed_as_a_true_shuffle_would_mix_them():
+    def batches(epoch):
+        order = CompactOrder(100_000, key_of(epoch))
+        order.add(np.arange(100_000), {"tokens": np.full(100_000, 9)})
+        return order.finish().indices.reshape(-1, 100)
+
+    first, second = batches(1), batches(2)
+    # The rows of a corpus that is 30% of the indices: binomial in each batch.
+    assert (first < 30_000).sum(axis=1).var() == pytest.approx(21, rel=0.35)
+    batch_of = np.empty(100_000, int)
+    batch_of[second] = np.arange(1000)[:, None]
+    assert max(np.bincount(batch_of[rows]).max() for rows in first) <= 5
 
 
 def test_compact_order_turns_round_at_each_length():

@@ -64,6 +64,17 @@ def test_rows_beyond_four_gigabytes(tmp_path):
     )
 
 
+def test_scattered_reads_of_many_large_files_give_true_lengths(tmp_path):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 3, 300_000)
+    lengths[7] = 300
+    with IndexedWriter(tmp_path / "a", 100) as writer:
+        writer.write(np.zeros(lengths.sum()), lengths)
+    rows = np.r_[7, rng.permutation(300_000)[:20_000]]
+    for dataset in [BinarizedDataset(tmp_path / "a") for _ in range(6)] * 2:
+        assert np.array_equal(dataset.num_tokens_vec(rows), lengths[rows])
+
+
 def test_it_pickles_as_a_path_and_rows_are_private(tmp_path):
     dataset = BinarizedDataset(write_rows(tmp_path / "a", sentences(3000)))
     assert len(pickle.dumps(dataset)) < 600
