@@ -15,7 +15,7 @@ BARE = "tokens"
 #: The field, of length 1, of a sample that holds no tensor.
 NO_TENSOR = "row"
 #: Rows handled at a time in a pass over a corpus: the arrays stay in the CPU cache.
-BLOCK_ROWS = 1 << 15
+BLOCK_ROWS = 1 << 16
 
 
 def blocks(start: int, stop: int, step: int = BLOCK_ROWS) -> Iterator[np.ndarray]:

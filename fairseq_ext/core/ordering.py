@@ -9,7 +9,6 @@ import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import (
-    BLOCK_ROWS,
     Lengths,
     blocks,
     in_fairseq_order,
@@ -21,7 +20,8 @@ from fairseq_ext.core.ragged import offsets_of, ranges
 MAX_ROWS = (1 << 31) - 1
 # A shape is a row's longer side, then 7 bits of the difference between its sides.
 _DIFFERENCE_BITS = 7
-_TILE, _BUNDLE = 4096, 16
+# These three decide the order of ties, so saved positions depend on them.
+_TILE, _BUNDLE, _BUNDLES_AT_ONCE = 4096, 16, 4096
 _LONG, _ABSENT = 0xFFFE, 0xFFFF
 #: Shapes below this fit in 16 bits, beside the two marks above.
 _SHORT_SHAPES = 511 << _DIFFERENCE_BITS
@@ -111,7 +111,7 @@ class CompactOrder:
             tiles[start : start + 16] = tiles[start : start + 16].take(within, axis=1)
         bundles = tiles.reshape(-1, _BUNDLE)
         places = within.astype(np.int32).reshape(-1, _BUNDLE)
-        for numbers in blocks(0, len(bundles), BLOCK_ROWS // _BUNDLE):
+        for numbers in blocks(0, len(bundles), _BUNDLES_AT_ONCE):
             numbers = permute(numbers, len(bundles), self._key)
             tile, bundle = np.divmod(numbers.astype(np.int32), len(places))
             rows = places.take(bundle, axis=0).T.copy()

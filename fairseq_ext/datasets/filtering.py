@@ -53,8 +53,8 @@ def filtered(
 
     def wrap(corpus: DatasetView) -> DatasetView:
         if corpus in done:  # A corpus may be listed many times.
-            pass
-        elif not corpus.sized:
+            return done[corpus]
+        if not corpus.sized:
             done[corpus] = _FilteredStream(corpus, criterion)
         elif corpus.rows_vary:
             done[corpus] = _FilteredStream(corpus, criterion) if refill else corpus
@@ -63,7 +63,8 @@ def filtered(
             done[corpus] = select(corpus, criterion.of_rows, criterion.reason, step)
         return done[corpus]
 
-    return dataset.push(wrap)
+    result = dataset.push(wrap)
+    return dataset if all(old is new for old, new in done.items()) else result
 
 
 def within(dataset: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetView:

@@ -57,7 +57,8 @@ class Transformed(RowWise):
         super().__init__(inner)
         self._transform, self._salt = transform, salt
         self._is_planned = False
-        self.varies_by_epoch = inner.varies_by_epoch or transform.seed is not None
+        self.is_noisy = transform.seed is not None
+        self.varies_by_epoch = inner.varies_by_epoch or self.is_noisy
         self.lengths_vary = inner.lengths_vary or (
             self.varies_by_epoch
             and (transform.is_measured or transform.has_random_lengths)

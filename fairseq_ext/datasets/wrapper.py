@@ -112,17 +112,22 @@ class Wrapper(Reindexed):
 class RowWise(Wrapper):
     """A wrapper that treats each row by itself, so it can move below a mix."""
 
+    #: Whether it adds noise, which each corpus must then have of its own.
+    is_noisy = False
+
     def _over(self, inner: DatasetView, number: int) -> DatasetView:
         """Return the same wrapper on the ``number``-th corpus of ``inner``."""
         raise NotImplementedError
 
     def push(self, wrap: Callable[[DatasetView], DatasetView]) -> DatasetView:
         numbers = itertools.count()
+        moved: dict[DatasetView, DatasetView] = {self.inner: self}
 
         def rewrap(corpus: DatasetView) -> DatasetView:
-            if corpus is self.inner:
-                return wrap(self)
-            return wrap(self._over(corpus, next(numbers)))
+            # A corpus listed many times stays one object, which is scanned once.
+            if corpus not in moved or (self.is_noisy and corpus is not self.inner):
+                moved[corpus] = self._over(corpus, next(numbers))
+            return wrap(moved[corpus])
 
         return self.inner.push(rewrap)
 
