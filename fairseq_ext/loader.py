@@ -81,7 +81,8 @@ class BatchLoader:
                 "without a seed, shuffle_buffer does not shuffle", stacklevel=2
             )
         view = as_view(dataset, seed=seed or 0)
-        self._epoch = getattr(dataset, "epoch", 1) if view is dataset else 1
+        epoch = getattr(dataset, "epoch", 1)
+        self._epoch = epoch if isinstance(epoch, int) and epoch > 0 else 1
         self._view = view if collate_fn is None else CollatingDataset(view, collate_fn)
         self.dataset, self.batch_size, self.max_tokens = dataset, batch_size, max_tokens
         self.device = None if device is None else torch.device(device)
@@ -161,7 +162,8 @@ class BatchLoader:
         bounds = batch_bounds(lengths, self.max_tokens, self.batch_size, 1).tolist()
         batches = [indices[a:b] for a, b in itertools.pairwise(bounds)]
         if batches and self.drop_last:
-            if self._is_short(len(batches[-1]), int(lengths[bounds[-2] :].max())):
+            width = int(lengths[bounds[-2] :].max())
+            if self._is_short(len(batches[-1]), width):
                 batches.pop()
         if self.max_tokens is not None and key is not None:
             return [

@@ -44,7 +44,8 @@ def example(folder, shared_data, name):
     comment = " ".join(re.findall(r"^#   (.*?)\\?$", recipe.read_text(), re.M))
     run(comment, cwd=folder)
     task = re.search(r"--task \w+", comment)
-    return f"{folder / name} --recipe {recipe} {task[0] if task else '--task ext_translation -s de -t en'}"
+    flags = task[0] if task else "--task ext_translation -s de -t en"
+    return f"{folder / name} --recipe {recipe} {flags}"
 
 
 def unigram_bits(flags, split="valid"):
@@ -77,7 +78,10 @@ def test_three_corpora_by_ratio_train_resume_and_generate(tmp_path, shared_data)
         ("everyday", "4,266"),
     ]
 
-    model = f"{task} --user-dir {PLUGIN} --path {tmp_path / 'model/checkpoint_last.pt'} --beam 1 --max-len-b 8"
+    model = (
+        f"{task} --user-dir {PLUGIN} --path {tmp_path / 'model/checkpoint_last.pt'} "
+        "--beam 1 --max-len-b 8"
+    )
     output = run(f"fairseq-generate {model} --post-process sentencepiece")
     assert len(re.findall(r"^H-\d+", output, re.M)) == 1000
     assert (
@@ -106,11 +110,18 @@ def test_the_language_model_example(tmp_path, shared_data):
     recipe = tmp_path / "language_model.yaml"  # fairseq-eval-lm is slow.
     short = "valid.en, slice: {stop: 0.1, shuffle: true}"
     recipe.write_text(recipe.read_text().replace("valid.en", short))
-    model = "--arch transformer_lm --decoder-layers 1 --decoder-embed-dim 32 --decoder-ffn-embed-dim 64 --decoder-attention-heads 2"
+    model = (
+        "--arch transformer_lm --decoder-layers 1 --decoder-embed-dim 32 "
+        "--decoder-ffn-embed-dim 64 --decoder-attention-heads 2"
+    )
     train(f"{task} {model} --max-tokens 1024 --max-update 250", tmp_path / "model")
     loss = last(tmp_path / "model", "loss")
     assert loss < unigram_bits(task) - 0.8
-    evaluate = f"fairseq-eval-lm {task} --user-dir {PLUGIN} --path {tmp_path / 'model/checkpoint_last.pt'} --gen-subset valid --max-tokens 4096"
+    evaluate = (
+        f"fairseq-eval-lm {task} --user-dir {PLUGIN} "
+        f"--path {tmp_path / 'model/checkpoint_last.pt'} --gen-subset valid "
+        "--max-tokens 4096"
+    )
     found = [
         re.search(
             r"Evaluated ([\d,]+) tokens(?s:.*)Loss \(base 2\): ([\d.]+)",
@@ -127,7 +138,10 @@ def test_the_language_model_example(tmp_path, shared_data):
     assert wiki / sum(b["ntokens"] for b in epoch) == pytest.approx(0.7, abs=0.005)
 
 
-CLASSIFIER = f"{ROBERTA} --criterion sentence_prediction --init-token 0 --separator-token 2 --max-tokens 1000"
+CLASSIFIER = (
+    f"{ROBERTA} --criterion sentence_prediction --init-token 0 --separator-token 2 "
+    "--max-tokens 1000"
+)
 
 
 def test_the_classifier_example(tmp_path, shared_data):
@@ -140,7 +154,8 @@ def test_the_classifier_example(tmp_path, shared_data):
         (tmp_path / "classifier.yaml").read_text().replace("train:", "test:")
     )
     output = run(
-        f"fairseq-validate {task} --recipe {tmp_path / 'only.yaml'} --user-dir {PLUGIN} --max-tokens 1000 "
+        f"fairseq-validate {task} --recipe {tmp_path / 'only.yaml'} "
+        f"--user-dir {PLUGIN} --max-tokens 1000 "
         f"--path {tmp_path / 'model/checkpoint_last.pt'} --log-format json"
     )
     assert float(logged(output)[0]["valid_accuracy"]) == accuracy
@@ -171,8 +186,9 @@ def binarized(tmp_path_factory, shared_data):
                 pieces = "".join(" ".join(row) + "\n" for row in tokenizer.split(lines))
                 (folder / f"{split}.{language}").write_text(pieces)
         run(
-            f"fairseq-preprocess -s {pair[0]} -t en --trainpref train --validpref valid "
-            f"--srcdict multilingual/dict.en.txt --joined-dictionary --destdir {name}",
+            f"fairseq-preprocess -s {pair[0]} -t en --trainpref train "
+            "--validpref valid --srcdict multilingual/dict.en.txt "
+            f"--joined-dictionary --destdir {name}",
             cwd=folder,
         )
         recipe = re.sub(f"text: data/{source}/\\w+", f"binarized: {name}", recipe)
@@ -181,7 +197,10 @@ def binarized(tmp_path_factory, shared_data):
 
 
 def arguments(folder):
-    return f"{folder / 'multilingual'} --task ext_translation --recipe {folder / 'mix.yaml'} -s de -t en"
+    return (
+        f"{folder / 'multilingual'} --task ext_translation "
+        f"--recipe {folder / 'mix.yaml'} -s de -t en"
+    )
 
 
 @pytest.mark.xdist_group("binarized")

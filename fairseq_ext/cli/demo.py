@@ -16,6 +16,7 @@ from pathlib import Path
 
 from fairseq_ext.cli import preview, vocab
 from fairseq_ext.cli.demo_corpora import write_corpora
+from fairseq_ext.cli.user_dir import PACKAGE
 
 _MODEL = shlex.split(
     "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 64 "
@@ -56,7 +57,7 @@ def _demo(folder: Path, epochs: int) -> int:
     common = [
         *task,
         "--user-dir",
-        str(Path(__file__).parents[1]),
+        str(PACKAGE),
         "--cpu",
         "--num-workers",
         "0",

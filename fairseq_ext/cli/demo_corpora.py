@@ -13,7 +13,8 @@ def _words(text: str) -> list[tuple[str, str]]:
 
 
 _NUMBERS = _words(
-    "zwei=two drei=three vier=four fünf=five sechs=six sieben=seven acht=eight neun=nine"
+    "zwei=two drei=three vier=four fünf=five sechs=six sieben=seven acht=eight "
+    "neun=nine"
 )
 _COLOURS = _words("rote=red blaue=blue grüne=green gelbe=yellow weiße=white graue=grey")
 _ANIMALS = _words(

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fairseq import options, tasks, utils
+from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
+from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.preview import figures, plot, text
 from fairseq_ext.preview.contents import rows_in_training
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -49,7 +50,7 @@ def _training_config(argv: list[str]) -> Any:
     if given.task is None:
         argv = [*argv, "--task", "ext_translation"]
     # The parser lists the tasks, so the user's must be registered before it is made.
-    utils.import_user_module(given)
+    argv = [*argv, "--user-dir", import_user_dir(given.user_dir)]
     parser = options.get_training_parser()
     parser.prog = "fairseq-ext preview"
     if given.arch is None:

@@ -9,9 +9,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from fairseq import utils
 from fairseq.tasks import TASK_REGISTRY
 
+from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.readers.tokenizers import SentencePieceTokenizer, Tokenizer
 from fairseq_ext.recipe import vocabulary
@@ -98,8 +98,8 @@ def _model_path(texts: list[vocabulary.Text]) -> Path:
     paths = list(dict.fromkeys(spec for spec in specs if isinstance(spec, Path)))
     if len(paths) != 1:
         raise ValueError(
-            f"--sentencepiece trains one model, but the training text uses {len(paths)}. "
-            "Put `tokenizer: spm.model` at the top of the recipe"
+            "--sentencepiece trains one model, but the training text uses "
+            f"{len(paths)}. Put `tokenizer: spm.model` at the top of the recipe"
         )
     return paths[0]
 
@@ -118,7 +118,7 @@ def _counts(
     )
     for tokenizer in tokenizers.values():
         if isinstance(tokenizer, SentencePieceTokenizer):
-            # Every piece: subword sampling and other splits use those that training lacks.
+            # Every piece: sampling and other splits use those that training lacks.
             counts.update(
                 dict.fromkeys(
                     map(
@@ -141,7 +141,7 @@ def _lines(symbols: Any, counts: Any) -> bytes:
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
-    utils.import_user_module(args)
+    import_user_dir(args.user_dir)
     schema, recipe = _schema(args.task), load_recipe(args.recipe)
     if args.train_subset not in recipe.splits:
         raise ValueError(
@@ -173,8 +173,8 @@ def main(argv: list[str]) -> int:
     for path in files:
         if path.exists() and not args.force:
             raise FileExistsError(
-                f"{path} exists, and models trained with it depend on it. Choose another "
-                "place, or pass --force"
+                f"{path} exists, and models trained with it depend on it. Choose "
+                "another place, or pass --force"
             )
 
     tokenizers: dict[str, Tokenizer] = {}

@@ -9,6 +9,7 @@ from .cpu_gather import gather_without_gpu
 from .cpu_ranks import allow_ranks_without_gpu
 from .denoising_options import tolerate_repeated_options
 from .fast_path import disable_encoder_fast_path
+from .hydra_errors import report_errors
 from .hydra_plugins import restore_find_module
 from .local_rank import accept_local_rank
 from .numpy_names import restore_numpy_names
@@ -21,6 +22,7 @@ _PATCHES: dict[str, Callable[[], bool]] = {
     "cpu-ranks": allow_ranks_without_gpu,
     "denoising-options": tolerate_repeated_options,
     "encoder-fast-path": disable_encoder_fast_path,
+    "hydra-errors": report_errors,
     "hydra-plugins": restore_find_module,
     "local-rank": accept_local_rank,
     "numpy-names": restore_numpy_names,

@@ -28,7 +28,7 @@ _SHORT_SHAPES = 511 << _DIFFERENCE_BITS
 
 
 class Sorted(NamedTuple):
-    """Indices (int32) in runs: ``counts[r]`` rows whose longer side is ``lengths[r]``."""
+    """Indices (int32), in runs of ``counts[r]`` rows of length ``lengths[r]``."""
 
     indices: np.ndarray
     lengths: np.ndarray

@@ -23,6 +23,8 @@ from fairseq_ext.datasets.wrapper import Wrapper
 _STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
 _INDEXED = (MMapIndexedDataset, IndexedDataset)
 _OWN_HOOKS = ("__getitem__", "set_epoch", "collater")
+#: The epoch that each dataset last heard of: several adapters may share one.
+_last_told: dict[int, int] = {}
 
 
 def as_view(dataset: Any, *, seed: int = 1) -> DatasetView:
@@ -106,7 +108,7 @@ class Adapter(DatasetView):
         return self._size
 
     def enter_epoch(self, epoch: int) -> None:
-        self._told = epoch
+        self._told = _last_told[id(self.dataset)] = epoch
         if hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(epoch)
             # Masked LM rows are cached by index alone, across epochs.
@@ -119,8 +121,7 @@ class Adapter(DatasetView):
                 )
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        # Told every time if it listens: another adapter may share the dataset.
-        if epoch != self._told or self.varies_by_epoch:
+        if not epoch == self._told == _last_told.get(id(self.dataset)):
             self.enter_epoch(epoch)
         if self.supports_prefetch and not self._is_ready(indices):
             # fairseq reads its first batch before it prefetches.

@@ -15,7 +15,7 @@ from fairseq_ext.datasets.view import DatasetView
 
 
 class BlockDataset(DatasetView):
-    """The blocks of fairseq's ``TokenBlockDataset``: ``target``, and ``source`` before it.
+    """The blocks of fairseq's ``TokenBlockDataset``, as ``source`` and ``target``.
 
     Where stock leaves a block longer than ``limit``, to be dropped later, it is cut
     into several here. ``lines`` has one field of tokens, whose lengths never change.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,6 +52,7 @@ class ConcatDataset(Facade):
         if not hasattr(sample_ratios, "__iter__"):
             sample_ratios = [sample_ratios] * len(views)
         self.sample_ratios = by_name(sample_ratios, rule.names, "ratio")
+        self._names = rule.names
         self.real_sizes = [len(view) for view in views.values()]
         self.cumulative_sizes = self.cumsum(self.datasets, self.sample_ratios)
 
@@ -65,5 +65,9 @@ class ConcatDataset(Facade):
 
     def attr(self, attr: str, index: int) -> Any:
         """Return an attribute of the member that serves ``index``, or None."""
-        member = bisect.bisect_right(self.cumulative_sizes, self._checked([index])[0])
-        return getattr(self.datasets[member], attr, None)
+        corpora, bounds = self.runs(self.epoch)
+        run = bounds[1:].searchsorted(self._checked([index])[0], "right")
+        path = f"{self.corpus_names[corpora[run]]}/"
+        members = zip(self._names, self.datasets, strict=True)
+        member = next(found for name, found in members if path.startswith(f"{name}/"))
+        return getattr(member, attr, None)

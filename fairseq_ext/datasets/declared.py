@@ -80,7 +80,8 @@ class DeclaredLengths(Transform):
             wrong = true != bound if is_exact and field in expected else true > bound
             for row in np.flatnonzero(wrong):
                 fix = (
-                    "It must give the same result each time: draw noise from rng, with seed"
+                    "It must give the same result each time: draw noise from "
+                    "rng, with seed"
                     if self.is_measured
                     else "Declare lengths='measure', a function of the lengths, or "
                     "'at_most' if rows only shrink"

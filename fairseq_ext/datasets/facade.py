@@ -47,7 +47,7 @@ class Facade(Wrapper):
     def filter_indices_by_size(
         self, indices: Iterable[int], max_sizes: Any
     ) -> tuple[np.ndarray, list[int]]:
-        """Drop long rows. A whole epoch of a weighted mix is drawn again without them."""
+        """Drop long rows. A weighted mix draws its whole epoch again, without them."""
         rows = self._checked(indices)
         kept, rejected = super().filter_indices_by_size(rows, max_sizes)
         if self.mixing == "weights" and len(rows) == len(self):

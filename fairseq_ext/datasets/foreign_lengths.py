@@ -49,9 +49,9 @@ def _from_arrays(dataset: Any) -> Lengths | None:
         sizes = dataset.sizes
     except (AttributeError, NotImplementedError):
         return None
-    if isinstance(sizes, list | tuple) and sizes and np.ndim(sizes[0]) == 1:
-        if len(sizes[0]) == len(dataset):  # One array a field, as in nested datasets.
-            sizes = np.stack(sizes, axis=1)
+    is_list = isinstance(sizes, list | tuple) and len(sizes) > 0
+    if is_list and isinstance(sizes[0], np.ndarray) and len(sizes[0]) == len(dataset):
+        sizes = np.stack(sizes, axis=1)  # One array a field, as in nested datasets.
     # A copy: MMapIndexedDataset unmaps its sizes when it is collected.
     sizes = np.array(sizes)
     if sizes.ndim not in (1, 2) or len(sizes) != len(dataset):

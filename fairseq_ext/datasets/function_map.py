@@ -99,7 +99,8 @@ class FunctionMap(DeclaredLengths):
         except (LookupError, TypeError) as error:
             has = list(sample) if isinstance(sample, Mapping) else repr(sample)[:60]
             raise type(error)(
-                f"map {self.name} reads input_col {self._inputs}, but the sample has {has}"
+                f"map {self.name} reads input_col {self._inputs}, but the sample "
+                f"has {has}"
             ) from error
 
     def _placed(self, sample: Sample, result: Any) -> Sample:

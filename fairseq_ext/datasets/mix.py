@@ -22,7 +22,7 @@ _Pieces = list[tuple[DatasetView, np.ndarray]]
 
 
 class Mix(DatasetView):
-    """Members mixed by a rule. Inner mixes dissolve: rows come straight from corpora."""
+    """Members mixed by a rule. Inner mixes dissolve into their corpora."""
 
     def __init__(
         self, members: Sequence[DatasetView], rule: Ratios | Weights, seed: int
@@ -116,7 +116,7 @@ class Mix(DatasetView):
         return _joined([corpus.max_lengths(rows) for corpus, rows in pieces], back)
 
     def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
-        # One call for each corpus, even one listed twice: a second would undo the first.
+        # One call for each corpus, even one listed twice: a second undoes the first.
         wanted: dict[Any, _Pieces] = {}
         for corpus, rows in self._route(indices, epoch)[0]:
             if corpus.supports_prefetch and len(rows):

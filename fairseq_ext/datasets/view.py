@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -37,7 +38,8 @@ class DatasetView(FairseqHooks):
     """A ``FairseqDataset`` made from ``__len__``, ``fetch`` and ``lengths``.
 
     The epoch is an argument of both methods, so a dataset needs no state and works
-    alike in every worker. Set ``varies_by_epoch = True`` if they use it.
+    alike in every worker. If either reads it, the dataset is taken to vary by epoch;
+    set ``varies_by_epoch = False`` if they only pass it on to no effect.
 
     Example:
         >>> class Ramps(DatasetView):
@@ -95,7 +97,11 @@ class DatasetView(FairseqHooks):
     @cached_property
     def varies_by_epoch(self) -> bool:
         """Whether a sample can differ between epochs."""
-        return self.rows_vary or any(c.varies_by_epoch for c in self.children)
+        return (
+            self.rows_vary
+            or any(child.varies_by_epoch for child in self.children)
+            or any(map(_may_use_epoch, (type(self).fetch, type(self).lengths)))
+        )
 
     @cached_property
     def rows_vary(self) -> bool:
@@ -295,6 +301,20 @@ class DatasetView(FairseqHooks):
                 del known[old]
             known[epoch] = total, squares
         return known[epoch]
+
+
+def _may_use_epoch(method: Any) -> bool:
+    """Say whether a user's ``fetch`` or ``lengths`` ever reads its epoch argument."""
+    code = getattr(method, "__code__", None)
+    if getattr(method, "__module__", "").startswith("fairseq_ext."):
+        return False  # Ours say so themselves.
+    if code is None or code.co_argcount < 3:
+        return True
+    name = code.co_varnames[2]
+    used = (step.argval for step in dis.get_instructions(code))
+    return any(
+        value == name or (type(value) is tuple and name in value) for value in used
+    )
 
 
 def positions_of(tickets: Sequence[Ticket]) -> np.ndarray:

@@ -66,7 +66,8 @@ class Windows:
                 cursors = (cursors + quotas % self._sizes * span) % self._sizes
                 at, known = at + span, None
             # Validation may share the mix, and always asks for epoch 1.
-            self._layouts = {e: old for e, old in self._layouts.items() if e == 1}
+            if epoch != 1:
+                self._layouts = {e: old for e, old in self._layouts.items() if e == 1}
             self._layouts[epoch] = layout
         return self._layouts[epoch]
 

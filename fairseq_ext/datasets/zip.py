@@ -69,9 +69,9 @@ class _Zip(DatasetView):
                 return
             else:
                 raise ValueError(
-                    f"field {names[ended.index(True)]!r} ended after {position:,} rows, "
-                    f"but {names[ended.index(False)]!r} goes on, so the rows may be "
-                    "misaligned. If that is meant, pass shortest=True"
+                    f"field {names[ended.index(True)]!r} ended after {position:,} "
+                    f"rows, but {names[ended.index(False)]!r} goes on, so the "
+                    "rows may be misaligned. If that is meant, pass shortest=True"
                 )
 
     def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:

@@ -91,8 +91,8 @@ class RecipeIterator(EpochBatchIterator):
         if not len(plan):
             raise ValueError(
                 f"{getattr(self.dataset, 'name', 'the dataset')} has no rows in epoch "
-                f"{self.epoch}; {plan.counts[:, 2].sum():,} were over the length limit. "
-                "Check the ratios, --max-tokens and the model's max positions"
+                f"{self.epoch}; {plan.counts[:, 2].sum():,} were over the length "
+                "limit. Check the ratios, --max-tokens and the model's max positions"
             )
         if not view.supports_fetch_outside_dataloader:
             return "DUMMY"

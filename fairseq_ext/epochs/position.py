@@ -33,7 +33,7 @@ class Position:
     legs: tuple[tuple[int, int], ...] = field(default=())
 
     def _grouped(self, batches: np.ndarray, ranks: int) -> np.ndarray:
-        """Shuffle runs of like length. Stock discards the short last run; it is kept."""
+        """Shuffle runs of like length. The short last run is kept, unlike in stock."""
         size = ranks if self.grouped else 1
         runs = (len(batches) - self.unshuffled) // size
         order = np.random.RandomState(self.seed).permutation(max(runs, 0))
@@ -74,7 +74,7 @@ class Position:
 
 
 def without_remainder(batches: int, ranks: int, update_freq: int) -> int:
-    """Return how many batches ``--skip-remainder-batch`` keeps, as stock counts them."""
+    """Return how many batches ``--skip-remainder-batch`` keeps in stock fairseq."""
     steps = max(-(-batches // ranks) - 1, 0)
     return (steps - steps % update_freq) * ranks
 
@@ -84,7 +84,8 @@ def differences(
 ) -> list[str]:
     """Say how two sets of settings differ."""
     found = [
-        f"{key}: {before.get(key, 'none')} {labels[0]}, {now.get(key, 'none')} {labels[1]}"
+        f"{key}: {before.get(key, 'none')} {labels[0]}, {now.get(key, 'none')} "
+        f"{labels[1]}"
         for key in {**before, **now}
         if before.get(key) != now.get(key)
     ]

@@ -1,4 +1,4 @@
-"""Looking at the rows themselves: unknown tokens, examples, and leaks into validation."""
+"""What the rows hold: unknown tokens, examples, and leaks into validation."""
 
 from __future__ import annotations
 

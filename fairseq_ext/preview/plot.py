@@ -69,7 +69,7 @@ def draw(
         loc="outside right upper",
         frameon=False,
     )
-    # Set afterwards: matplotlib would hide a name that starts with _, and read $ as maths.
+    # Set afterwards: matplotlib hides a name that starts with _, and reads $ as maths.
     for text, name in zip(legend.get_texts(), names, strict=False):
         text.set(text=printable(name), parse_math=False)
     with atomic_write(path) as file:

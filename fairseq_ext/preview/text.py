@@ -48,7 +48,8 @@ def render(splits: dict[str, dict[str, Any]], *, examples: bool = True) -> str:
             lines = list(_epoch(title, stage))
             if figures.get("rows_in_training") is not None:
                 lines.append(
-                    f"{figures['rows_in_training']:,} of its rows also occur in training"
+                    f"{figures['rows_in_training']:,} of its rows also occur in "
+                    "training"
                 )
             paragraphs.append("\n".join(lines))
         # A corpus may have no rows until a later stage.

@@ -54,7 +54,7 @@ def _expanded(path: Path, suffix: str) -> list[str]:
 def text_files(
     node: Node, fields: tuple[str, ...], pair: Pair | None, *, needs_target: bool = True
 ) -> dict[str, list[Path]]:
-    """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the file itself."""
+    """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the one file."""
     suffixes = [f".{language}" for language in pair] if pair else [""]
     prefixes = []
     for path in node.options["text"]:

@@ -78,8 +78,9 @@ def _integers(table: RecordDataset) -> np.ndarray | None:
             (numbers % 1 != 0) | (numbers < 0) | (numbers >= _MAX_CLASSES)
         )[:1]:
             raise ValueError(
-                f"{table.origin(int(row))}: the label {numbers[row]} is no class number. "
-                "For scores add --regression-target; for class names list them in `labels`"
+                f"{table.origin(int(row))}: the label {numbers[row]} is no class "
+                "number. For scores add --regression-target; for class names list them "
+                "in `labels`"
             )
     return None if numbers is None else numbers.astype(np.int64)
 
@@ -90,7 +91,7 @@ def _used_rows(node: Node, table: RecordDataset) -> np.ndarray:
 
 
 def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
-    """Return the classes that ``labels`` lists, or else those in the training tables."""
+    """Return the classes that ``labels`` lists, or else those found in training."""
     tables = [node for node in recipe.walk() if node.kind == "records"]
     listed: list[str] | None = None
     for node in tables:

@@ -44,8 +44,9 @@ def load_recipe(path: PathLike) -> Recipe:
     for name, value in entries.items():
         if split_kind(name) is None or not re.fullmatch(r"[\w.-]+", name):
             raise value.error(
-                f"unknown key `{name}`. {suggestion(name, (*_TOP_KEYS, *SPLIT_KINDS))}; "
-                "a split's name may go on with letters, digits, _, . and -"
+                f"unknown key `{name}`. "
+                f"{suggestion(name, (*_TOP_KEYS, *SPLIT_KINDS))}; a split's name "
+                "may go on with letters, digits, _, . and -"
             )
     if not entries:
         raise document.error("a recipe needs a split, such as `train:`")

@@ -88,5 +88,6 @@ def missing(
     present = sorted(n[:-4] for n in os.listdir(folder) if n.endswith(".idx"))
     return FileNotFoundError(
         f"{folder / name}.idx does not exist; the folder has "
-        f"{', '.join(present[:12]) or 'no .idx file'}. Check the path, `split` and `pair`"
+        f"{', '.join(present[:12]) or 'no .idx file'}. Check the path, `split` "
+        "and `pair`"
     )

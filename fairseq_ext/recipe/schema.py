@@ -27,7 +27,7 @@ class Corpus:
 
 
 class Schema:
-    """By default a task takes only ``task:`` and ``python:`` nodes, and their collater."""
+    """By default a task takes only ``task:`` and ``python:`` nodes, as they come."""
 
     #: The fields of tokens that recipes can fill; none if the task has its own samples.
     fields: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class Schema:
         return str(label)
 
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
-        """Turn a corpus, after its slices, filters and maps, into the task's samples."""
+        """Turn a corpus, after its slices, filters and maps, into samples."""
         return corpus.rows
 
     def from_stock(self, rows: DatasetView) -> DatasetView:

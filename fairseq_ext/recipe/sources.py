@@ -49,13 +49,13 @@ class Sources:
 
     def binarized(self, node: Node, pair: Pair | None) -> DatasetView:
         folder, split = node.options["binarized"], node.options.get("split", self._kind)
-        if "split" not in node.options and split == "train":
-            if preprocessed.find_prefix(folder, "train1", pair):
-                raise ValueError(
-                    f"{folder} holds train1 as well as train, and would be read only "
-                    "in part. List each as a corpus, with `split: train`, `split: "
-                    "train1` and so on"
-                )
+        is_default = "split" not in node.options and split == "train"
+        if is_default and preprocessed.find_prefix(folder, "train1", pair):
+            raise ValueError(
+                f"{folder} holds train1 as well as train, and would be read only in "
+                "part. List each as a corpus, with `split: train`, `split: train1` "
+                "and so on"
+            )
         sides = {}
         for side, field in enumerate(self._schema.fields):
             prefix = preprocessed.find_prefix(folder, split, pair, side)
@@ -99,8 +99,8 @@ class Sources:
             ):
                 if ours != theirs:
                     raise ValueError(
-                        f"{paths[0]} has {ours:,} lines, but {paths[1]} has {theirs:,}. "
-                        "The two need a line for each pair"
+                        f"{paths[0]} has {ours:,} lines, but {paths[1]} has "
+                        f"{theirs:,}. The two need a line for each pair"
                     )
         return ZipDataset(sides)
 

@@ -33,7 +33,7 @@ _TRAINING_LINES = 5_000_000
 
 
 class Text(NamedTuple):
-    """The fields of one corpus, each as a way to read its lines, and the rows to use."""
+    """One corpus: a way to read the lines of each field, and the rows to use."""
 
     node: Node
     fields: list[Callable[[], Iterable[str]]]

@@ -24,6 +24,6 @@ def check_sample_rate(paths: Sequence[str], expected: int) -> None:
             rate = soundfile.info(path).samplerate
             if rate != expected:
                 raise ValueError(
-                    f"{path} has a sample rate of {rate}, but the task's is {expected}. "
-                    "Resample the folder"
+                    f"{path} has a sample rate of {rate}, but the task's is "
+                    f"{expected}. Resample the folder"
                 )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fairseq.tasks.masked_lm import MaskedLMTask
 
+from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.stock_lines import StockLinesSchema
@@ -11,6 +14,24 @@ from fairseq_ext.tasks.stock_lines import StockLinesSchema
 
 class MaskedLM(RecipeTask, MaskedLMTask):
     schema_class = StockLinesSchema
+
+    @property
+    def args(self) -> Any:
+        """The BPE's settings, which --mask-whole-words reads and stock never sets."""
+        return run.group(self.cfg, "bpe")
+
+    @classmethod
+    def prepare(cls, cfg: Any, recipe: Any) -> None:
+        super().prepare(cfg, recipe)
+        if cfg.mask_whole_words and run.group(cfg, "bpe") is None:
+            raise ValueError(
+                "--mask-whole-words needs --bpe, to tell where words begin"
+            )
+
+    def stock_task(self) -> Any:
+        task = super().stock_task()
+        task.args = self.args
+        return task
 
 
 register_recipe_task("ext_masked_lm", MaskedLM)

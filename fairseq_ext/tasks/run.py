@@ -21,6 +21,11 @@ def _root(cfg: Any) -> Any:
     return cfg._get_parent() if isinstance(cfg, DictConfig) else None
 
 
+def group(cfg: Any, name: str) -> Any:
+    """Return another group of the run's settings, or None."""
+    return getattr(_root(cfg), name, None)
+
+
 def setting(cfg: Any, group: str, name: str, default: Any = None) -> Any:
     """Return a setting from outside the task's own group.
 
@@ -30,7 +35,7 @@ def setting(cfg: Any, group: str, name: str, default: Any = None) -> Any:
     root = _root(cfg)
     holder = cfg
     if root is not None and group != "task":
-        holder = root[group] if group in root else None
+        holder = getattr(root, group, None)
     try:
         value = getattr(holder, name, None)
     except Exception:  # An interpolation that has nothing to refer to.
@@ -90,7 +95,7 @@ class Default(str):
 
 
 class RecipeFlag(argparse.Action):
-    """``--recipe``, which also makes the recipe's validation splits the default ones."""
+    """``--recipe``, which also makes its validation splits the default ones."""
 
     def __call__(
         self, parser: Any, namespace: Any, values: Any, option_string: Any = None
@@ -105,9 +110,13 @@ class RecipeFlag(argparse.Action):
             )
 
 
-def hydra_chose_valid_subset(cfg: Any) -> bool:
-    """Say whether ``dataset.valid_subset`` was given. Hydra keeps no record of that."""
-    return setting(cfg, "dataset", "valid_subset", "valid") != "valid" or any(
-        argument.lstrip("+").startswith("dataset.valid_subset=")
-        for argument in sys.argv
-    )
+def use_validation_splits(cfg: Any, splits: list[str]) -> None:
+    """Validate on the recipe's splits where no flag has settled it, as under hydra."""
+    if setting(cfg, "dataset", "combine_valid_subsets"):
+        remember(cfg, "dataset", "valid_subset", "valid")  # The only one then loaded.
+        return
+    # Hydra keeps no record of whether a value at its default was given.
+    is_typed = any(a.lstrip("+").startswith("dataset.valid_subset=") for a in sys.argv)
+    is_kept = is_typed or getattr(cfg, "keep_valid_subset", False)
+    if not is_kept and setting(cfg, "dataset", "valid_subset") == "valid":
+        remember(cfg, "dataset", "valid_subset", ",".join(splits))

@@ -160,8 +160,8 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
             )
         if count > 0 and count != len(found.names):
             raise ValueError(
-                f"--num-classes is {count}, but the data has {len(found.names)} classes. "
-                "Leave it out"
+                f"--num-classes is {count}, but the data has {len(found.names)} "
+                "classes. Leave it out"
             )
         return found
 
@@ -190,13 +190,11 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
             return dictionary
         return self._label_dictionary
 
-    def load_stock_split(self, split: str, **kwargs: Any) -> Any:
-        if self._has_tables() and not self.cfg.regression_target:
-            raise ValueError(
-                f"the recipe has no split {split!r}, and the classes of its tables are "
-                "not numbered as those of the data folder. Add the split to the recipe"
-            )
-        return super().load_stock_split(split, **kwargs)
+    def run_stock_loader(self, split: str, **kwargs: Any) -> None:
+        if self._has_tables():
+            # The data folder numbers its classes by frequency, unlike the tables.
+            raise FileNotFoundError("a recipe with tables must name all its splits")
+        super().run_stock_loader(split, **kwargs)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.class_count()

@@ -48,7 +48,8 @@ class SpeechSchema(Schema):
         ) != ours.input_feat_per_channel * ours.input_channels:
             raise ValueError(
                 f"the features in {theirs.root} have size {size}, but {ours.root} sets "
-                f"input_feat_per_channel to {ours.input_feat_per_channel}. Extract them alike"
+                f"input_feat_per_channel to {ours.input_feat_per_channel}. "
+                "Extract them alike"
             )
 
 

@@ -65,7 +65,7 @@ class StockLinesSchema(Schema):
         return self.from_stock(_FromLines(stock.datasets[name], seed, corpus.rows))
 
     def _prefix(self, lines: DatasetView) -> str:
-        """Return files that hold just these lines, writing them to the cache if none do."""
+        """Return files with just these lines, written to the cache if need be."""
         if isinstance(lines, ZipDataset):  # As it was opened: no slice, filter or map.
             prefix = getattr(lines.inner.children[0], "prefix", None)
             if prefix and os.pathsep not in prefix:

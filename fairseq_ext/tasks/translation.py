@@ -107,8 +107,8 @@ class Translation(RecipeTask, TranslationTask):
             pair = infer_pair(utils.split_paths(cfg.data)[0], recipe)
             if pair is None:
                 raise ValueError(
-                    f"neither the files in {cfg.data} nor the recipe tell the languages. "
-                    "Give --source-lang and --target-lang"
+                    f"neither the files in {cfg.data} nor the recipe tell the "
+                    "languages. Give --source-lang and --target-lang"
                 )
             for name, language in zip(
                 ("source_lang", "target_lang"), pair, strict=True
@@ -138,7 +138,8 @@ class Translation(RecipeTask, TranslationTask):
             raise ValueError(
                 f"the checkpoint was trained with the language tags "
                 f"{state['language_tags']}, but the recipe or another checkpoint has "
-                f"{given}. Remove `language_tags`: decoding takes it from the checkpoint"
+                f"{given}. Remove `language_tags`: decoding takes it from the "
+                "checkpoint"
             )
         self._trained = state
 

@@ -78,7 +78,7 @@ class WordDropout(_WordNoise):
 
 
 class WordMask(_WordNoise):
-    """Replaces every piece of each word, with probability ``p``, by the id ``token``."""
+    """With probability ``p``, replaces every piece of a word by the id ``token``."""
 
     changes_lengths = False
 

@@ -68,8 +68,8 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             found = pool.submit(_billion, folders, rows // 10, weight_by).result()
         yield (
-            f"{100 * rows:,} rows by {weight_by}, epoch_size {rows // 10:,}: slowest of "
-            f"epochs 2, 3 and 5,000 (stock: {rows // 5:,} rows)",
+            f"{100 * rows:,} rows by {weight_by}, epoch_size {rows // 10:,}: "
+            f"slowest of epochs 2, 3 and 5,000 (stock: {rows // 5:,} rows)",
             f"{slow:.2f} s",
             f"{found['later']:.2f} s",
             f"{slow / found['later']:.1f}x",

@@ -25,7 +25,10 @@ valid_leaky: {binarized: c, split: train, slice: {stop: 7}, map: [swap]}
 @pytest.fixture
 def show(folder, capsys):
     def run(flags, recipe=RECIPE):
-        line = f"{folder / 'a'} --recipe {write_recipe(folder, recipe)} --max-tokens 200 {flags}"
+        line = (
+            f"{folder / 'a'} --recipe {write_recipe(folder, recipe)} "
+            f"--max-tokens 200 {flags}"
+        )
         assert preview.main(shlex.split(line)) == 0
         output = capsys.readouterr().out
         return json.loads(output)["splits"] if "--json" in flags else output
@@ -36,7 +39,8 @@ def show(folder, capsys):
 @pytest.mark.parametrize("epoch", [1, 5])
 def test_the_figures_are_those_of_the_batches(show, task_for, epoch):
     figures = show(
-        f"--json --epoch {epoch} --max-target-positions 13 --skip-invalid-size-inputs-valid-test --distributed-world-size 2"
+        f"--json --epoch {epoch} --max-target-positions 13 "
+        "--skip-invalid-size-inputs-valid-test --distributed-world-size 2"
     )["train"]
     found = batches(task_for(RECIPE, "--max-target-positions 13"), epoch=epoch)
     assert figures["batches"] == len(found)
@@ -85,11 +89,22 @@ def test_the_unknown_rate(show, folder):
 
 def test_the_models_own_length_limit_counts(folder, capsys):
     recipe = write_recipe(write_lines(folder, 50), "train: {binarized: .}")
-    line = f"{folder} --task ext_masked_lm --recipe {recipe} --max-tokens 99 --sample-break-mode eos --json"
-    line += " --skip-invalid-size-inputs-valid-test --arch roberta --encoder-layers 1 --max-positions 10"
+    line = (
+        f"{folder} --task ext_masked_lm --recipe {recipe} --max-tokens 99 "
+        "--sample-break-mode eos --json"
+    )
+    line += (
+        " --skip-invalid-size-inputs-valid-test --arch roberta --encoder-layers 1 "
+        "--max-positions 10"
+    )
     preview.main(shlex.split(line))
     corpus = json.loads(capsys.readouterr().out)["splits"]["train"]["corpora"]["train"]
     assert 0 < corpus["rows"] == 50 - corpus["drops"]["length limit"]["rows"] < 50
+
+
+def test_another_copy_of_the_plugin_may_be_the_user_dir(show, folder):
+    (folder / "fairseq_ext").mkdir()
+    assert "train" in show(f"--json --user-dir {folder / 'fairseq_ext'}")
 
 
 def test_a_misspelt_flag_is_refused(show):

@@ -179,8 +179,6 @@ def test_a_subclass_with_its_own_getitem_is_never_bypassed():
 
 def test_setting_the_epoch_leaves_our_inner_datasets_alone():
     class Epochs(DatasetView):
-        varies_by_epoch = True
-
         def __len__(self):
             return 1
 
@@ -191,6 +189,12 @@ def test_setting_the_epoch_leaves_our_inner_datasets_alone():
     train, valid = ConcatDataset([shared]), ConcatDataset([shared])
     train.set_epoch(7)
     assert (train[0], valid[0], shared[0]) == (7, 1, 1)
+
+    class Fixed(Epochs):
+        def fetch(self, indices, epoch):
+            return list(indices)
+
+    assert (train.varies_by_epoch, Fixed().varies_by_epoch) == (True, False)
 
 
 def test_batches_equal_stocks_for_the_same_rows():
@@ -213,18 +217,18 @@ def test_fixed_batch_shapes_survive():
 
 
 def test_fairseqs_own_concat_is_planned_without_asking_each_row():
-    class Counting(data.LanguagePairDataset):
-        calls = Counter()
+    calls = Counter()
 
+    class Counting(data.LanguagePairDataset):
         def num_tokens(self, index):
-            self.calls["rows"] += 1
+            calls["rows"] += 1
             return super().num_tokens(index)
 
     member = pair_dataset(1000)
     member.__class__ = Counting
     mix = ConcatDataset([data.ConcatDataset([member, member], [1, 2])])
     assert mix.sizes.tolist() == member.sizes.tolist() * 3
-    assert Counting.calls["rows"] < 50
+    assert calls["rows"] < 50
 
 
 def test_indices_out_of_range():

@@ -80,7 +80,7 @@ def parts_of(tree, epoch):
 
 
 def check_quotas(tree, counts, epoch, path="mix"):
-    """At every level, each member gets its part of its mix's rows, to within rounding."""
+    """At every level, each member gets its part of the rows, to within rounding."""
     if isinstance(tree, int):
         return counts[path]
     got = [

@@ -244,7 +244,8 @@ def test_a_thousand_corpora_hold_no_files_open_and_pickle_small(folder, task_for
 def test_rows_of_a_hundred_thousand_tokens(folder, task_for):
     write_pairs(folder / "long", 6, 5, lengths=(99_990, 100_000), held_out=1)
     task = task_for(
-        "train: {corpora: {a: {binarized: a}, long: {binarized: long, map: [word_dropout: 0.001]}}}",
+        "train: {corpora: {a: {binarized: a}, long: {binarized: long, map: "
+        "[word_dropout: 0.001]}}}",
         "--max-source-positions 100000 --max-target-positions 100000",
     )
     found = batches(task, max_tokens=200_000)

@@ -62,7 +62,10 @@ def test_blocks_never_span_corpora(tmp_path):
     make_dictionary().save(str(tmp_path / "dict.txt"))
     for name in ("w1", "w2"):
         (tmp_path / name).write_text(f"{name} {name} {name}\n\n" * 11)
-    recipe = "train: {corpora: {a: {text: w1, filter: {min_length: 2}}, b: {text: w2, map: [prepend: <BT>]}}}"
+    recipe = (
+        "train: {corpora: {a: {text: w1, filter: {min_length: 2}}, b: {text: w2, "
+        "map: [prepend: <BT>]}}}"
+    )
     ours, _ = tasks_on(tmp_path, "--tokens-per-sample 10", recipe)
     blocks = [set(block["target"].tolist()) for block in ours.load_dataset("train")]
     assert [(5 in block, 6 in block) for block in blocks] == [(True, False)] * 5 + [
@@ -72,7 +75,10 @@ def test_blocks_never_span_corpora(tmp_path):
 
 def test_an_endless_source_is_a_block_a_row(tmp_path):
     write_lines(tmp_path, 20)
-    recipe = "train: {corpora: {a: {binarized: .}, new: {synthetic: {length: 5}, epoch_size: 9}}}"
+    recipe = (
+        "train: {corpora: {a: {binarized: .}, new: {synthetic: {length: 5}, "
+        "epoch_size: 9}}}"
+    )
     ours, _ = tasks_on(tmp_path, "--tokens-per-sample 16", recipe)
     *_, last = ours.load_dataset("train")
     assert last["source"].tolist() == [2, *last["target"][:4].tolist()]

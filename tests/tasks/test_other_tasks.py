@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 
-import numpy as np
 import pytest
 import soundfile
 
@@ -15,57 +14,34 @@ from support.corpora import (
     assert_same,
     batches,
     iterator,
-    make_dictionary,
     set_up,
+    write_lines,
     write_recipe,
 )
+from support.speech import write_speech
 
 WAV2VEC = (
-    "--arch wav2vec2 --criterion wav2vec --infonce --encoder-layers 1 --encoder-embed-dim 16 "
-    "--encoder-ffn-embed-dim 16 --encoder-attention-heads 2 --conv-pos 4 --conv-pos-groups 2 "
-    "--conv-feature-layers '[(8,10,5),(8,8,8)]' --num-negatives 2 --mask-length 2 --max-tokens 12000"
+    "--arch wav2vec2 --criterion wav2vec --infonce --encoder-layers 1 "
+    "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 "
+    "--encoder-attention-heads 2 --conv-pos 4 --conv-pos-groups 2 "
+    "--conv-feature-layers '[(8,10,5),(8,8,8)]' --num-negatives 2 "
+    "--mask-length 2 --max-tokens 12000"
 )
 S2T = (
-    "--arch s2t_transformer_s --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16 "
-    "--encoder-ffn-embed-dim 16 --conv-channels 16 --max-tokens 120"
+    "--arch s2t_transformer_s --encoder-layers 1 --decoder-layers 1 "
+    "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --conv-channels 16 "
+    "--max-tokens 120"
 )
 BART = TRANSFORMER.replace("transformer", "bart_base")
 FLAGS = {
-    "masked_lm": f"{ROBERTA} --criterion masked_lm --tokens-per-sample 48 --max-tokens 300",
-    "denoising": f"{BART} --tokens-per-sample 48 --max-tokens 300 --mask 0.3 --insert 0.1 "
-    "--replace-length 1 --permute-sentences 1 --sample-break-mode eos",
+    "masked_lm": (
+        f"{ROBERTA} --criterion masked_lm --tokens-per-sample 48 --max-tokens 300"
+    ),
+    "denoising": f"{BART} --tokens-per-sample 48 --max-tokens 300 --mask 0.3 "
+    "--insert 0.1 --replace-length 1 --permute-sentences 1 --sample-break-mode eos",
     "speech_to_text": S2T,
     "audio_pretraining": WAV2VEC,
 }
-
-
-def write_speech(folder, task, rows, *, rate=16_000, bands=8):
-    """Write tones as WAV files, and for speech to text their spectra as well."""
-    folder.mkdir()
-    rng, manifest = np.random.default_rng(rows), []
-    for row in range(rows):
-        path, samples = folder / f"{row}.wav", int(rng.integers(1600, 4000))
-        soundfile.write(path, np.sin(np.arange(samples) * rng.random()) / 2, rate)
-        manifest.append(f"{path.name}\t{samples}")
-        if task == "speech_to_text":
-            frames = soundfile.read(path)[0][: samples // 160 * 160].reshape(-1, 160)
-            np.save(
-                path.with_suffix(".npy"),
-                np.abs(np.fft.rfft(frames))[:, :bands].astype("f4"),
-            )
-            manifest[-1] = (
-                f"{row}\t{path.with_suffix('.npy')}\t{len(frames)}\tw1 w{row % 9}"
-            )
-    header = (
-        "id\taudio\tn_frames\ttgt_text" if task == "speech_to_text" else str(folder)
-    )
-    for split, lines in ("train", manifest), ("valid", manifest[:4]):
-        (folder / f"{split}.tsv").write_text("\n".join([header, *lines, ""]))
-    make_dictionary().save(str(folder / "dict.txt"))
-    (folder / "config.yaml").write_text(
-        "input_feat_per_channel: 8\nshuffle: true\ntransforms: {_train: [specaugment]}\n"
-        "specaugment: {freq_mask_N: 1, freq_mask_F: 4}"
-    )
 
 
 def write_text(folder, name, path, rows):
@@ -131,8 +107,6 @@ def test_two_ranks_then_one_get_the_shares_and_the_same_noise(tmp_path, case):
 
 @pytest.mark.parametrize("task", FLAGS)
 def test_one_corpus_gives_the_stock_tasks_samples(tmp_path, task):
-    from support.corpora import write_lines
-
     nodes = ["task: data"]
     if task in ("masked_lm", "denoising"):
         write_lines(tmp_path / "data", 60)
@@ -142,7 +116,10 @@ def test_one_corpus_gives_the_stock_tasks_samples(tmp_path, task):
         (tmp_path / "data/config.yaml").write_text("input_feat_per_channel: 8")
     flags = f"{tmp_path / 'data'} {FLAGS[task]}"
     if task == "denoising":  # Its noise comes from torch's global generator.
-        flags += " --mask 0 --insert 0 --permute-sentences 0 --rotate 0 --sample-break-mode complete"
+        flags += (
+            " --mask 0 --insert 0 --permute-sentences 0 --rotate 0 "
+            "--sample-break-mode complete"
+        )
     stock = set_up(f"{flags} --task {task}")
     stock.load_dataset("train")
     expected = stock.dataset("train")
@@ -165,10 +142,11 @@ def test_one_corpus_gives_the_stock_tasks_samples(tmp_path, task):
     "more", ["", "--shorten-method truncate --tokens-per-sample 10"]
 )
 def test_denoising_reports_true_lengths(tmp_path, mode, more):
-    from support.corpora import write_lines
-
     write_lines(tmp_path, 80)
-    flags = f"{FLAGS['denoising']} --sample-break-mode {mode} --mask-length span-poisson --replace-length -1 {more}"
+    flags = (
+        f"{FLAGS['denoising']} --sample-break-mode {mode} --mask-length span-poisson "
+        f"--replace-length -1 {more}"
+    )
     task = set_up(f"{tmp_path} --task ext_denoising {flags}")
     dataset = task.load_dataset("train")
     assert dataset.sizes[:, 1].tolist() == [len(sample["target"]) for sample in dataset]
@@ -214,7 +192,10 @@ def test_hours_and_skipped_clips_are_reported(tmp_path):
     write_speech(tmp_path / "a", "audio_pretraining", 20)
     lengths = [soundfile.info(path).frames for path in (tmp_path / "a").glob("*.wav")]
     recipe = write_recipe(tmp_path, "train: {task: a}")
-    flags = f"--task ext_audio_pretraining --recipe {recipe} {WAV2VEC} --min-sample-size 2000"
+    flags = (
+        f"--task ext_audio_pretraining --recipe {recipe} {WAV2VEC} "
+        "--min-sample-size 2000"
+    )
     itr = iterator(set_up(f"{tmp_path} {flags}"), max_tokens=9000)
     figures = itr.planner.figures(itr.plan, [])["train"]
     assert figures["hours"] == pytest.approx(
@@ -236,6 +217,28 @@ def test_a_missing_audio_library_gets_its_install_command(tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, "soundfile", None)
     with pytest.raises(ImportError, match="pip install soundfile"):
         task.load_dataset("train")
+
+
+@pytest.mark.parametrize("node", ["binarized", "task"])
+def test_masking_whole_words(tmp_path, node):
+    write_lines(tmp_path, 30)
+    (tmp_path / "text").write_text("w1 w2\n")
+    recipe = write_recipe(tmp_path, "tokenizer: m\ntrain: {text: text}")
+    vocab.main(
+        f"--recipe {recipe} --dest {tmp_path}/x --task ext_masked_lm "
+        "--sentencepiece 7".split()
+    )
+    write_recipe(tmp_path, f"train: {{{node}: .}}")
+    flags = (
+        f"{tmp_path} --task ext_masked_lm --recipe {recipe} {FLAGS['masked_lm']} "
+        "--mask-whole-words"
+    )
+    with pytest.raises(ValueError, match="needs --bpe"):
+        set_up(flags)
+    task = set_up(f"{flags} --bpe sentencepiece --sentencepiece-model {tmp_path}/m")
+    # No symbol begins with the mark of a new word, so a sentence is masked as one.
+    masked = [row["target"].ne(1).sum() for row in task.load_dataset("train")]
+    assert max(masked) > 0 and any(count >= 4 for count in masked)
 
 
 def test_a_name_can_be_registered_once():

@@ -28,7 +28,8 @@ def classifier(tmp_path):
             f"train: {{records: train.csv, {more}}}\nvalid: {{records: valid.csv}}",
         )
         return set_up(
-            f"{tmp_path} --task ext_sentence_prediction --recipe {recipe} {FLAGS} {flags}"
+            f"{tmp_path} --task ext_sentence_prediction "
+            f"--recipe {recipe} {FLAGS} {flags}"
         )
 
     return make
@@ -98,13 +99,17 @@ def test_batches_are_stocks(tmp_path):
         for n, (a, b) in enumerate(zip(*inputs, strict=True))
     ]
     (tmp_path / "rows.tsv").write_text("".join(lines))
-    recipe = "train: {records: rows.tsv, header: false, fields: {input0: 0, input1: 1, label: 2}}"
+    recipe = (
+        "train: {records: rows.tsv, header: false, fields: {input0: 0, input1: 1, "
+        "label: 2}}"
+    )
     flags = (
         f"{tmp_path} {FLAGS} --num-classes 3 --init-token 0 --separator-token 2 "
         "--add-prev-output-tokens --shorten-method truncate --max-positions 22"
     )
     ours = set_up(
-        f"{flags} --task ext_sentence_prediction --batch-order stock --recipe {write_recipe(tmp_path, recipe)}"
+        f"{flags} --task ext_sentence_prediction --batch-order stock "
+        f"--recipe {write_recipe(tmp_path, recipe)}"
     )
     stock = set_up(f"{flags} --task sentence_prediction")
     assert_same(

@@ -36,7 +36,8 @@ def unchanged(sample):
     return sample
 def endless(task, split):
     for n in itertools.count():
-        row = torch.tensor([9, 4 + n // 60, 4 + n % 60] + [5] * (n % 7) + [task.tgt_dict.eos()])
+        words = [9, 4 + n // 60, 4 + n % 60] + [5] * (n % 7)
+        row = torch.tensor([*words, task.tgt_dict.eos()])
         yield {"source": row, "target": row}
 """
 MODEL = f"{TRANSFORMER} --max-tokens 150"
@@ -45,7 +46,10 @@ MODEL = f"{TRANSFORMER} --max-tokens 150"
 @pytest.fixture
 def command(folder):
     (folder / "own.py").write_text(OWN)
-    return f"{folder / 'a'} --task ext_translation --recipe {write_recipe(folder, RECIPE)} {MODEL}"
+    return (
+        f"{folder / 'a'} --task ext_translation "
+        f"--recipe {write_recipe(folder, RECIPE)} {MODEL}"
+    )
 
 
 def seen(batches, epoch=None):
@@ -82,7 +86,8 @@ def test_a_mid_epoch_resume_ends_with_the_same_weights(folder, command):
 def test_an_endless_generator_on_two_ranks_resumes_to_the_same_weights(folder, command):
     write_recipe(
         folder,
-        "train: {corpora: {a: {binarized: a}, live: {python: 'own:endless', epoch_size: 80}}}",
+        "train: {corpora: {a: {binarized: a}, live: {python: 'own:endless', "
+        "epoch_size: 80}}}",
     )
     whole = train(f"{command} --max-epoch 3", folder / "whole", ranks=2)
     stop = next(batch["update"] for batch in whole if batch["epoch"] == 2) + 2
@@ -97,7 +102,10 @@ def test_an_endless_generator_on_two_ranks_resumes_to_the_same_weights(folder, c
 
 
 def test_remainder_groups_and_update_freq_across_world_sizes(folder, command):
-    flags = f"{command} --max-tokens 60 --update-freq 2 --skip-remainder-batch --grouped-shuffling"
+    flags = (
+        f"{command} --max-tokens 60 --update-freq 2 --skip-remainder-batch "
+        "--grouped-shuffling"
+    )
     whole = train(f"{flags} --max-epoch 1", folder / "whole", ranks=2)
     first = train(f"{flags} --max-update 3", folder / "parts", ranks=2)
     rest = train(f"{flags} --max-epoch 1", folder / "parts", ranks=3)
@@ -107,7 +115,10 @@ def test_remainder_groups_and_update_freq_across_world_sizes(folder, command):
 
 def test_ranks_with_different_plans_stop_and_say_why(folder, command):
     other = write_recipe(folder, RECIPE.replace("1.5", "3"), "other.yaml")
-    line = f"fairseq-train {command} --user-dir {PLUGIN} {OPTIMIZER} --max-epoch 1 --no-save"
+    line = (
+        f"fairseq-train {command} --user-dir {PLUGIN} {OPTIMIZER} --max-epoch 1 "
+        "--no-save"
+    )
     output = run([line, f"{line} --recipe {other}"], cwd=folder, fails=True)
     assert output.count("`ratio` of b: 1.5 on rank 0, 3 on rank 1") == 2
 
@@ -119,7 +130,8 @@ def test_a_stock_checkpoint_resumes_under_ours_and_the_other_way(folder):
     )
     first = train(f"{stock} --max-update 3", folder / "model", ranks=2)
     output = run(
-        f"fairseq-train {ours} --max-tokens 99 --user-dir {PLUGIN} {OPTIMIZER} --save-dir {folder / 'model'}",
+        f"fairseq-train {ours} --max-tokens 99 --user-dir {PLUGIN} {OPTIMIZER} "
+        f"--save-dir {folder / 'model'}",
         fails=True,
     )
     assert "--max-tokens: 150 in the checkpoint, 99 now" in output
@@ -162,7 +174,8 @@ def test_decoding_and_validating_use_the_checkpoints_tags_and_splits(folder, com
     assert "S-0\t__fr__ __en__ w1 w2\n" in output
 
     output = run(
-        f"fairseq-validate {ours} --max-tokens 150 --log-format json --valid-subset valid_c"
+        f"fairseq-validate {ours} --max-tokens 150 --log-format json "
+        "--valid-subset valid_c"
     )
     assert (
         logged(output, "valid_c")[0]["valid_c_loss"]
@@ -173,7 +186,8 @@ def test_decoding_and_validating_use_the_checkpoints_tags_and_splits(folder, com
 
     # No lock-in: this process never imports the plugin.
     output = run(
-        f"fairseq-generate {model} --task translation {short} --required-batch-size-multiple 1"
+        f"fairseq-generate {model} --task translation {short} "
+        "--required-batch-size-multiple 1"
     )
     assert len(re.findall(r"^H-\d+", output, re.M)) == 20
 
@@ -200,8 +214,20 @@ train:
         ValueError, match="tag __es__ is not in the dictionary.*Add the line"
     ):
         task_for(
-            "language_tags: source\ntrain: {synthetic: {rows: 1, length: 3}, pair: es-en}"
+            "language_tags: source\ntrain: {synthetic: {rows: 1, length: 3}, "
+            "pair: es-en}"
         ).load_dataset("train")
+
+
+def test_validation_can_be_combined_or_left_out(folder, command):
+    train(f"{command} --max-update 1 --combine-val", folder / "both")
+    [stats] = logged((folder / "both/log").read_text())
+    assert re.search(r"valid_b +20 .*\nvalid_c +20 ", (folder / "both/log").read_text())
+    assert float(stats["valid_loss"]) > 0
+    for path in folder.glob("a/valid*"):
+        path.unlink()
+    write_recipe(folder, "train: {binarized: b}")
+    assert train(f"{command} --max-update 1 --disable-validation", folder / "none")
 
 
 def test_hydra_train(folder, command):
@@ -219,20 +245,23 @@ model:
   _name: transformer
   base_layers: 0
   encoder: {{layers: 1, embed_dim: 32, ffn_embed_dim: 32}}
-  decoder: {{layers: 1, embed_dim: 32, ffn_embed_dim: 32, input_dim: 32, output_dim: 32}}
+  decoder: {{layers: 1, embed_dim: 32, input_dim: 32, output_dim: 32}}
 """)
-    output = run(
-        f"fairseq-hydra-train --config-dir {folder} --config-name run", cwd=folder
-    )
+    line = f"fairseq-hydra-train --config-dir {folder} --config-name run"
+    output = run(line, cwd=folder)
     assert updates(folder / "model") == 2
     assert "valid_b_loss" in output and "valid_c_loss" in output
     assert checkpoint(folder / "model")["cfg"].task.recipe == str(folder / "mix.yaml")
+    write_recipe(folder, "train: {binarised: a}")
+    output = run(line, cwd=folder, fails=True)
+    assert "Did you mean `binarized`" in output and "TypeError" not in output
 
 
 def test_the_example_of_a_users_own_task(folder):
     own = f"--user-dir {ROOT / 'scripts/examples/own_task'} --task translation_and_copy"
     output = run(
-        f"fairseq-train {folder / 'a'} {own} {MODEL} {OPTIMIZER} --max-epoch 2 --no-save",
+        f"fairseq-train {folder / 'a'} {own} {MODEL} {OPTIMIZER} --max-epoch 2 "
+        "--no-save",
         cwd=folder,
     )
     epochs = logged(output, "train")
