@@ -18,7 +18,7 @@ from fairseq_ext.core.ordering import CompactOrder
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.rules import count
 from fairseq_ext.datasets.adapter import as_view
-from fairseq_ext.datasets.batching import batch_bounds
+from fairseq_ext.datasets.batching import batch_bounds, check_budget
 from fairseq_ext.datasets.collating import CollatingDataset
 from fairseq_ext.datasets.trees import map_leaves, measure
 from fairseq_ext.datasets.view import Collator, Ticket
@@ -156,9 +156,9 @@ class BatchLoader:
             indices, distinct, counts = order.finish()
             lengths = distinct.repeat(counts)
         indices = indices + np.int64(start)
-        if self.max_tokens is not None and lengths.max(initial=0) > self.max_tokens:
-            row = int(indices[lengths.argmax()])
-            raise self._over_budget(view.locate(row, epoch), lengths.max())
+        check_budget(
+            lengths, self.max_tokens, lambda at: view.locate(indices[at], epoch)
+        )
         bounds = batch_bounds(lengths, self.max_tokens, self.batch_size, 1).tolist()
         batches = [indices[a:b] for a, b in itertools.pairwise(bounds)]
         if batches and self.drop_last:
@@ -170,12 +170,6 @@ class BatchLoader:
                 batches[i] for i in permute(np.arange(len(batches)), len(batches), key)
             ]
         return batches
-
-    def _over_budget(self, place: str, length: int) -> ValueError:
-        return ValueError(
-            f"{place} has {length:,} tokens, more than max_tokens {self.max_tokens:,}. "
-            "Raise it, or filter or truncate long rows"
-        )
 
     def _stream_jobs(self, epoch: int, seed: int) -> Iterator[Job]:
         view = self._view
@@ -194,9 +188,9 @@ class BatchLoader:
         width = 0
         for ticket in tickets:
             samples = read(view, job_of([ticket], epoch, seed)).samples or ()
-            length = int(longest(measure(samples))[0])
-            if length > self.max_tokens:
-                raise self._over_budget(f"row {ticket[0]}", length)
+            lengths = longest(measure(samples))
+            check_budget(lengths, self.max_tokens, lambda _: f"row {ticket[0]}")  # noqa: B023
+            length = int(lengths[0])
             if not self._is_short(len(made), max(width, length)):
                 yield _ready(made, epoch, seed)
                 made, width = [], 0

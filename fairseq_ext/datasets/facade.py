@@ -25,7 +25,8 @@ class Facade(Wrapper):
     @property
     def _is_transparent(self) -> bool:
         cls = type(self)
-        return cls.fetch is Wrapper.fetch and cls.lengths is Wrapper.lengths
+        methods = ("__len__", "fetch", "lengths")
+        return all(getattr(cls, name) is getattr(Wrapper, name) for name in methods)
 
     def push(self, wrap: Callable[[DatasetView], DatasetView]) -> DatasetView:
         return self.inner.push(wrap) if self._is_transparent else wrap(self)

@@ -22,7 +22,7 @@ from fairseq_ext.core.lengths import (
     too_long,
 )
 from fairseq_ext.core.ordering import CompactOrder
-from fairseq_ext.datasets.batching import batch_bounds
+from fairseq_ext.datasets.batching import batch_bounds, check_budget
 from fairseq_ext.datasets.rows import Sample, Samples
 
 
@@ -41,6 +41,10 @@ class FairseqHooks(FairseqDataset):
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         raise NotImplementedError
+
+    def locate(self, index: int, epoch: int) -> str:
+        """Say where a row comes from, for an error message."""
+        return f"row {index}"
 
     def _checked(self, indices: Iterable[int]) -> np.ndarray:
         """Return indices as int64, with negative ones counted from the end."""
@@ -126,5 +130,7 @@ class FairseqHooks(FairseqDataset):
         limits = (max_tokens, max_sentences, required_batch_size_multiple)
         if self.get_batch_shapes() is not None:
             return [np.asarray(b) for b in super().batch_by_size(rows, *limits) if b]
-        bounds = batch_bounds(self.num_tokens_vec(rows), *limits).tolist()
+        costs = self.num_tokens_vec(rows)
+        check_budget(costs, max_tokens, lambda at: self.locate(rows[at], self.epoch))
+        bounds = batch_bounds(costs, *limits).tolist()
         return [rows[start:stop] for start, stop in itertools.pairwise(bounds)]

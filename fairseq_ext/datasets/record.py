@@ -89,7 +89,6 @@ class RecordDataset(DatasetView):
         self._fields = {prefix + name: name for name in self._table.columns}
         steps = [transforms] if callable(transforms) else list(transforms)
         self._transforms = Portable(steps)
-        self.columnar = not steps and not self._images()
 
     @property
     def origin(self) -> Origin:

@@ -266,10 +266,6 @@ class DatasetView(FairseqHooks):
     def drops(self, epoch: int) -> list[Drop]:
         return [drop for child in self.children for drop in child.drops(epoch)]
 
-    def locate(self, index: int, epoch: int) -> str:
-        """Say where a row comes from, for an error message."""
-        return f"row {index}"
-
     def inner_attr(self, attr: str, index: int, epoch: int) -> Any:
         """Return an attribute of the source that a row comes from."""
         return getattr(self, attr, None)

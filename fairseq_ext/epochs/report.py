@@ -39,10 +39,16 @@ def corpus_figures(
             dataset.mixing == "passes" and passes
         ):  # Count a long row once, not each use.
             long = [round(amount / passes) for amount in long]
+        unread = [0, 0]
+        if corpus.rows_vary and 0 < passes < 1:  # The next epoch will have other rows.
+            taken = plan.counts[number].reshape(2, 2).sum(axis=0)
+            whole = len(corpus), corpus.token_moments(plan.epoch)[0]
+            unread = (whole - taken).tolist()
         drops: dict[str, dict[str, int]] = {}
         for drop in (
             *corpus.drops(plan.epoch),
             Drop(LENGTH_LIMIT, *long),
+            Drop("rest of the window", *unread),
             Drop("--skip-remainder-batch", *left_out[number].tolist()),
         ):
             if drop.rows:

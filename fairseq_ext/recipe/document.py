@@ -230,6 +230,9 @@ def read_document(path: Path) -> Value:
         line = (error.problem_mark.line if error.problem_mark else 0) + 1
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         hint = ". Indent with spaces, not tabs" if "'\\t'" in cause else ""
+        for number, content in enumerate(text.split("\n")[:line], 1):
+            if re.search(r"(^ *|:)\xa0", content):
+                hint = f". Line {number} has a no-break space; type a plain one"
         raise ValueError(
             f"{path}, line {line}: not a valid recipe: {cause}{hint}"
         ) from None

@@ -231,6 +231,14 @@ def test_fairseqs_own_concat_is_planned_without_asking_each_row():
     assert calls["rows"] < 50
 
 
+def test_a_row_over_the_budget_is_named():
+    mix = ConcatDataset({"a": [torch.ones(3)], "news": [torch.ones(2), torch.ones(12)]})
+    with pytest.raises(
+        ValueError, match="'news', row 1 has 12 tokens, more than .* 10"
+    ):
+        mix.batch_by_size(mix.ordered_indices(), max_tokens=10)
+
+
 def test_indices_out_of_range():
     mix = ConcatDataset([[1, 2, 3]])
     assert mix[-1] == 3

@@ -185,6 +185,13 @@ def test_48_rows_stopped_on_two_ranks(task_for, ranks):
     assert (len(first), sorted(first + rest)) == (16, list(range(48)))
 
 
+def test_rows_of_a_window_that_are_passed_over_are_counted(task_for):
+    node = "{synthetic: {length: 5}, epoch_size: 40, ratio: 0.25}"
+    itr = iterator(task_for(f"train: {node}"))
+    drops = itr.planner.figures(itr.plan, [])["train"]["drops"]
+    assert drops == {"rest of the window": {"rows": 30, "tokens": 150}}
+
+
 def test_the_skipped_remainder_is_counted(task_for):
     task = task_for(MIX)
     itr = iterator(task, num_shards=2, skip_remainder_batch=True)

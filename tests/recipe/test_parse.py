@@ -61,6 +61,7 @@ def mix(*corpora, top=""):
         ("train: {corpora: {}}", 1, "is empty"),
         ("version: 2\ntrain: {text: a}", 1, "Upgrade"),
         ("train:\n\ttext: a", 2, "spaces, not tabs"),
+        ("version:\xa01\ntrain: {text: a}", 2, "Line 1 has a no-break space"),
         ("train:\n  text: a\n  ratio: 0,25", 3, "with a point for decimals"),
         ("train: {text: a, epoch_size: 100.000}", 1, "whole number"),
         ("train: {text: a, weight: 1}", 1, "no siblings"),
