@@ -15,6 +15,7 @@ from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.rows import Samples
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.stock_lines import StockLinesSchema
@@ -74,6 +75,11 @@ class DenoisingSchema(StockLinesSchema):
 
 class Denoising(RecipeTask, DenoisingTask):
     schema_class = DenoisingSchema
+
+    @classmethod
+    def construct(cls, cfg: Any, **kwargs: Any) -> Any:
+        cfg.shuffle_instance = getattr(cfg, "shuffle_instance", False)
+        return cls(cfg, folder_dictionary(cfg))
 
 
 register_recipe_task("ext_denoising", Denoising)

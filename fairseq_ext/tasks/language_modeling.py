@@ -17,6 +17,7 @@ from fairseq_ext.datasets.transformed import Transform
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.recipe.schema import Corpus, Schema
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.transforms import Prepend
@@ -104,6 +105,12 @@ class _Bos(Transform):
 
 class LanguageModeling(RecipeTask, LanguageModelingTask):
     schema_class = LanguageModelSchema
+
+    @classmethod
+    def setup_dictionary(cls, args: Any, **kwargs: Any) -> Any:
+        if not args.data or args.output_dictionary_size >= 0:
+            return super().setup_dictionary(args, **kwargs)
+        return (folder_dictionary(args),) * 2
 
 
 register_recipe_task("ext_language_modeling", LanguageModeling)

@@ -17,6 +17,7 @@ from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.datasets.layouts import first_difference
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
+from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.recipe.build import Builder
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, split_kind
 from fairseq_ext.recipe.parse import load_recipe
@@ -26,6 +27,11 @@ from fairseq_ext.tasks import run
 from fairseq_ext.tasks.stock_data import has_own_batches, with_install_hint
 
 logger = logging.getLogger(__name__)
+
+
+def folder_dictionary(cfg: Any) -> Dictionary:
+    """Read the data folder's ``dict.txt`` with our reader, not fairseq's."""
+    return load_dictionary(Path(utils.split_paths(cfg.data)[0]) / "dict.txt")
 
 
 class RecipeLoading:

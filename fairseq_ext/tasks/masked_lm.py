@@ -7,6 +7,7 @@ from typing import Any
 from fairseq.tasks.masked_lm import MaskedLMTask
 
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.stock_lines import StockLinesSchema
@@ -21,12 +22,12 @@ class MaskedLM(RecipeTask, MaskedLMTask):
         return run.group(self.cfg, "bpe")
 
     @classmethod
-    def prepare(cls, cfg: Any, recipe: Any) -> None:
-        super().prepare(cfg, recipe)
+    def construct(cls, cfg: Any, **kwargs: Any) -> Any:
         if cfg.mask_whole_words and run.group(cfg, "bpe") is None:
             raise ValueError(
                 "--mask-whole-words needs --bpe, to tell where words begin"
             )
+        return cls(cfg, folder_dictionary(cfg))
 
     def stock_task(self) -> Any:
         task = super().stock_task()

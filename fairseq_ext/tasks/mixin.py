@@ -5,10 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
-
-from fairseq import utils
 
 from fairseq_ext.datasets.layouts import layout_of
 from fairseq_ext.datasets.view import DatasetView
@@ -16,7 +13,6 @@ from fairseq_ext.epochs.iterator import RecipeIterator, Training
 from fairseq_ext.epochs.plan import Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.split import Split
-from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.parse import load_recipe
 from fairseq_ext.tasks import run
@@ -77,13 +73,6 @@ class RecipeTask(RecipeLoading):
     @classmethod
     def prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
         """Complete and check the settings, before the stock task reads them."""
-        folder = utils.split_paths(getattr(cfg, "data", None) or "")[0]
-        if cls.schema_class.fields and cls.schema_class.dictionary_files == (
-            "dict.txt",
-        ):
-            load_dictionary(
-                Path(folder) / "dict.txt"
-            )  # For its errors, which have lines.
 
     @classmethod
     def construct(cls, cfg: Any, **kwargs: Any) -> Any:

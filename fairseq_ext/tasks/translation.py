@@ -134,7 +134,7 @@ class Translation(RecipeTask, TranslationTask):
 
     def load_own_state(self, state: dict[str, Any]) -> None:
         given = self.language_tags if self._trained or self._has_recipe else []
-        if given and given != state["language_tags"]:
+        if (given or self._trained) and given != state["language_tags"]:
             raise ValueError(
                 f"the checkpoint was trained with the language tags "
                 f"{state['language_tags']}, but the recipe or another checkpoint has "

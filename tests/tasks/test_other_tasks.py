@@ -241,6 +241,20 @@ def test_masking_whole_words(tmp_path, node):
     assert max(masked) > 0 and any(count >= 4 for count in masked)
 
 
+@pytest.mark.parametrize("task", ["language_modeling", "masked_lm", "denoising"])
+def test_the_dictionary_is_read_as_people_save_it(tmp_path, task):
+    (tmp_path / "dict.txt").write_bytes("a 2\r\nb 1\r\n\r\n".encode("utf-8-sig"))
+    assert (
+        set_up(f"{tmp_path} --task ext_{task} --arch roberta").source_dictionary.index(
+            "a"
+        )
+        == 4
+    )
+    (tmp_path / "dict.txt").write_text("a 2\nb 1\na 1\n")
+    with pytest.raises(ValueError, match="dict.txt.* 1 and 3"):
+        set_up(f"{tmp_path} --task ext_{task} --arch roberta")
+
+
 def test_a_name_can_be_registered_once():
     with pytest.raises(ValueError, match="already a task"):
         register_recipe_task("ext_translation", "translation")
