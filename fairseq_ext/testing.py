@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import pickle
 from collections.abc import Iterator
 from typing import Any
 
+import cloudpickle
 import numpy as np
+import torch
 from fairseq.data import FairseqDataset, data_utils
 
 from fairseq_ext.core.lengths import NO_TENSOR, longest
@@ -30,6 +33,21 @@ def _doing(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise AssertionError(f"{what} failed: {error!r}") from error
+
+
+class _Pickler(pickle.Pickler):
+    """As strict as a spawned worker, but for a class defined in a test."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and issubclass(value, torch.utils.data.Dataset):
+            return pickle.loads, (cloudpickle.dumps(value),)
+        return NotImplemented
+
+
+def _pickled_copy(dataset: Any) -> Any:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(dataset)
+    return pickle.loads(buffer.getvalue())
 
 
 def check_dataset(dataset: Any, *, max_rows: int = 256) -> None:
@@ -75,7 +93,7 @@ def _check_stream(dataset: Any, max_rows: int) -> None:
         passes = {
             head(dataset),
             head(dataset),
-            head(pickle.loads(pickle.dumps(dataset))),
+            head(_pickled_copy(dataset)),
         }
     _require(len(passes) == 1, "the stream gives other rows when it starts again")
 
@@ -108,7 +126,7 @@ def _check_epoch(dataset: Any, epoch: int, max_rows: int) -> str:
             "__getitems__ and __getitem__ give different rows",
         )
     with _doing("pickling, which spawned workers need,"):
-        copy = pickle.loads(pickle.dumps(dataset))
+        copy = _pickled_copy(dataset)
     _require(digest(_read(copy, rows, 0)) == content, "a pickled copy gives other rows")
     if rows:
         _check_sizes(dataset, rows, samples)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import itertools
+import os
+import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -143,6 +145,11 @@ def _spare_inherited_objects(worker: int) -> None:
     gc.freeze()
 
 
+def _release(loaders: list[DataLoader[Any]], owner: int) -> None:
+    if os.getpid() == owner:
+        loaders.clear()
+
+
 class Workers:
     """Runs jobs on a torch ``DataLoader``, and yields their batches in order.
 
@@ -168,7 +175,10 @@ class Workers:
             self._options.update(
                 prefetch_factor=jobs, multiprocessing_context=start_method
             )
-        self._idle: DataLoader[Any] | None = None
+        self._idle: list[DataLoader[Any]] = []
+        # The finalizer keeps the loader out of any cycle of garbage, in which its
+        # queues would close before its workers were told to stop.
+        weakref.finalize(self, _release, self._idle, os.getpid())
 
     def _new_loader(self) -> DataLoader[Any]:
         return DataLoader(
@@ -185,10 +195,7 @@ class Workers:
         )
 
     def run(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
-        loader, self._idle = (
-            self._idle if self._idle is not None else self._new_loader(),
-            None,
-        )
+        loader = self._idle.pop() if self._idle else self._new_loader()
         sampler: Any = loader.sampler
         sampler.jobs = map(Parcel, jobs) if self._count else jobs
         results = iter(loader)
@@ -197,10 +204,10 @@ class Workers:
                 batches.reverse()
                 while batches:
                     yield batches.pop()
-            if self._persistent:
-                self._idle = loader
+            if self._persistent and not self._idle:
+                self._idle.append(loader)
         finally:
             sampler.jobs = ()
-            if self._idle is not loader and self._count:
+            if loader not in self._idle and self._count:
                 # Collection would do it too, but a traceback can delay that for ever.
                 results._shutdown_workers()  # type: ignore[attr-defined]

@@ -18,6 +18,11 @@ settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_collection_modifyitems(items):
+    # The longest first, so that neither core is left waiting at the end.
+    items.sort(key=lambda item: item.path.name != "test_real_corpora.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

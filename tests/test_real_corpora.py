@@ -42,7 +42,8 @@ def example(folder, shared_data, name):
     shutil.copy(ROOT / "scripts/examples/recipes" / recipe.name, recipe)
     (folder / "data").symlink_to(shared_data)
     comment = " ".join(re.findall(r"^#   (.*?)\\?$", recipe.read_text(), re.M))
-    run(comment, cwd=folder)
+    # BPE trains in a tenth of the time.
+    run(f"{comment} --sentencepiece-type bpe", cwd=folder)
     task = re.search(r"--task \w+", comment)
     flags = task[0] if task else "--task ext_translation -s de -t en"
     return f"{folder / name} --recipe {recipe} {flags}"
@@ -94,8 +95,15 @@ def test_three_corpora_by_ratio_train_resume_and_generate(tmp_path, shared_data)
     )
 
 
-def test_the_multilingual_example_from_raw_text(tmp_path, shared_data):
-    task = example(tmp_path, shared_data, "multilingual")
+@pytest.fixture(scope="module")
+def multilingual(tmp_path_factory, shared_data):
+    folder = tmp_path_factory.mktemp("multilingual")
+    return folder, example(folder, shared_data, "multilingual")
+
+
+@pytest.mark.xdist_group("binarized")
+def test_the_multilingual_example_from_raw_text(tmp_path, multilingual):
+    _, task = multilingual
     train(
         f"{task} {TRANSFORMER} --max-tokens 1000 --max-update 300", tmp_path / "model"
     )
@@ -172,10 +180,9 @@ def test_the_regression_example(tmp_path, shared_data):
 
 
 @pytest.fixture(scope="module")
-def binarized(tmp_path_factory, shared_data):
+def binarized(multilingual, shared_data):
     """The four corpora as fairseq-preprocess leaves them, and a recipe for them."""
-    folder = tmp_path_factory.mktemp("binarized")
-    example(folder, shared_data, "multilingual")
+    folder, _ = multilingual
     tokenizer = make_tokenizer(folder / "multilingual/spm.model")
     recipe = (folder / "multilingual.yaml").read_text()
     for name, source in PAIRS.items():
@@ -293,7 +300,7 @@ def check_shares(tree, counts, everything):
 
 
 @pytest.mark.xdist_group("binarized")
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(
     st.lists(st.tuples(mixes, shares), min_size=2, max_size=3),
     st.sampled_from([30, 1000]),

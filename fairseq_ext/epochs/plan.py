@@ -101,10 +101,14 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
         indices, widths, rows_of_each = order.finish()
         bounds = sorted_batch_bounds(request.padded(widths), rows_of_each, *limits)
         return Plan(epoch, indices, bounds, counts)
-    layout = layout_of(dataset.collator) if dataset.collator else {}
-    random = np.random.RandomState(request.stock_seed) if dataset.shuffle else None
+    layout = layout_of(dataset.collator).get("collator", "") if dataset.collator else ""
+    # Stock's classifier shuffles as it loads, with --seed itself on every fairseq.
+    seed = (
+        request.seed + epoch - 1 if layout == "classification" else request.stock_seed
+    )
+    random = np.random.RandomState(seed) if dataset.shuffle else None
     lengths = dataset.lengths(np.arange(len(dataset)), epoch)
-    indices = stock_order(lengths, layout.get("collator", ""), random)
+    indices = stock_order(lengths, layout, random)
     if long_rows:
         indices = indices[~np.isin(indices, np.concatenate(long_rows))]
     bounds = batch_bounds(request.padded(longest(lengths)[indices]), *limits)

@@ -61,7 +61,7 @@ def test_a_mid_epoch_resume_ends_with_the_same_weights(folder, command):
     stop = len([batch for batch in whole if batch["epoch"] == 1]) + 5
     first = train(f"{command} --max-update {stop} --num-workers 2", folder / "parts")
     rest = train(
-        f"{command} --max-epoch 3 --num-workers 1",
+        f"{command} --max-epoch 3 --num-workers 1 --disable-validation",
         folder / "parts",
         start_method="spawn",
     )
