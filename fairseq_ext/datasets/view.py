@@ -274,7 +274,8 @@ class DatasetView(FairseqHooks):
         """Return a cheap hash of the data, to notice that it has changed."""
         if self.children:
             return f"{key_of(*(child.checksum(epoch) for child in self.children)):x}"
-        rows = np.unique(np.linspace(0, len(self) - 1, min(len(self), 4), dtype=int))
+        count = min(len(self), 4) if self.supports_fetch_outside_dataloader else 0
+        rows = np.linspace(0, len(self) - 1, count, dtype=int)
         with seeded(0):
             samples = self.fetch(rows, epoch) if len(rows) else []
         # Decoded audio may differ in its last bit between machines.

@@ -196,7 +196,6 @@ class RecipeIterator(EpochBatchIterator):
             **(
                 {} if self.planner.is_foreign else getattr(self.dataset, "settings", {})
             ),
-            **getattr(self.dataset, "data_checksums", {}),
         }
 
     def replays(self, epoch: int) -> dict[str, str]:

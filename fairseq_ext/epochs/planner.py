@@ -13,7 +13,6 @@ from fairseq_ext.datasets.adapter import Adapter, as_view
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_by_hooks
 from fairseq_ext.epochs.report import Figures, corpus_figures, mix_table
-from fairseq_ext.epochs.split import Split
 from fairseq_ext.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -40,9 +39,6 @@ class Planner:
         return self._view
 
     def plan(self, request: Request, epoch: int) -> Plan:
-        if isinstance(self.dataset, Split):
-            # Before any epoch is entered: this reads from epoch 1.
-            _ = self.dataset.data_checksums
         if request.skips_long_rows and isinstance(self.dataset, Facade):
             self.dataset.limit_lengths(request.max_positions, request.longest_row)
         self.dataset.set_epoch(epoch)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ class Split(Facade):
     """Adds ``corpus`` to every batch, and remembers what the rows were made from.
 
     Attributes:
-        settings: The recipe's keys for this split, to compare on a resume.
+        settings: The recipe's keys and the data's checksums, to compare on a resume.
         stock: The stock loader's dataset, if that is all there is. Its attributes
             show through.
         is_as_stock: Whether its rows and lengths are those of the stock task.
@@ -33,7 +32,11 @@ class Split(Facade):
         keeps_line_numbers: bool = False,
     ) -> None:
         super().__init__(inner)
-        self.name, self.settings, self.stock = name, settings, stock
+        self.name, self.stock = name, stock
+        self.settings = settings | {
+            f"the data of {name}": f"#{corpus.checksum(1)}"
+            for name, corpus in inner.corpora.items()
+        }
         self.is_as_stock = stock is not None
         self._lines = None
         if keeps_line_numbers and inner.mixing == "passes" and len(inner.corpora) == 1:
@@ -46,13 +49,6 @@ class Split(Facade):
         if stock is None or name.startswith("_"):
             raise AttributeError(f"a recipe's dataset has no attribute {name!r}")
         return getattr(stock, name)
-
-    @cached_property
-    def data_checksums(self) -> dict[str, str]:
-        corpora = self._unlimited.corpora.items()
-        return {
-            f"the data of {name}": f"#{corpus.checksum(1)}" for name, corpus in corpora
-        }
 
     def batch(
         self,

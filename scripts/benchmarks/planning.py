@@ -54,7 +54,7 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
         work = f"Plan {rows:,} pairs, {count} corpora"
         slow = _seconds(partial(setups.stock, folders), 3)
         yield _row(
-            f"{work}, whole ratios", slow, _seconds(partial(setups.ours, folders), 3)
+            f"{work}, whole ratios", slow, _seconds(partial(setups.ours, folders), 5)
         )
         ratios = zip(folders, itertools.cycle([0.25, 1.5, 1.25]))
         nodes = {f.name: {"binarized": str(f), "ratio": ratio} for f, ratio in ratios}
@@ -62,7 +62,7 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
         yield _row(f"{work}, ratios 0.25, 1.5 and 1.25", slow, seconds)
         # The dearest case: all but a few rows are drawn through the permutation.
         fractional = partial(setups.ours, folders, {"ratio": 0.9999})
-        yield _row(f"{work}, ratio 0.9999", slow, _seconds(fractional, 3))
+        yield _row(f"{work}, ratio 0.9999", slow, _seconds(fractional, 5))
         theirs, own = _peak(setups.stock(folders)) / rows, _peak(fractional()) / rows
         yield (
             "Its peak memory",
