@@ -22,7 +22,7 @@ _MODEL = shlex.split(
     "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 64 "
     "--decoder-embed-dim 64 --encoder-ffn-embed-dim 128 --decoder-ffn-embed-dim 128 "
     "--encoder-attention-heads 4 --decoder-attention-heads 4 --dropout 0 "
-    "--optimizer adam --lr 5e-3 --lr-scheduler inverse_sqrt --warmup-updates 50"
+    "--optimizer adam --lr 5e-3 --lr-scheduler inverse_sqrt --warmup-updates 200"
 )
 _SHOWN = 6
 
@@ -110,7 +110,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--dir", type=Path, help="a new folder in which to keep the files"
     )
-    parser.add_argument("--epochs", type=int, default=8, help="default: %(default)s")
+    parser.add_argument("--epochs", type=int, default=4, help="default: %(default)s")
     args = parser.parse_args(argv)
     if args.epochs < 1:
         parser.error("--epochs must be 1 or more")

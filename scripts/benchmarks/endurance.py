@@ -17,9 +17,7 @@ EPOCHS = 200
 def _state() -> str:
     gc.collect()
     processes = [psutil.Process(), *psutil.Process().children()]
-    memory = sum(
-        p.memory_info().rss - getattr(p.memory_info(), "shared", 0) for p in processes
-    )
+    memory = sum(process.memory_full_info().uss for process in processes)
     files = sum(process.num_fds() for process in processes)
     return f"{memory / 1e6:.0f} MB, {len(processes)} processes, {files} files"
 

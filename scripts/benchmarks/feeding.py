@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import statistics
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ def _stock_edits(column: Any) -> Any:
 
 
 def rows_per_second(task: Any, batches: int | None = None, **arguments: Any) -> float:
+    gc.collect()  # Ending an abandoned iterator's workers takes stock five seconds.
     steps = itertools.islice(setups.plan(task, **arguments), batches)
     seconds, rows = setups.timed(lambda: sum(batch["nsentences"] for batch in steps))
     return rows / seconds
