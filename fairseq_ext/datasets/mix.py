@@ -59,7 +59,7 @@ class Mix(DatasetView):
             if isinstance(member, Mix):
                 for path, leaf, key in member._named_leaves():
                     yield (
-                        f"{name}/{path}".rstrip("/"),
+                        f"{name}/{path}".strip("/"),
                         leaf,
                         key_of(self._seed, name, key),
                     )

@@ -124,7 +124,8 @@ class Builder:
     def _alone(self, node: Node, dataset: DatasetView) -> DatasetView:
         _check_filled(node, dataset)
         ratio = node.options.get("ratio", 1)
-        return ConcatDataset({node.name: dataset}, ratio, seed=self._seed)
+        name = "" if node.children else node.name  # A mix's corpora keep their names.
+        return ConcatDataset({name: dataset}, ratio, seed=self._seed)
 
     def _mixed(self, node: Node, corpora: Iterator[DatasetView]) -> DatasetView:
         members = {k: self._mixed(child, corpora) for k, child in node.children.items()}

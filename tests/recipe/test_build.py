@@ -126,6 +126,12 @@ def test_epoch_size_on_one_corpus_is_a_window(task_for):
     assert task.dataset("train").corpus_names == ["train"]
 
 
+def test_a_ratio_on_a_whole_split_keeps_the_corporas_names(task_for):
+    task = task_for("train: {ratio: 0.5, corpora: {a: {binarized: a}}}")
+    assert len(origins(batches(task))) == 60
+    assert task.dataset("train").corpus_names == ["a"]
+
+
 def test_another_dictionary_is_an_error_unless_remapped(folder, task_for):
     other = Dictionary()
     for symbol in ["w1", "w0", "strange"]:
