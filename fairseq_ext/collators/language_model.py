@@ -49,8 +49,7 @@ class LanguageModelCollator:
         if has_field(rows, "target"):
             target = token_column(rows, "target")
         else:
-            target, longer = source, source.insert(0, self.eos)
-            source = Ragged(longer.data, target.lengths, longer.starts)
+            source, target = source.shifted(self.eos), source
         return {
             "id": long_tensor(ids_of(rows)),
             "nsentences": len(rows),

@@ -97,6 +97,11 @@ class Ragged:
         data[old] = rows.data
         return Ragged(data, rows.lengths + 1)
 
+    def shifted(self, token: int) -> Ragged:
+        """Return each row moved one place to the right, beginning with ``token``."""
+        longer = self.insert(0, token)
+        return Ragged(longer.data, self.lengths, longer.starts)
+
     def join(self, other: Ragged) -> Ragged:
         """Return each row followed by the same row of ``other``."""
         order = np.arange(2 * len(self)).reshape(2, -1).T.ravel()

@@ -10,7 +10,6 @@ from fairseq.tasks.language_modeling import LanguageModelingTask
 
 from fairseq_ext.collators import LanguageModelCollator
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.blocks import BlockDataset
 from fairseq_ext.datasets.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.datasets.transformed import Transform
@@ -31,9 +30,7 @@ class _OwnBlock(Transform):
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         target = token_column(as_rows(samples), "source")
-        longer = target.insert(0, self._eos)
-        source = Ragged(longer.data, target.lengths, longer.starts)
-        return Rows({"source": source, "target": target})
+        return Rows({"source": target.shifted(self._eos), "target": target})
 
     def max_lengths(self, lengths: Lengths) -> Lengths:
         return {"target": longest(lengths)}
