@@ -17,11 +17,11 @@ from fairseq_ext.core.lengths import blocks, longest
 from fairseq_ext.core.ordering import CompactOrder
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.adapter import as_view
 from fairseq_ext.datasets.batching import batch_bounds, check_budget
-from fairseq_ext.datasets.collating import CollatingDataset
-from fairseq_ext.datasets.trees import map_leaves, measure
+from fairseq_ext.datasets.combine.collating import CollatingDataset
+from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.datasets.view import Collator, Ticket
+from fairseq_ext.samples.trees import map_leaves, measure
 from fairseq_ext.workers import Job, Workers, job_of, jobs_of, read
 
 _SHUFFLE_BUFFER = 1024

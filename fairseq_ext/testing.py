@@ -14,8 +14,8 @@ import torch
 from fairseq.data import FairseqDataset, data_utils
 
 from fairseq_ext.core.lengths import NO_TENSOR, longest
-from fairseq_ext.datasets.seeding import seeded
-from fairseq_ext.datasets.trees import digest, leaves, measure
+from fairseq_ext.samples.seeding import seeded
+from fairseq_ext.samples.trees import digest, leaves, measure
 
 __all__ = ["check_dataset"]
 

@@ -16,10 +16,10 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from fairseq_ext.core.errors import explained
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.portable import Parcel, Portable
-from fairseq_ext.datasets.rows import Samples
-from fairseq_ext.datasets.seeding import seeded
 from fairseq_ext.datasets.view import DatasetView, Ticket, positions_of
+from fairseq_ext.samples.portable import Parcel, Portable
+from fairseq_ext.samples.rows import Samples
+from fairseq_ext.samples.seeding import seeded
 
 _JOB_TOKENS = 1 << 20
 _JOB_BATCHES = 256

@@ -10,7 +10,7 @@ LAYERS = [
     {"recipe"},
     {"transforms", "collators", "loader", "workers", "testing"},
     {"datasets"},
-    {"readers"},
+    {"samples", "readers"},
     {"core"},
     {"compat"},
 ]

@@ -10,7 +10,7 @@ from fairseq.data import Dictionary
 
 from fairseq_ext.collators.columns import has_field, ids_of, input_field, long_tensor
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.rows import Rows, Samples, as_rows, token_column
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 
 
 class ClassificationCollator:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from fairseq_ext.datasets.rows import Rows
+from fairseq_ext.samples.rows import Rows
 
 
 def long_tensor(array: np.ndarray) -> torch.Tensor:

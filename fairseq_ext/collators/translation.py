@@ -11,7 +11,7 @@ from fairseq.data import Dictionary, language_pair_dataset
 
 from fairseq_ext.collators.columns import has_field, ids_of, long_tensor
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.rows import Samples, as_rows, token_column, with_ids
+from fairseq_ext.samples.rows import Samples, as_rows, token_column, with_ids
 
 _RARE_FIELDS = ("alignment", "constraints", "prev_output_tokens")
 

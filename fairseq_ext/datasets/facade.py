@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.datasets.adapter import as_view
-from fairseq_ext.datasets.filtering import within
+from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.select.criteria import within
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import Wrapper
 

@@ -23,7 +23,7 @@ from fairseq_ext.core.lengths import (
 )
 from fairseq_ext.core.ordering import CompactOrder
 from fairseq_ext.datasets.batching import batch_bounds, check_budget
-from fairseq_ext.datasets.rows import Sample, Samples
+from fairseq_ext.samples.rows import Sample, Samples
 
 
 class FairseqHooks(FairseqDataset):

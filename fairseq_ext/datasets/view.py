@@ -13,11 +13,11 @@ import torch
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths, blocks, counted, join_lengths
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.collation import pad_collate
 from fairseq_ext.datasets.hooks import FairseqHooks
-from fairseq_ext.datasets.rows import Sample, Samples
-from fairseq_ext.datasets.seeding import seeded
-from fairseq_ext.datasets.trees import digest, measure
+from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.samples.rows import Sample, Samples
+from fairseq_ext.samples.seeding import seeded
+from fairseq_ext.samples.trees import digest, measure
 
 Collator = Callable[..., Any]
 #: A row's position, and whatever the main process had to read to get there.

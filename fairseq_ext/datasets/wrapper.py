@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.rows import Samples, with_ids
 from fairseq_ext.datasets.view import Collator, DatasetView, Ticket
+from fairseq_ext.samples.rows import Samples, with_ids
 
 
 class Reindexed(DatasetView):

@@ -23,7 +23,7 @@ from fairseq_ext.core.lengths import (
 from fairseq_ext.core.ordering import CompactOrder, sorted_batch_bounds, stock_order
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.batching import batch_bounds
-from fairseq_ext.datasets.layouts import layout_of
+from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.view import DatasetView
 
 

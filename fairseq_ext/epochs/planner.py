@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_ext.datasets.adapter import Adapter, as_view
 from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.foreign.adapter import Adapter, as_view
 from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_by_hooks
 from fairseq_ext.epochs.report import Figures, corpus_figures, mix_table
 from fairseq_ext.workers import Workers

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import counted
-from fairseq_ext.datasets.filtering import LENGTH_LIMIT
+from fairseq_ext.datasets.select.criteria import LENGTH_LIMIT
 from fairseq_ext.datasets.view import DatasetView, Drop
 from fairseq_ext.epochs.plan import Plan
 

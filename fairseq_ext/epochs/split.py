@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.rows import Samples
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.samples.rows import Samples
 
 
 class Split(Facade):

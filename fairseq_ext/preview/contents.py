@@ -10,9 +10,9 @@ import torch
 
 from fairseq_ext.core.lengths import BARE, blocks
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
-from fairseq_ext.datasets.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 
 _EXAMPLES = 3
 #: How many rows of a corpus are read for the unknown rate, by array code or otherwise.

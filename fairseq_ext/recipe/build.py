@@ -10,11 +10,10 @@ import numpy as np
 
 from fairseq_ext.core.errors import errors_from, explained
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.concat import ConcatDataset
-from fairseq_ext.datasets.filtered import FilteredDataset
-from fairseq_ext.datasets.mixed import MixedDataset
-from fairseq_ext.datasets.seeding import seeded
-from fairseq_ext.datasets.subset import SubsetDataset
+from fairseq_ext.datasets.mixing.concat import ConcatDataset
+from fairseq_ext.datasets.mixing.weighted import MixedDataset
+from fairseq_ext.datasets.select.filtered import FilteredDataset
+from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.maps import apply_step
@@ -22,6 +21,7 @@ from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.recipe.parse import WEIGHT_KEYS, is_weighted
 from fairseq_ext.recipe.schema import Corpus, Schema
 from fairseq_ext.recipe.sources import Sources
+from fairseq_ext.samples.seeding import seeded
 
 _NOISE = ("word_dropout", "word_mask", "word_shuffle", "python")
 _SHARE_KEYS = ("ratio", "weight")

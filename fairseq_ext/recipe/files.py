@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.datasets.record import Feature, RecordDataset
+from fairseq_ext.datasets.sources.records import Feature, RecordDataset
 from fairseq_ext.readers.tokenizers import Tokenizer, make_tokenizer
 from fairseq_ext.recipe.document import suggestion
 from fairseq_ext.recipe.functions import resolve

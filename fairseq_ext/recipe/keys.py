@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from fairseq_ext.datasets.synthetic_tokens import KINDS
+from fairseq_ext.datasets.sources.synthetic_tokens import KINDS
 from fairseq_ext.recipe.document import Value, suggestion
 from fairseq_ext.recipe.nodes import Function, Pair, Step
 

@@ -11,15 +11,15 @@ import pyarrow.compute as pc
 
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.record import RecordDataset
-from fairseq_ext.datasets.rows import Rows
-from fairseq_ext.datasets.subset import SubsetDataset
-from fairseq_ext.datasets.trees import digest
+from fairseq_ext.datasets.select.subset import SubsetDataset
+from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.labels import read_label_names
 from fairseq_ext.recipe.files import open_records
 from fairseq_ext.recipe.nodes import Node, Recipe, split_kind
 from fairseq_ext.recipe.schema import Schema
+from fairseq_ext.samples.rows import Rows
+from fairseq_ext.samples.trees import digest
 
 _MAX_CLASSES = 1 << 20
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_ext import transforms
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.transformed import Transform
+from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.recipe.document import suggestion
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Function, Step

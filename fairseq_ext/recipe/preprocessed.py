@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from fairseq.data import Dictionary
 
-from fairseq_ext.datasets.binarized import BinarizedDataset
-from fairseq_ext.datasets.layouts import first_difference
+from fairseq_ext.datasets.foreign.layouts import first_difference
+from fairseq_ext.datasets.sources.binarized import BinarizedDataset
 from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.recipe.nodes import Pair
 from fairseq_ext.recipe.schema import Schema

@@ -11,12 +11,12 @@ import torch
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.adapter import as_view
-from fairseq_ext.datasets.stream import StreamDataset
-from fairseq_ext.datasets.synthetic_tokens import SyntheticTokens
-from fairseq_ext.datasets.text import TextDataset
+from fairseq_ext.datasets.combine.zip import ZipDataset
+from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.sources.stream import StreamDataset
+from fairseq_ext.datasets.sources.synthetic_tokens import SyntheticTokens
+from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.zip import ZipDataset
 from fairseq_ext.readers.tokenizers import Tokenizer
 from fairseq_ext.recipe import preprocessed
 from fairseq_ext.recipe.files import open_records, text_files, tokenizer_of

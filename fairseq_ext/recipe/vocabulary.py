@@ -17,7 +17,7 @@ import sentencepiece
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.datasets.adapter import as_view
+from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.readers.lines import read_lines
 from fairseq_ext.readers.tokenizers import Tokenizer

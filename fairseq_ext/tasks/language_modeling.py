@@ -10,11 +10,11 @@ from fairseq.tasks.language_modeling import LanguageModelingTask
 
 from fairseq_ext.collators import LanguageModelCollator
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.datasets.blocks import BlockDataset
-from fairseq_ext.datasets.rows import Rows, Samples, as_rows, token_column
-from fairseq_ext.datasets.transformed import Transform
+from fairseq_ext.datasets.combine.blocks import BlockDataset
+from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask

@@ -12,9 +12,9 @@ from fairseq import utils
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.indexed import is_indexed
-from fairseq_ext.datasets.adapter import as_view
-from fairseq_ext.datasets.concat import ConcatDataset
-from fairseq_ext.datasets.layouts import first_difference
+from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.foreign.layouts import first_difference
+from fairseq_ext.datasets.mixing.concat import ConcatDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.readers.dictionary import load_dictionary

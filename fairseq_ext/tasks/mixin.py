@@ -7,7 +7,7 @@ import os
 from functools import cached_property, partial
 from typing import Any
 
-from fairseq_ext.datasets.layouts import layout_of
+from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.iterator import RecipeIterator, Training
 from fairseq_ext.epochs.plan import Request

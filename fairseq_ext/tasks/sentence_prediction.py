@@ -16,13 +16,13 @@ from fairseq.tasks.sentence_prediction import SentencePredictionTask
 
 from fairseq_ext.collators import ClassificationCollator
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.rows import Rows, Samples, as_rows, token_column
-from fairseq_ext.datasets.transformed import Transform
+from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.recipe import labels
 from fairseq_ext.recipe.nodes import Node, Recipe
 from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task

@@ -16,11 +16,11 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.indexed import IndexedWriter
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.adapter import Adapter
-from fairseq_ext.datasets.rows import as_rows, token_column
+from fairseq_ext.datasets.combine.zip import ZipDataset
+from fairseq_ext.datasets.foreign.adapter import Adapter
 from fairseq_ext.datasets.view import DatasetView, Drop
-from fairseq_ext.datasets.zip import ZipDataset
 from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.tasks import run
 
 _LINES = 4096

@@ -10,8 +10,8 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.rows import Rows, Samples, as_rows
-from fairseq_ext.datasets.transformed import Transform
+from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.samples.rows import Rows, Samples, as_rows
 from fairseq_ext.transforms.field import FieldTransform
 
 _T = TypeVar("_T")

@@ -6,8 +6,8 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.rows import Samples, as_rows, token_column
-from fairseq_ext.datasets.transformed import Transform
+from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.samples.rows import Samples, as_rows, token_column
 
 
 class FieldTransform(Transform):

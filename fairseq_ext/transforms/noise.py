@@ -8,8 +8,8 @@ from fairseq_ext.core.hashing import token_noise
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.core.rules import count, exact
-from fairseq_ext.datasets.rows import as_rows, token_column
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.transforms.field import FieldTransform
 from fairseq_ext.transforms.words import Words
 

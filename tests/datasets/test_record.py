@@ -14,10 +14,10 @@ from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.datasets.record import Feature, ImageFeature, RecordDataset
-from fairseq_ext.datasets.text import TextDataset
-from fairseq_ext.datasets.trees import measure
+from fairseq_ext.datasets.sources.records import Feature, ImageFeature, RecordDataset
+from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.readers import jsonl
+from fairseq_ext.samples.trees import measure
 from fairseq_ext.testing import check_dataset
 
 FIELDS = {"text": Feature("text", str), "score": "score"}

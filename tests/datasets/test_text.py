@@ -13,7 +13,7 @@ from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.datasets.text import TextDataset
+from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.readers import streams
 from fairseq_ext.readers.tokenizers import make_tokenizer
 from fairseq_ext.testing import check_dataset

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_ext.core.permutation import permute
-from fairseq_ext.datasets.trees import digest
+from fairseq_ext.samples.trees import digest
 from support.corpora import iterator
 
 RECIPE = """

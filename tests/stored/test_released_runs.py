@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ext.datasets.trees import digest
+from fairseq_ext.samples.trees import digest
 from support.corpora import iterator, set_up
 
 RELEASE = Path(__file__).parent / "c9f6163"

@@ -8,7 +8,7 @@ import soundfile
 
 from fairseq_ext import register_recipe_task
 from fairseq_ext.cli import vocab
-from fairseq_ext.datasets.seeding import seeded
+from fairseq_ext.samples.seeding import seeded
 from support.commands import ROBERTA, TRANSFORMER, rows_of, train, updates
 from support.corpora import (
     assert_same,

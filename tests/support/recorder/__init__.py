@@ -8,7 +8,7 @@ import torch
 from fairseq.trainer import Trainer
 
 import fairseq_ext  # noqa: F401
-from fairseq_ext.datasets.trees import digest
+from fairseq_ext.samples.trees import digest
 
 _train_step, _begin_epoch = Trainer.train_step, Trainer.begin_epoch
 

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.rows import Rows, Samples
+from fairseq_ext.samples.rows import Rows, Samples
 
 
 def pad_collate(samples: Samples, *, pad_value: Any = 0, left_pad: bool = False) -> Any:

@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fairseq_ext.datasets.portable import to_bytes
+from fairseq_ext.samples.portable import to_bytes
 
 #: A row's offset and size in the data file. Unwritten entries read as zeros.
 _ENTRY = struct.Struct("<qq")

@@ -11,9 +11,9 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths, longest
 from fairseq_ext.core.rules import count, exact
 from fairseq_ext.datasets.facade import Facade, inner_view
-from fairseq_ext.datasets.filtering import Criterion, filtered
-from fairseq_ext.datasets.rows import Sample
+from fairseq_ext.datasets.select.criteria import Criterion, filtered
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.samples.rows import Sample
 
 Bound = int | Mapping[str, int]
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
 from fairseq_ext.datasets.facade import Facade, inner_view
-from fairseq_ext.datasets.rows import Column, Rows, Samples
-from fairseq_ext.datasets.selection import Selection
-from fairseq_ext.datasets.stream import UNKNOWN_SIZE
+from fairseq_ext.datasets.select.selection import Selection
+from fairseq_ext.datasets.sources.stream import UNKNOWN_SIZE
 from fairseq_ext.datasets.view import DatasetView, Ticket
+from fairseq_ext.samples.rows import Column, Rows, Samples
 
 
 class _Zip(DatasetView):

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.adapter import Adapter
+from fairseq_ext.datasets.combine.row_store import RowStore
 from fairseq_ext.datasets.facade import inner_view
-from fairseq_ext.datasets.row_store import RowStore
-from fairseq_ext.datasets.rows import Samples
+from fairseq_ext.datasets.foreign.adapter import Adapter
 from fairseq_ext.datasets.view import DatasetView, Ticket, positions_of
 from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.samples.rows import Samples
 
 _EAGER_ROWS = 256
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.datasets.collation import pad_collate
 from fairseq_ext.datasets.facade import Facade, inner_view
-from fairseq_ext.datasets.layouts import layout_of
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Rows, Samples, with_ids
-from fairseq_ext.datasets.trees import private_copy
+from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.view import Collator, DatasetView, Ticket, positions_of
 from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Rows, Samples, with_ids
+from fairseq_ext.samples.trees import private_copy
 
 
 class _BoundCollator:

@@ -13,10 +13,10 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths, join_lengths
 from fairseq_ext.core.quotas import Branch, Leaf
 from fairseq_ext.core.rules import Ratios, Weights
-from fairseq_ext.datasets.layouts import common_collator
-from fairseq_ext.datasets.rows import Samples, concatenate, take, with_ids
+from fairseq_ext.datasets.foreign.layouts import common_collator
+from fairseq_ext.datasets.mixing.windows import Windows
 from fairseq_ext.datasets.view import Collator, DatasetView
-from fairseq_ext.datasets.windows import Windows
+from fairseq_ext.samples.rows import Samples, concatenate, take, with_ids
 
 _Pieces = list[tuple[DatasetView, np.ndarray]]
 

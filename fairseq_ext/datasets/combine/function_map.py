@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.declared import DeclaredLengths
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Sample, Samples
-from fairseq_ext.datasets.trees import private_copy, rebuilt
+from fairseq_ext.datasets.combine.declared import DeclaredLengths
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Sample, Samples
+from fairseq_ext.samples.trees import private_copy, rebuilt
 
 
 class FunctionMap(DeclaredLengths):

@@ -12,12 +12,12 @@ import numpy as np
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.rows import Rows
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.numbers import check_decimal
 from fairseq_ext.readers.origin import Origin
 from fairseq_ext.readers.scalars import read_scalars
 from fairseq_ext.readers.streams import list_files
+from fairseq_ext.samples.rows import Rows
 
 _TYPES = {"int": "int32", "float": "float32", "int32": "int32", "float32": "float32"}
 

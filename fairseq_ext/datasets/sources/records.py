@@ -13,8 +13,6 @@ import torch
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Column, Rows, Samples
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.columns import ColumnName, TableOptions
 from fairseq_ext.readers.conversion import is_number
@@ -22,6 +20,8 @@ from fairseq_ext.readers.features import Feature, ImageFeature
 from fairseq_ext.readers.origin import Origin
 from fairseq_ext.readers.streams import list_files
 from fairseq_ext.readers.tables import Table
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Column, Rows, Samples
 
 __all__ = ["Feature", "ImageFeature", "RecordDataset"]
 

@@ -12,13 +12,13 @@ from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.foreign_lengths import declared_lengths
-from fairseq_ext.datasets.layouts import collating_part
-from fairseq_ext.datasets.rows import Samples
-from fairseq_ext.datasets.seeding import reseed, seeded
-from fairseq_ext.datasets.stream import StreamDataset
+from fairseq_ext.datasets.foreign.layouts import collating_part
+from fairseq_ext.datasets.foreign.lengths import declared_lengths
+from fairseq_ext.datasets.sources.stream import StreamDataset
 from fairseq_ext.datasets.view import Collator, DatasetView, Drop
 from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.samples.rows import Samples
+from fairseq_ext.samples.seeding import reseed, seeded
 
 _STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
 _INDEXED = (MMapIndexedDataset, IndexedDataset)

@@ -8,8 +8,8 @@ from fairseq_ext.core.hashing import key_of, scramble, token_noise
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.rows import Rows
-from fairseq_ext.datasets.synthetic import Generated
+from fairseq_ext.datasets.sources.synthetic import Generated
+from fairseq_ext.samples.rows import Rows
 
 KINDS = ("copy", "reverse", "random")
 

@@ -11,8 +11,8 @@ from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.rows import Rows
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.samples.rows import Rows
 
 
 class BinarizedDataset(DatasetView):

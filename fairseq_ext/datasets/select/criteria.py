@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, too_long
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Sample, Samples
-from fairseq_ext.datasets.selection import select
-from fairseq_ext.datasets.stream import StreamDataset
-from fairseq_ext.datasets.trees import measure, private_copy
+from fairseq_ext.datasets.select.selection import select
+from fairseq_ext.datasets.sources.stream import StreamDataset
 from fairseq_ext.datasets.view import Collator, DatasetView, Drop
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Sample, Samples
+from fairseq_ext.samples.trees import measure, private_copy
 
 LENGTH_LIMIT = "length limit"
 _FETCHED_ROWS = 256

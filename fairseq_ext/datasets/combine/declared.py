@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Samples
-from fairseq_ext.datasets.transformed import Transform, Transformed
-from fairseq_ext.datasets.trees import measure
+from fairseq_ext.datasets.combine.transformed import Transform, Transformed
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Samples
+from fairseq_ext.samples.trees import measure
 
 _KINDS = ("same", "at_most", "measure")
 

@@ -11,11 +11,11 @@ import torch
 
 from fairseq_ext.core.lengths import BARE, Lengths, longest
 from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Samples, with_ids
-from fairseq_ext.datasets.stream import UNKNOWN_SIZE
-from fairseq_ext.datasets.trees import leaves, map_leaves, measure
+from fairseq_ext.datasets.sources.stream import UNKNOWN_SIZE
 from fairseq_ext.datasets.view import DatasetView, Ticket
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Samples, with_ids
+from fairseq_ext.samples.trees import leaves, map_leaves, measure
 
 
 class Generated(DatasetView):

@@ -13,7 +13,7 @@ import torch
 
 from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.rows import Rows, Samples
+from fairseq_ext.samples.rows import Rows, Samples
 
 _ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fairseq_ext.core.rules import Weights
-from fairseq_ext.datasets.adapter import named_views
-from fairseq_ext.datasets.collating import Collated
+from fairseq_ext.datasets.combine.collating import Collated
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.mix import Mix
+from fairseq_ext.datasets.foreign.adapter import named_views
+from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.datasets.view import Collator
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from fairseq_ext.datasets.combine.function_map import FunctionMap
+from fairseq_ext.datasets.combine.transformed import Transform, transformed
 from fairseq_ext.datasets.facade import Facade, inner_view
-from fairseq_ext.datasets.function_map import FunctionMap
-from fairseq_ext.datasets.transformed import Transform, transformed
 from fairseq_ext.datasets.view import DatasetView
 
 

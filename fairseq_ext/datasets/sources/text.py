@@ -13,8 +13,7 @@ import pyarrow as pa
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
-from fairseq_ext.datasets.rows import Rows
-from fairseq_ext.datasets.selection import Selection
+from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.readers.encoder import Encoder, RowShape
@@ -23,9 +22,10 @@ from fairseq_ext.readers.streams import list_files
 from fairseq_ext.readers.subwords import Sampling
 from fairseq_ext.readers.token_cache import TokenEntry, tokenize_column, tokenize_files
 from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.samples.rows import Rows
 
 if TYPE_CHECKING:
-    from fairseq_ext.datasets.record import RecordDataset
+    from fairseq_ext.datasets.sources.records import RecordDataset
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.rows import Samples
 from fairseq_ext.datasets.view import DatasetView, Ticket, positions_of
 from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.samples.rows import Samples
 
 
 class Transform:

@@ -11,10 +11,10 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.portable import Portable
-from fairseq_ext.datasets.rows import Sample, Samples, with_ids
-from fairseq_ext.datasets.trees import digest, measure
 from fairseq_ext.datasets.view import DatasetView, Ticket
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Sample, Samples, with_ids
+from fairseq_ext.samples.trees import digest, measure
 
 UNKNOWN_SIZE = (
     "the size of this {} is unknown, so it has no length and no index. Iterate over "

@@ -1,0 +1,1 @@
+"""Datasets that join, change, collate or keep rows."""

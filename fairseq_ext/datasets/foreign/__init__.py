@@ -1,0 +1,1 @@
+"""Other people's datasets inside ours, and ours inside theirs."""

@@ -1,0 +1,1 @@
+"""Corpora mixed by ratios or by weights."""

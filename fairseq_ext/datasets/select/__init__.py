@@ -1,0 +1,1 @@
+"""Datasets that choose or reorder rows."""

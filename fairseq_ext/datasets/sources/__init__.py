@@ -1,0 +1,1 @@
+"""Datasets that make rows: from files, a description or an iterable."""

@@ -1,0 +1,1 @@
+"""Samples and batches as values: their columns, copies, padding and transport."""
