@@ -30,6 +30,7 @@ from fairseq_ext.datasets.sources.stream import StreamDataset
 from fairseq_ext.datasets.sources.synthetic import SyntheticDataset
 from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.loader import BatchLoader
 from fairseq_ext.readers.vectors import load_word_vectors
 from fairseq_ext.samples.rows import Rows
@@ -58,6 +59,7 @@ __all__ = [
     "SyntheticDataset",
     "TextDataset",
     "TranslationCollator",
+    "Wrapper",
     "ZipDataset",
     "collators",
     "load_word_vectors",

@@ -14,13 +14,14 @@ import torch
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import blocks, longest
-from fairseq_ext.core.ordering import CompactOrder
+from fairseq_ext.core.ordering import Sorted
 from fairseq_ext.core.permutation import permute
-from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.batching import batch_bounds, check_budget
+from fairseq_ext.core.rules import count, flag
+from fairseq_ext.datasets.batching import by_length, cut
 from fairseq_ext.datasets.combine.collating import CollatingDataset
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.view import Collator, Ticket
+from fairseq_ext.datasets.foreign.adapter import as_view, inner_view
+from fairseq_ext.datasets.streaming import Ticket, pull
+from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.samples.trees import map_leaves, measure
 from fairseq_ext.workers import Job, Workers, job_of, jobs_of, read
 
@@ -80,13 +81,15 @@ class BatchLoader:
             warnings.warn(
                 "without a seed, shuffle_buffer does not shuffle", stacklevel=2
             )
-        view = as_view(dataset, seed=seed or 0)
+        # Ours is kept as it is, so that the loader sees a later length limit.
+        convert = as_view if isinstance(dataset, DatasetView) else inner_view
+        view = convert(dataset, seed=seed or 0)
         epoch = getattr(dataset, "epoch", 1)
         self._epoch = epoch if isinstance(epoch, int) and epoch > 0 else 1
         self._view = view if collate_fn is None else CollatingDataset(view, collate_fn)
         self.dataset, self.batch_size, self.max_tokens = dataset, batch_size, max_tokens
         self.device = None if device is None else torch.device(device)
-        self.seed, self.drop_last = seed, drop_last
+        self.seed, self.drop_last = seed, flag(drop_last, "drop_last")
         self._buffer = shuffle_buffer or _SHUFFLE_BUFFER
         self.num_workers = count(num_workers, "num_workers", least=0)
         self._in_workers, self._start_method = process_in_workers, start_method
@@ -107,7 +110,7 @@ class BatchLoader:
 
     def __len__(self) -> int:
         rows = self.num_items()
-        if self.max_tokens is not None and self._view.sized:
+        if self.max_tokens is not None and not self._view.traits.unsized:
             return len(self._plan(self._epoch))
         if rows is None or self.batch_size is None or self.max_tokens is not None:
             raise TypeError("the number of batches in a stream is unknown")
@@ -143,26 +146,27 @@ class BatchLoader:
     def _plan(self, epoch: int) -> list[np.ndarray]:
         view, start, rows = self._view, self._start, self.num_items() or 0
         key = None if self.seed is None else key_of(self.seed, epoch)
-        indices, lengths = np.arange(rows), np.zeros(rows, np.int32)
-        if self.max_tokens is None and key is not None:
-            indices = permute(indices, rows, key)
-        elif self.max_tokens is not None and key is None:
-            for block in blocks(0, rows):
-                lengths[block] = longest(view.lengths(block + start, epoch))
-        elif self.max_tokens is not None:
-            order = CompactOrder(rows, key)
-            for block in blocks(0, rows):
-                order.add(block, view.lengths(block + start, epoch))
-            indices, distinct, counts = order.finish()
-            lengths = distinct.repeat(counts)
-        indices = indices + np.int64(start)
-        check_budget(
-            lengths, self.max_tokens, lambda at: view.locate(indices[at], epoch)
+        parts = (
+            (block, view.lengths(block + start, epoch)) for block in blocks(0, rows)
         )
-        bounds = batch_bounds(lengths, self.max_tokens, self.batch_size, 1).tolist()
+        if self.max_tokens is None:
+            indices = (
+                np.arange(rows) if key is None else permute(np.arange(rows), rows, key)
+            )
+            order = Sorted.of(indices, np.zeros(rows, np.int8))
+        elif key is None:
+            costs = [np.empty(0, np.int32), *(longest(found) for _, found in parts)]
+            order = Sorted.of(np.arange(rows), np.concatenate(costs))
+        else:
+            order = by_length(parts, rows, key)
+        indices = order.indices + np.int64(start)
+        limits = self.max_tokens, self.batch_size, 1
+        bounds = cut(
+            order, *limits, lambda row: view.locate(row + start, epoch)
+        ).tolist()
         batches = [indices[a:b] for a, b in itertools.pairwise(bounds)]
         if batches and self.drop_last:
-            width = int(lengths[bounds[-2] :].max())
+            width = int(order.lengths.repeat(order.counts)[bounds[-2] :].max())
             if self._is_short(len(batches[-1]), width):
                 batches.pop()
         if self.max_tokens is not None and key is not None:
@@ -174,7 +178,7 @@ class BatchLoader:
     def _stream_jobs(self, epoch: int, seed: int) -> Iterator[Job]:
         view = self._view
         tickets: Iterator[Ticket] = itertools.islice(
-            view.pull(epoch), self._start, self._stop
+            pull(view, epoch), self._start, self._stop
         )
         if self.seed is not None:
             tickets = _shuffled(tickets, self._buffer, key_of(self.seed, epoch))
@@ -189,7 +193,8 @@ class BatchLoader:
         for ticket in tickets:
             samples = read(view, job_of([ticket], epoch, seed)).samples or ()
             lengths = longest(measure(samples))
-            check_budget(lengths, self.max_tokens, lambda _: f"row {ticket[0]}")  # noqa: B023
+            alone = Sorted.of(np.array(ticket[:1]), lengths)
+            cut(alone, self.max_tokens, None, 1, "row {}".format)  # It may not fit.
             length = int(lengths[0])
             if not self._is_short(len(made), max(width, length)):
                 yield _ready(made, epoch, seed)
@@ -203,7 +208,7 @@ class BatchLoader:
         view, epoch, seed = self._view, self._epoch, self.seed or 0
         self._epoch += 1
         view.enter_epoch(epoch)
-        if view.sized:
+        if not view.traits.unsized:
             batches = self._plan(epoch)
             if view.supports_prefetch and batches:
                 view.prefetch_rows(np.concatenate(batches), epoch)

@@ -59,7 +59,7 @@ def check_dataset(dataset: Any, *, max_rows: int = 256) -> None:
     _require(isinstance(dataset, FairseqDataset), "it is not a FairseqDataset")
     with _doing("hashing, which fairseq's iterator cache needs,"):
         hash(dataset)
-    if not getattr(dataset, "sized", True):
+    if getattr(getattr(dataset, "traits", None), "unsized", False):
         _check_stream(dataset, max_rows)
         return
     epoch = getattr(dataset, "epoch", 1)

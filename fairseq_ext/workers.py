@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from fairseq_ext.core.errors import explained
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.view import DatasetView, Ticket, positions_of
+from fairseq_ext.datasets.streaming import Ticket, finish, positions_of
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.portable import Parcel, Portable
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import seeded
@@ -47,7 +48,8 @@ def jobs_of(
     batches, size = iter(batches), 1
     while group := list(itertools.islice(batches, size)):
         yield Job(epoch, seed, group)
-        if dataset.columnar:
+        if not dataset.traits.runs_user_code:
+            # A batch's tokens are estimated from a few rows of a few batches.
             rows = np.concatenate(group[:8])
             tokens = sum(int(c.sum()) for c in dataset.max_lengths(rows[:8]).values())
             per_batch = tokens * len(rows) / max(len(rows[:8]) * len(group[:8]), 1)
@@ -62,7 +64,7 @@ def make_batches(dataset: DatasetView, job: Job) -> list[Any]:
     rows = np.concatenate(job.batches)
     if not len(rows):
         return [{} for _ in job.batches]
-    if dataset.columnar:
+    if not dataset.traits.runs_user_code:
         return _collated(dataset, job, _samples(dataset, job, rows))
     # Users' code may draw from the global generators, as wav2vec's cropping does.
     with seeded(key_of(job.seed, job.epoch, rows[0], len(rows))):
@@ -80,7 +82,7 @@ def _samples(dataset: DatasetView, job: Job, rows: np.ndarray) -> Samples:
     def fetch(part: slice) -> Samples:
         if job.tickets is None:
             return dataset.fetch(rows[part], job.epoch)
-        return dataset.finish(job.tickets[part], job.epoch)
+        return finish(dataset, job.tickets[part], job.epoch)
 
     if job.samples is not None:
         return job.samples
@@ -122,7 +124,7 @@ class _Runner(Dataset[Any]):
     def __getitem__(self, job: Job) -> Any:
         dataset = self._dataset.value
         batches = make_batches(dataset, job)
-        if dataset.columnar and get_worker_info():
+        if not dataset.traits.runs_user_code and get_worker_info():
             return Parcel(batches, shared=True)
         return batches
 
@@ -168,10 +170,11 @@ class Workers:
         start_method: str | None = None,
     ) -> None:
         self._dataset, self._count = dataset, count
-        self._persistent = persistent and count > 0 and dataset.keeps_workers
+        self._persistent = persistent and count > 0 and not dataset.traits.holds_rows
         self._options: dict[str, Any] = {"pin_memory": pin_memory}
         if count:
-            jobs = 2 if dataset.columnar else max(2, -(-buffer_size // count))
+            # A job of array code is many batches, and of users' code one.
+            jobs = max(2, -(-buffer_size // count) * dataset.traits.runs_user_code)
             self._options.update(
                 prefetch_factor=jobs, multiprocessing_context=start_method
             )

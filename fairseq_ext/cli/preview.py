@@ -41,7 +41,9 @@ def _own_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _training_config(argv: list[str]) -> Any:
+def training_config(
+    argv: list[str], prog: str = "fairseq-ext preview", *, needs_batch_size: bool = True
+) -> Any:
     """Parse as ``fairseq-train`` does, but let the model go unnamed."""
     peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flags in (["--arch", "-a"], ["--task"], ["--user-dir"]):
@@ -52,7 +54,7 @@ def _training_config(argv: list[str]) -> Any:
     # The parser lists the tasks, so the user's must be registered before it is made.
     argv = [*argv, "--user-dir", import_user_dir(given.user_dir)]
     parser = options.get_training_parser()
-    parser.prog = "fairseq-ext preview"
+    parser.prog = prog
     if given.arch is None:
         next(a for a in parser._actions if a.dest == "arch").default = argparse.SUPPRESS
     args, unknown = options.parse_args_and_arch(parser, argv, parse_known=True)
@@ -62,7 +64,7 @@ def _training_config(argv: list[str]) -> Any:
         print(
             f"without --arch, these are not used: {' '.join(unknown)}", file=sys.stderr
         )
-    if args.max_tokens is None and args.batch_size is None:
+    if needs_batch_size and args.max_tokens is None and args.batch_size is None:
         raise ValueError("give --max-tokens or --batch-size, as you would to train")
     return convert_namespace_to_omegaconf(args)
 
@@ -147,7 +149,7 @@ def main(argv: list[str]) -> int:
     logging.disable(logging.INFO)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            splits = _survey(_training_config(rest), own)
+            splits = _survey(training_config(rest), own)
     finally:
         logging.disable(logging.NOTSET)
     if own.json:

@@ -14,10 +14,12 @@ from fairseq_ext.core.lengths import (
     in_fairseq_order,
     longest,
 )
+from fairseq_ext.core.memory import require_memory
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.ragged import offsets_of, ranges
 
 MAX_ROWS = (1 << 31) - 1
+_BYTES_A_ROW = 8  # At the peak of planning.
 # A shape is a row's longer side, then 7 bits of the difference between its sides.
 _DIFFERENCE_BITS = 7
 # These three decide the order of ties, so saved positions depend on them.
@@ -34,6 +36,12 @@ class Sorted(NamedTuple):
     lengths: np.ndarray
     counts: np.ndarray
 
+    @classmethod
+    def of(cls, indices: np.ndarray, lengths: np.ndarray) -> Sorted:
+        """Return rows in the order given, sorted or not."""
+        starts = _run_starts(lengths)
+        return cls(indices, lengths[starts[:-1]], np.diff(starts))
+
 
 def _shapes(lengths: Lengths) -> np.ndarray:
     length = longest(lengths)
@@ -44,6 +52,7 @@ def _shapes(lengths: Lengths) -> np.ndarray:
         difference = np.subtract(first, second, dtype=dtype, casting="unsafe")
         difference += 64
         np.minimum(np.maximum(difference, 0, out=difference), 127, out=difference)
+        # For odd lengths the difference counts down: x ^ 127 is 127 - x.
         backwards = length & 1
         backwards *= 127
         difference ^= backwards
@@ -75,6 +84,8 @@ class CompactOrder:
                 f"an epoch of {rows:,} rows is more than fairseq's limit of "
                 f"{MAX_ROWS:,}. Set epoch_size on the mix"
             )
+        what = f"planning an epoch of {rows:,} rows"
+        require_memory(_BYTES_A_ROW * rows, what, "Lower the ratios, or set epoch_size")
         self._key = key
         self._shapes = np.full(rows + -rows % _TILE, _ABSENT, np.uint16)
         self._counts = np.zeros(_ABSENT + 1, np.int64)

@@ -89,6 +89,9 @@ class Branch:
         self.has_weights: bool = isinstance(rule, Weights) or any(
             branch.has_weights for branch in branches
         )
+        self.by_tokens: bool = getattr(rule, "by_tokens", False) or any(
+            branch.by_tokens for branch in branches
+        )
 
     def runs(self, rows: int, epoch: int, meter: Meter) -> Iterator[tuple[int, int]]:
         """Yield (corpus, rows) for an epoch of ``rows`` rows, in index order."""

@@ -36,6 +36,13 @@ def count(value: Any, what: str, *, least: int = 1) -> int:
     return int(value)
 
 
+def flag(value: Any, what: str) -> bool:
+    """Return a switch. Text is refused, as "no" or "<BOS>" would pass for true."""
+    if isinstance(value, str):
+        raise TypeError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def schedule(weight: Any, what: str) -> Schedule:
     """Read a weight: a number, or ``{first epoch: number}``."""
     if not isinstance(weight, Mapping):
@@ -111,7 +118,6 @@ class Weights:
         cls,
         names: Sequence[str],
         weights: Any,
-        *,
         weight_by: str = "rows",
         temperature: Any = None,
         max_passes: Any = None,

@@ -1,36 +1,54 @@
-"""Cutting ordered rows into batches."""
+"""From lengths to batches, for fairseq's hooks, our iterator and ``BatchLoader``."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from fairseq.data.data_utils_fast import batch_by_size_vec
 
+from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.core.ordering import CompactOrder, Sorted, sorted_batch_bounds
 from fairseq_ext.core.ragged import offsets_of
 
 
-def check_budget(
-    lengths: np.ndarray, max_tokens: int | None, locate: Callable[[int], str]
-) -> None:
-    """Raise if a row does not fit in a batch; ``locate`` names a position."""
+def by_length(
+    blocks: Iterable[tuple[np.ndarray, Lengths]], size: int, key: int | None
+) -> Sorted:
+    """Sort ascending blocks of indices below ``size``. ``key`` shuffles the ties."""
+    order = CompactOrder(size, key)
+    for rows, lengths in blocks:
+        order.add(rows, lengths)
+    return order.finish()
+
+
+def cut(
+    order: Sorted,
+    max_tokens: int | None,
+    max_rows: int | None,
+    multiple: int,
+    locate: Callable[[int], str],
+) -> np.ndarray:
+    """Return where each of fairseq's batches starts, then the end of the last."""
+    indices, lengths, counts = order
     if max_tokens is not None and lengths.max(initial=0) > max_tokens:
+        row = indices[counts[: lengths.argmax()].sum()]
         raise ValueError(
-            f"{locate(int(lengths.argmax()))} has {lengths.max():,} tokens, more than "
+            f"{locate(int(row))} has {lengths.max():,} tokens, more than "
             f"max_tokens {max_tokens:,}. Raise it, or filter or truncate long rows"
         )
+    if (lengths[1:] >= lengths[:-1]).all():
+        return sorted_batch_bounds(lengths, counts, max_tokens, max_rows, multiple)
+    return batch_bounds(lengths.repeat(counts), max_tokens, max_rows, multiple)
 
 
 def batch_bounds(
     lengths: np.ndarray, max_tokens: int | None, max_rows: int | None, multiple: int
 ) -> np.ndarray:
-    """Return where each of fairseq's batches starts, then the end of the last.
+    """Cut rows in any order, with fairseq's compiled routine.
 
-    This calls the compiled routine itself: on fairseq's main branch,
-    ``data_utils.batch_by_size`` drops a last batch that misses the multiple.
+    On fairseq's main branch, the function around it drops an odd last batch.
     """
     wide = lengths.astype(np.int64)
-    batches = batch_by_size_vec(
-        wide, wide, int(max_tokens or -1), int(max_rows or -1), multiple
+    limits = int(max_tokens or -1), int(max_rows or -1), multiple
+    return offsets_of(
+        [len(b) for b in batch_by_size_vec(wide, wide, *limits) if len(b)]
     )
-    return offsets_of([len(batch) for batch in batches if len(batch)])

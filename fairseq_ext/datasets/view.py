@@ -1,40 +1,37 @@
-"""The base class of every dataset here."""
+"""The base class of every dataset here: fairseq's hooks, on whole arrays."""
 
-from __future__ import annotations
-
-import dis
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+import itertools
+import operator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.lengths import Lengths, blocks, counted, join_lengths
-from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.hooks import FairseqHooks
+from fairseq_ext.core.lengths import (
+    BLOCK_ROWS,
+    Lengths,
+    blocks,
+    in_fairseq_order,
+    join_lengths,
+    longest,
+    too_long,
+)
+from fairseq_ext.core.ordering import Sorted
+from fairseq_ext.datasets.batching import by_length, cut
+from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop, Source
+from fairseq_ext.datasets.nesting import warn_if_misread
+from fairseq_ext.samples.labelling import Labelled, batch_order, ids_in
 from fairseq_ext.samples.padding import pad_collate
 from fairseq_ext.samples.rows import Sample, Samples
-from fairseq_ext.samples.seeding import seeded
-from fairseq_ext.samples.trees import digest, measure
 
-Collator = Callable[..., Any]
-#: A row's position, and whatever the main process had to read to get there.
-Ticket = tuple[int, Any]
-
-_MEASURED_ROWS = 256
+__all__ = ["Collator", "DatasetView", "Drop"]
 
 
-class Drop(NamedTuple):
-    """Rows that were left out, and why."""
-
-    reason: str
-    rows: int
-    tokens: int
-
-
-class DatasetView(FairseqHooks):
+class DatasetView(Source):
     """A ``FairseqDataset`` made from ``__len__``, ``fetch`` and ``lengths``.
 
     The epoch is an argument of both methods, so a dataset needs no state and works
@@ -47,96 +44,48 @@ class DatasetView(FairseqHooks):
         ...         return 3
         ...     def fetch(self, indices, epoch):
         ...         return [torch.arange(i + 1) for i in indices]
-        ...     def lengths(self, indices, epoch):
-        ...         return {"tokens": indices + 1}
         >>> Ramps().num_tokens(2)
         3
     """
 
-    #: Classes built on this one, which enter themselves to serve ``map`` and the like.
-    _wrappers: ClassVar[dict[str, Callable[..., DatasetView]]] = {}
+    epoch = 1
+    #: What is built on this class enters itself here, to serve ``map`` and the like.
+    _later: ClassVar[dict[str, Callable[..., "DatasetView"]]] = {}
+    #: Whether ``corpus`` is added even to a batch that lacks fairseq's layout.
+    _labels_any_batch = False
+    #: The last epoch in which its readers were looked at; -1 once it has warned.
+    _watched = 0
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        """Return the samples at ``indices`` (int64, in range): a list, or ``Rows``."""
-        raise NotImplementedError
-
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        """Return the rows' lengths by field. By default all are measured, once."""
-        tables = self.__dict__.setdefault("_measured", {})
-        key = epoch if self.varies_by_epoch else 1
-        if key not in tables:
-            parts = blocks(0, len(self), _MEASURED_ROWS)
-            found = [measure(self.fetch(rows, epoch)) for rows in parts]
-            table = join_lengths(found or [measure([])])
-            for old in set(tables) - {1}:
-                del tables[old]
-            tables[key] = {
-                field: StoredArray(column.astype(np.int32), keep=key == 1)
-                for field, column in table.items()
-            }
-        return {f: column.array.take(indices) for f, column in tables[key].items()}
-
-    def map(self, fn: Any, *args: Any, **options: Any) -> DatasetView:
+    def map(self, fn: Any, *args: Any, **options: Any) -> "DatasetView":
         """Return ``MappedDataset(self, fn, ...)``."""
-        return self._wrappers["map"](self, fn, *args, **options)
+        return self._later["map"](self, fn, *args, **options)
 
-    def filter(self, predicate: Any = None, **options: Any) -> DatasetView:
+    def filter(self, predicate: Any = None, **options: Any) -> "DatasetView":
         """Return ``FilteredDataset(self, predicate, ...)``."""
-        return self._wrappers["filter"](self, predicate, **options)
+        return self._later["filter"](self, predicate, **options)
 
-    def collate(self, collate_fn: Any = None, **options: Any) -> DatasetView:
+    def collate(self, collate_fn: Any = None, **options: Any) -> "DatasetView":
         """Return ``CollatingDataset(self, collate_fn, ...)``."""
-        return self._wrappers["collate"](self, collate_fn, **options)
-
-    # What a dataset is like. A wrapper is whatever its children make it.
+        return self._later["collate"](self, collate_fn, **options)
 
     @property
-    def children(self) -> Sequence[DatasetView]:
-        return ()
+    def corpora(self) -> dict[str, "DatasetView"]:
+        """The corpora that it mixes, by name; nested names are ``german/news``."""
+        return self.mixed or {"data": self}
+
+    @property
+    def corpus_names(self) -> list[str]:
+        return list(self.corpora)
+
+    @property
+    def stages(self) -> list[int]:
+        """The epochs at which the mix changes, and 1."""
+        trees = (getattr(part, "quota_tree", None) for part in self.descendants())
+        return sorted({1}.union(*(tree.stages for tree in trees if tree)))
 
     @cached_property
-    def varies_by_epoch(self) -> bool:
-        """Whether a sample can differ between epochs."""
-        return (
-            self.rows_vary
-            or any(child.varies_by_epoch for child in self.children)
-            or any(map(_may_use_epoch, (type(self).fetch, type(self).lengths)))
-        )
-
-    @cached_property
-    def rows_vary(self) -> bool:
-        """Whether an index can mean another row, and not just other noise."""
-        return any(child.rows_vary for child in self.children)
-
-    @cached_property
-    def lengths_vary(self) -> bool:
-        """Whether a row's lengths can differ between epochs."""
-        if not self.children:
-            return self.varies_by_epoch
-        return self.rows_vary or any(child.lengths_vary for child in self.children)
-
-    @cached_property
-    def columnar(self) -> bool:
-        """Whether it runs only our array code, so many batches can be one fetch."""
-        return bool(self.children) and all(c.columnar for c in self.children)
-
-    @cached_property
-    def keeps_workers(self) -> bool:
-        """Whether a worker's copy stays good for later epochs."""
-        return all(child.keeps_workers for child in self.children)
-
-    @cached_property
-    def numbered(self) -> bool:
-        """Whether an integer ``id`` is fairseq's row number, not the user's data."""
-        return all(child.numbered for child in self.children)
-
-    @cached_property
-    def sized(self) -> bool:
-        """Whether it has a length and can be read in any order."""
-        return all(child.sized for child in self.children)
-
-    @cached_property
-    def shuffle(self) -> bool:  # type: ignore[override]
+    def shuffle(self) -> bool:
+        """Whether rows of equal length are shuffled before they are batched."""
         return not self.children or any(child.shuffle for child in self.children)
 
     @cached_property
@@ -150,169 +99,157 @@ class DatasetView(FairseqHooks):
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
         # A reused iterator keeps its batches, and its workers never hear set_epoch.
-        return self.keeps_workers and not (self.varies_by_epoch or self.shuffle)
-
-    # Epochs, prefetching and collation.
+        return not (self.traits.holds_rows or self.varies_by_epoch or self.shuffle)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = int(epoch)
         self.enter_epoch(self.epoch)
 
-    def enter_epoch(self, epoch: int) -> None:
-        """Do what must happen in the main process before workers copy the dataset."""
-        for child in self.children:
-            child.enter_epoch(epoch)
-
     def prefetch(self, indices: Iterable[int]) -> None:
-        if self.supports_prefetch:
+        if self.children:
             self.prefetch_rows(self._checked(indices), self.epoch)
 
     def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
-        for child in self.children:
-            if child.supports_prefetch:
-                child.prefetch_rows(indices, epoch)
+        """Give each source all its rows in one call, as a second undoes the first."""
+        wanted: dict[int, list[tuple[DatasetView, np.ndarray]]] = {}
+        waiting = [(self, indices)] if self.supports_prefetch else []
+        for view, rows in waiting:
+            if not view.children:
+                storage = id(getattr(view, "dataset", view))
+                wanted.setdefault(storage, []).append((view, rows))
+            for number, part in view.needs(rows, epoch):
+                if len(part) and view.children[number].supports_prefetch:
+                    waiting.append((view.children[number], part))
+        for pairs in wanted.values():
+            for source in dict(pairs):
+                source.prefetch(np.concatenate([rows for _, rows in pairs]))
 
-    @property
-    def collator(self) -> Collator | None:
-        """The function that makes batches, if the dataset has one of its own."""
-        return None
+    def _checked(self, indices: Iterable[int]) -> np.ndarray:
+        """Return indices as int64, with negative ones counted from the end."""
+        rows = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
+        if not len(rows):
+            return np.empty(0, np.int64)
+        if rows.dtype.kind not in "iu":
+            raise TypeError(f"indices must be integers, not {rows.dtype}")
+        rows = rows.astype(np.int64, copy=False)
+        low, high = rows.min(), rows.max()
+        if not self.traits.unsized and (high >= len(self) or low < -len(self)):
+            raise IndexError(
+                f"index {high if high >= len(self) else low} is out of range for "
+                f"{type(self).__name__} of {len(self):,} rows"
+            )
+        return np.where(rows < 0, rows + len(self), rows) if low < 0 else rows
+
+    def _read(self, rows: np.ndarray, *, labelled: bool) -> Samples:
+        if self.traits.samples_vary and self._watched not in (-1, self.epoch):
+            has_warned = warn_if_misread(self, "epoch" in vars(self))
+            self._watched = -1 if has_warned else self.epoch
+        samples = self.fetch(rows, self.epoch)
+        # `collater` gets no indices, so a sample whose id is none keeps its corpus.
+        if self.mixed and (labelled or not np.array_equal(ids_in(samples), rows)):
+            return Labelled.each(samples, self.corpus_of(rows, self.epoch))
+        return samples
+
+    def __getitem__(self, index: int) -> Sample:
+        return self._read(self._checked([operator.index(index)]), labelled=True)[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> Samples:
+        rows = self._checked(indices)
+        if type(self).__getitem__ is not DatasetView.__getitem__ or not len(rows):
+            return [self[row] for row in rows.tolist()]
+        return self._read(rows, labelled=False)
+
+    def __bool__(self) -> bool:
+        return self.traits.unsized or len(self) > 0
+
+    def __iter__(self) -> Iterator[Sample]:
+        stop = np.iinfo(np.int64).max if self.traits.unsized else len(self)
+        for rows in blocks(0, stop, 1 if self.traits.runs_user_code else FETCHED_ROWS):
+            yield from self.__getitems__(rows)
 
     def collater(self, samples: Samples, **extra_args: Any) -> Any:
         return self.batch(samples, None, self.epoch, **extra_args)
 
     def batch(
-        self,
-        samples: Samples,
-        indices: np.ndarray | None,
-        epoch: int,
-        **extra_args: Any,
+        self, samples: Samples, indices: np.ndarray | None, epoch: int, **options: Any
     ) -> Any:
-        """Collate. A mix adds ``corpus`` to a batch that has fairseq's layout."""
+        """Collate the samples fetched at ``indices``. A mix adds ``corpus``, here."""
         if not len(samples):
             return {}
-        batch = (self.collator or pad_collate)(samples, **extra_args)
-        if isinstance(batch, dict) and "net_input" in batch and "id" in batch:
-            corpus = self.corpus_of(np.asarray(batch["id"]), epoch)
-            if corpus is not None:
-                batch["corpus"] = torch.from_numpy(corpus)
+        collator = self.collator
+        if collator is None or getattr(collator, "is_default", False):
+            options["padding"] = self.padding
+        collate = partial(collator or pad_collate, **options)
+        batch = collate(samples)
+        if not (self.mixed and isinstance(batch, dict) and batch):
+            return batch
+        is_stock = "net_input" in batch and "id" in batch
+        if is_stock or (self._labels_any_batch and "corpus" not in batch):
+            corpora = Labelled.corpora(samples) if indices is None else None
+            if corpora is None and indices is None and not self.traits.own_ids:
+                ids = ids_in(samples)  # These are the indices: we wrote them.
+                if ids is not None and 0 <= ids.min() <= ids.max() < len(self):
+                    indices = ids
+            if indices is not None:
+                corpora = self.corpus_of(indices, epoch)
+            if corpora is not None:
+                order = batch_order(batch, samples, collate)
+                batch["corpus"] = torch.from_numpy(corpora[order])
         return batch
 
-    # Reading in order, which also works where the size is unknown.
-
-    def __bool__(self) -> bool:
-        return not self.sized or len(self) > 0
-
-    def __iter__(self) -> Iterator[Sample]:
-        if self.sized:
-            for rows in blocks(0, len(self), _MEASURED_ROWS if self.columnar else 1):
-                yield from self.__getitems__(rows)
-        else:
-            for ticket in self.pull(self.epoch):
-                yield from self.finish([ticket], self.epoch)
-
-    def pull(self, epoch: int) -> Iterator[Ticket]:
-        """Yield a ticket for each row: the part of reading that must go in order."""
-        return ((position, None) for position in range(len(self)))
-
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
-        """Turn tickets into samples: the part that any worker can do."""
-        return self.fetch(positions_of(tickets), epoch)
-
-    # Structure: what mixes, filters and reports need to know.
-
-    def push(self, wrap: Callable[[DatasetView], DatasetView]) -> DatasetView:
-        """Apply a row-wise wrapper to each corpus, below any mixing or shuffling."""
-        return wrap(self)
-
-    def unshuffled(self) -> DatasetView:
-        """Return the same rows in an order that does not change."""
-        return self
-
-    def unfiltered(self) -> tuple[DatasetView, np.ndarray | None]:
-        """Return the dataset before it dropped rows, and the rows kept, if it did."""
-        return self, None
-
-    def max_lengths(self, indices: np.ndarray) -> Lengths:
-        """Return lengths that no epoch exceeds, so that a filter can hold for all."""
-        return self.lengths(indices, 1)
+    def _lengths_of(self, indices: Iterable[int]) -> Lengths:
+        rows = self._checked(indices)
+        starts = range(0, max(len(rows), 1), BLOCK_ROWS)
+        parts = [self.lengths(rows[s : s + BLOCK_ROWS], self.epoch) for s in starts]
+        return in_fairseq_order(join_lengths(parts))
 
     @property
-    def corpora(self) -> dict[str, DatasetView]:
-        """The corpora that it mixes, by name; nested names are ``german/news``."""
-        return {"data": self}
+    def sizes(self) -> np.ndarray:
+        """Lengths of shape (rows,) for one field, and (rows, fields) for more."""
+        columns = list(self._lengths_of(np.arange(len(self))).values())
+        sizes = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+        return sizes.astype(np.int64)
 
-    @property
-    def corpus_names(self) -> list[str]:
-        return list(self.corpora)
+    def size(self, index: int) -> int | tuple[int, ...]:
+        sizes = tuple(int(c[0]) for c in self._lengths_of([index]).values())
+        return sizes[0] if len(sizes) == 1 else sizes
 
-    def runs(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the corpus of each run of indices, and the bounds of the runs."""
-        return np.zeros(1, np.int64), np.array([0, len(self)])
+    def num_tokens(self, index: int) -> int:
+        return int(self.num_tokens_vec([index])[0])
 
-    def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray | None:
-        """Return each row's position in ``corpus_names``; None if this is no mix."""
-        return None
+    def num_tokens_vec(self, indices: Iterable[int]) -> np.ndarray:
+        return longest(self._lengths_of(indices)).astype(np.int64)
 
-    @property
-    def stages(self) -> list[int]:
-        """The epochs at which the mix changes, and 1."""
-        return [1]
+    def ordered_indices(self) -> np.ndarray:
+        """Sort by length. Ties are shuffled by the epoch and NumPy's global seed."""
+        # fairseq gives its seed through this state. Not drawing from it makes the
+        # call repeatable.
+        state: Any = np.random.get_state()
+        key = key_of(zlib.crc32(state[1].tobytes()), state[2], self.epoch)
+        parts = ((r, self.lengths(r, self.epoch)) for r in blocks(0, len(self)))
+        order = by_length(parts, len(self), key if self.shuffle else None)
+        return order.indices.astype(np.int64)
 
-    @property
-    def mixing(self) -> str:
-        """``passes`` (whole ones, or no mix at all), ``ratios`` or ``weights``."""
-        return "passes"
+    def filter_indices_by_size(
+        self, indices: Iterable[int], max_sizes: Any
+    ) -> tuple[np.ndarray, list[int]]:
+        rows = self._checked(indices)
+        over = too_long(self._lengths_of(rows), max_sizes) if len(rows) else None
+        return (rows, []) if over is None else (rows[~over], rows[over].tolist())
 
-    def drops(self, epoch: int) -> list[Drop]:
-        return [drop for child in self.children for drop in child.drops(epoch)]
-
-    def inner_attr(self, attr: str, index: int, epoch: int) -> Any:
-        """Return an attribute of the source that a row comes from."""
-        return getattr(self, attr, None)
-
-    def checksum(self, epoch: int) -> str:
-        """Return a cheap hash of the data, to notice that it has changed."""
-        if self.children:
-            return f"{key_of(*(child.checksum(epoch) for child in self.children)):x}"
-        count = min(len(self), 4) if self.supports_fetch_outside_dataloader else 0
-        rows = np.linspace(0, len(self) - 1, count, dtype=int)
-        with seeded(0):
-            samples = self.fetch(rows, epoch) if len(rows) else []
-        # Decoded audio may differ in its last bit between machines.
-        return f"{len(self)}:{digest(samples, floats=False)}"
-
-    def replays(self, epoch: int) -> list[str]:
-        """Return a hash of what each stream inside gave in ``epoch``."""
-        return [found for child in self.children for found in child.replays(epoch)]
-
-    def token_moments(self, epoch: int) -> tuple[int, float]:
-        """Return the sum of the rows' ``ntokens``, and of their squares."""
-        known = self.__dict__.setdefault("_moments", {})
-        if epoch not in known:
-            total, squares = 0, 0.0
-            for rows in blocks(0, len(self)):
-                tokens = counted(self.lengths(rows, epoch)).astype(np.float64)
-                total += int(tokens.sum())
-                squares += float(np.square(tokens, out=tokens).sum())
-            for old in set(known) - {1}:
-                del known[old]
-            known[epoch] = total, squares
-        return known[epoch]
-
-
-def _may_use_epoch(method: Any) -> bool:
-    """Say whether a user's ``fetch`` or ``lengths`` ever reads its epoch argument."""
-    code = getattr(method, "__code__", None)
-    if getattr(method, "__module__", "").startswith("fairseq_ext."):
-        return False  # Ours say so themselves.
-    if code is None or code.co_argcount < 3:
-        return True
-    name = code.co_varnames[2]
-    used = (step.argval for step in dis.get_instructions(code))
-    return any(
-        value == name or (type(value) is tuple and name in value) for value in used
-    )
-
-
-def positions_of(tickets: Sequence[Ticket]) -> np.ndarray:
-    return np.fromiter((ticket[0] for ticket in tickets), np.int64, len(tickets))
+    def batch_by_size(
+        self,
+        indices: Iterable[int],
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
+    ) -> list[np.ndarray]:
+        rows = self._checked(indices)
+        if not len(rows):
+            return []
+        limits = (max_tokens, max_sentences, required_batch_size_multiple)
+        if self.get_batch_shapes() is not None:
+            return [np.asarray(b) for b in super().batch_by_size(rows, *limits) if b]
+        order = Sorted.of(rows, self.num_tokens_vec(rows))
+        bounds = cut(order, *limits, lambda row: self.locate(row, self.epoch))
+        return [rows[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]

@@ -1,136 +1,248 @@
-"""Bases for datasets that stand on one other dataset."""
+"""Datasets made of other datasets' rows. All else follows from where each row is."""
 
-from __future__ import annotations
-
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.view import Collator, DatasetView, Ticket
-from fairseq_ext.samples.rows import Samples, with_ids
+from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, join_lengths
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.datasets.contract import Collator, Drop
+from fairseq_ext.datasets.foreign.layouts import common_collator
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.samples.rows import Samples, concatenate, take, with_ids
+
+#: Rows grouped by the number of their child, and the order that ungroups them.
+Parts = tuple[list[tuple[int, np.ndarray]], np.ndarray | None]
+_DERIVED = "traits below mixed padding collator _starts _dropped _measured _moments"
 
 
-class Reindexed(DatasetView):
-    """Rows of ``inner``, chosen by ``rows``. A subclass adds ``__len__``."""
+class Wrapper(DatasetView, ABC):
+    """Rows chosen from ``children``, by ``__len__``, ``route`` and ``with_children``.
 
-    def __init__(self, inner: DatasetView) -> None:
-        self.inner = inner
+    Samples, lengths, corpora, prefetching and collation are derived from ``route``.
+    Rows that it never reaches are counted as dropped, under the name of the class.
+    Several children make a mix, of corpora called "0", "1" and so on.
+    """
 
-    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        raise NotImplementedError
+    children: Sequence[DatasetView]
+    own_traits = Traits()
+    #: Whether a filter or the length limit moves below it; None to work that out.
+    commutes: bool | None = None
 
-    @property
-    def children(self) -> Sequence[DatasetView]:
-        return (self.inner,)
+    def __init__(self, *children: Any) -> None:
+        self._adopt([self._later["view"](child) for child in children])
+        if any(child.traits.unsized for child in self.children):
+            raise TypeError(
+                "rows cannot be chosen or shuffled where the size is unknown. Give the "
+                "dataset an epoch_size, or use BatchLoader's slice or shuffle_buffer"
+            )
+
+    def _adopt(self, children: Sequence[DatasetView]) -> None:
+        self.children, self.inner = tuple(children), children[0]
+        for name in _DERIVED.split():
+            self.__dict__.pop(name, None)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[Any, np.ndarray]:
+        """Return each row's child (one number, or an array), and its row there."""
+
+    @abstractmethod
+    def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
+        """Return the same wrapper around other datasets, which may have fewer rows."""
+
+    def copy_with(self, children: Sequence[DatasetView]) -> Any:
+        """Serve as ``with_children`` where nothing was worked out from the children."""
+        other = copy.copy(self)
+        other.__dict__.pop("varies_by_epoch", None)
+        other._adopt(children)
+        return other
+
+    def parts(self, indices: np.ndarray, epoch: int) -> Parts:
+        """Return ``route`` grouped by child, so that each is asked once."""
+        child, rows = self.route(indices, epoch)
+        rows = np.asarray(rows, np.int64)
+        if rows.shape != indices.shape or rows.min(initial=0) < 0:
+            raise ValueError(
+                f"{type(self).__name__}.route must give one row, of 0 or more, per "
+                f"index, but gave {rows[:9].tolist()} for {indices[:9].tolist()}"
+            )
+        if not np.ndim(child) or not len(rows):
+            return [(int(child) if len(rows) else 0, rows)], None
+        order = np.argsort(child, kind="stable")
+        numbers, starts = np.unique(np.asarray(child)[order], return_index=True)
+        groups = zip(numbers.tolist(), np.split(rows[order], starts[1:]), strict=True)
+        return list(groups), order.argsort()
+
+    def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
+        return self.parts(indices, epoch)[0]
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        samples = self.inner.fetch(self.rows(indices, epoch), epoch)
-        return with_ids(samples, indices) if self.numbered else samples
+        parts, back = self.parts(indices, epoch)
+        fetched = [self.children[number].fetch(rows, epoch) for number, rows in parts]
+        if self.traits.own_ids:  # Only the other children's rows get their new index.
+            grouped = indices if back is None else indices[back.argsort()]
+            for at, ids in enumerate(
+                np.split(grouped, offsets_of([*map(len, fetched)])[1:-1])
+            ):
+                if not self.children[parts[at][0]].traits.own_ids:
+                    fetched[at] = with_ids(fetched[at], ids)
+        samples = concatenate(fetched)
+        samples = samples if back is None else take(samples, back)
+        return samples if self.traits.own_ids else with_ids(samples, indices)
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return self.inner.lengths(self.rows(indices, epoch), epoch)
+        parts, back = self.parts(indices, epoch)
+        return _joined([self.children[n].lengths(r, epoch) for n, r in parts], back)
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
-        return self.inner.max_lengths(self.rows(indices, 1))
-
-    def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
-        self.inner.prefetch_rows(self.rows(indices, epoch), epoch)
-
-    def _row(self, index: int, epoch: int) -> int:
-        return int(self.rows(np.array([index]), epoch)[0])
-
-    def locate(self, index: int, epoch: int) -> str:
-        return self.inner.locate(self._row(index, epoch), epoch)
-
-    def attr(self, attr: str, index: int) -> Any:
-        return self.inner_attr(attr, index, self.epoch)
-
-    def inner_attr(self, attr: str, index: int, epoch: int) -> Any:
-        return self.inner.inner_attr(attr, self._row(index, epoch), epoch)
-
-    def get_batch_shapes(self) -> Any:
-        return self.inner.get_batch_shapes()
+        parts, back = self.parts(indices, 1)
+        return _joined([self.children[n].max_lengths(r) for n, r in parts], back)
 
     @property
+    def names(self) -> Sequence[str]:
+        """The names of its children, if it mixes them."""
+        return [str(n) for n in range(len(self.children))] if self.children[1:] else ()
+
+    @cached_property
+    def mixed(self) -> dict[str, DatasetView]:
+        if not self.names:
+            return self.inner.mixed
+        found: dict[str, DatasetView] = {}
+        for name, child in zip(self.names, self.children, strict=True):
+            for path, corpus in (child.mixed or {"": child}).items():
+                if (path := f"{name}/{path}".strip("/")) in found:
+                    raise ValueError(
+                        f"two corpora are both called {path!r}. Rename one"
+                    )
+                found[path] = corpus
+        return found
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """The number of each child's first corpus."""
+        return offsets_of([bool(self.names) * len(c.corpora) for c in self.children])
+
+    def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        if not self.mixed:
+            return super().corpus_of(indices, epoch)
+        parts, back = self.parts(indices, epoch)
+        found = [
+            self.children[n].corpus_of(r, epoch) + self._starts[n] for n, r in parts
+        ]
+        return np.concatenate(found)[slice(None) if back is None else back]
+
+    def locate(self, index: int, epoch: int) -> str:
+        [(number, rows)], _ = self.parts(np.array([index]), epoch)
+        place = self.children[number].locate(int(rows[0]), epoch)
+        return f"corpus {self.names[number]!r}, {place}" if self.names else place
+
+    def attr(self, attr: str, index: int) -> Any:
+        view, rows = self, self._checked([index])
+        while isinstance(view, Wrapper):
+            [(number, rows)], _ = view.parts(rows, self.epoch)
+            view = view.children[number]  # type: ignore[assignment]
+        return getattr(getattr(view, "dataset", view), attr, None)
+
+    @property
+    def drop_reason(self) -> str | None:  # type: ignore[override]
+        return type(self).__name__
+
+    def left_out(self, epoch: int) -> list[np.ndarray]:
+        """Return the rows of each child that ``route`` does not reach."""
+        unused = [np.ones(len(child), bool) for child in self.children]
+        for indices in blocks(0, len(self)):
+            for number, rows in self.parts(indices, epoch)[0]:
+                unused[number][rows] = False
+        return [np.flatnonzero(marks) for marks in unused]
+
+    def _own_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        counts = np.zeros((2, len(self.corpora)), np.int64)
+        for at, (child, rows) in enumerate(
+            zip(self.children, self.left_out(epoch), strict=True)
+        ):
+            for part in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
+                if len(part):
+                    varies = child.traits.rows_vary
+                    lengths = (
+                        child.lengths(part, epoch)
+                        if varies
+                        else child.max_lengths(part)
+                    )
+                    corpora = child.corpus_of(part, epoch) + self._starts[at]
+                    np.add.at(counts[0], corpora, 1)
+                    np.add.at(counts[1], corpora, counted(lengths))
+        found = enumerate(counts.T.tolist())
+        return [(n, Drop(str(self.drop_reason), *lost)) for n, lost in found if lost[0]]
+
+    def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        key = epoch if self.traits.rows_vary else 1
+        if self.drop_reason and self.__dict__.get("_dropped", [None])[0] != key:
+            self._dropped = key, self._own_drops(key)
+        below = [
+            (int(start) + corpus, drop)
+            for start, child in zip(self._starts, self.children, strict=False)
+            for corpus, drop in child.corpus_drops(epoch)
+        ]
+        return below + (self._dropped[1] if self.drop_reason else [])
+
+    def drops(self, epoch: int) -> list[Drop]:
+        return [drop for _, drop in self.corpus_drops(epoch)]
+
+    @cached_property
     def collator(self) -> Collator | None:
-        return self.inner.collator
+        collators = (child.collator for child in self.children)
+        return common_collator(dict(zip(self.names or [""], collators, strict=False)))
+
+    def get_batch_shapes(self) -> Any:
+        shapes = [child.get_batch_shapes() for child in self.children]
+        if any(found is None for found in shapes):
+            return None
+        return sorted({s for found in shapes for s in found}, key=lambda s: s[1])
 
 
-class Wrapper(Reindexed):
-    """The rows of ``inner`` at the same indices. By itself it changes nothing."""
+def _joined(parts: list[Lengths], back: np.ndarray | None) -> Lengths:
+    lengths = join_lengths(parts)
+    return lengths if back is None else {f: c[back] for f, c in lengths.items()}
 
-    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        return indices
+
+class RowWise(Wrapper):
+    """The rows of ``inner`` at the same indices, each changed by ``rewrite`` alone."""
+
+    commutes = False
+    drop_reason = None
+    with_children = Wrapper.copy_with
+
+    def __init__(self, inner: DatasetView) -> None:
+        self._adopt([inner])
 
     def __len__(self) -> int:
         return len(self.inner)
 
-    def _index_limit(self) -> int:
-        return self.inner._index_limit()
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
+        return 0, indices
+
+    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        return samples
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        return self.inner.fetch(indices, epoch)
+        return self.rewrite(self.inner.fetch(indices, epoch), indices, epoch)
 
-    def pull(self, epoch: int) -> Iterator[Ticket]:
-        return super().pull(epoch) if self.sized else self.inner.pull(epoch)
+    # These two are on the path of every batch, where even routing would show.
 
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
-        if self.sized:
-            return super().finish(tickets, epoch)
-        return self.inner.finish(tickets, epoch)
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return self.inner.lengths(indices, epoch)
 
-    def unfiltered(self) -> tuple[DatasetView, np.ndarray | None]:
-        if type(self).fetch is Wrapper.fetch:
-            whole, kept = self.inner.unfiltered()
-            if kept is not None:
-                return whole, kept
-        return self, None
-
-    @property
-    def corpora(self) -> dict[str, DatasetView]:
-        corpora = self.inner.corpora
-        return {"data": self} if corpora.get("data") is self.inner else corpora
-
-    def runs(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.inner.runs(epoch)
-
-    def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray | None:
+    def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         return self.inner.corpus_of(indices, epoch)
 
-    @property
-    def stages(self) -> list[int]:
-        return self.inner.stages
-
-    @property
-    def mixing(self) -> str:
-        return self.inner.mixing
-
-
-class RowWise(Wrapper):
-    """A wrapper that treats each row by itself, so it can move below a mix."""
-
-    #: Whether it adds noise, which each corpus must then have of its own.
-    is_noisy = False
-
-    def _over(self, inner: DatasetView, number: int) -> DatasetView:
-        """Return the same wrapper on the ``number``-th corpus of ``inner``."""
-        raise NotImplementedError
-
-    def push(self, wrap: Callable[[DatasetView], DatasetView]) -> DatasetView:
-        numbers = itertools.count()
-        moved: dict[DatasetView, DatasetView] = {self.inner: self}
-
-        def rewrap(corpus: DatasetView) -> DatasetView:
-            # A corpus listed many times stays one object, which is scanned once.
-            if corpus not in moved or (self.is_noisy and corpus is not self.inner):
-                moved[corpus] = self._over(corpus, next(numbers))
-            return wrap(moved[corpus])
-
-        return self.inner.push(rewrap)
-
-    def unfiltered(self) -> tuple[DatasetView, np.ndarray | None]:
-        whole, kept = self.inner.unfiltered()
-        return (self, None) if kept is None else (self._over(whole, 0), kept)
+    def on_corpus(self, corpus: DatasetView, number: int) -> DatasetView:
+        """Return itself around the ``number``-th corpus below, when it moves there."""
+        return self.with_children([corpus])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,11 +21,13 @@ from fairseq_ext.core.lengths import (
     longest,
     too_long,
 )
-from fairseq_ext.core.ordering import CompactOrder, sorted_batch_bounds, stock_order
+from fairseq_ext.core.ordering import Sorted, stock_order
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.batching import batch_bounds
+from fairseq_ext.datasets.batching import by_length, cut
 from fairseq_ext.datasets.foreign.layouts import layout_of
+from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import RowWise
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Plan:
     bounds: np.ndarray
     #: For each corpus: rows and tokens planned, then rows and tokens too long.
     counts: np.ndarray
+    #: The first corpus of each of the dataset's :func:`members`.
+    firsts: Any = (0,)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -72,35 +77,81 @@ class Plan:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of every batch's rows, and of each corpus's tokens."""
-        parts = self.indices.astype("<i4", copy=False), self.bounds, self.counts
+        """A hash of every batch's rows, and of each member's tokens."""
+        counts = np.add.reduceat(self.counts, self.firsts)
+        parts = self.indices.astype("<i4", copy=False), self.bounds, counts
         return f"{key_of(*(zlib.crc32(part.data) for part in parts)):016x}"
+
+
+def top_mix(dataset: DatasetView) -> Mix | None:
+    """Return the mix whose indices are the dataset's own, if there is one."""
+    while isinstance(dataset, RowWise):
+        dataset = dataset.inner
+    return dataset if isinstance(dataset, Mix) else None
+
+
+def members(dataset: DatasetView) -> dict[str, DatasetView]:
+    """Return what gets a quota: the corpora, but a slice or shuffle of a mix as one.
+
+    A saved position has its checksums and token counts by these.
+    """
+    mix = top_mix(dataset)
+    return dict(zip(mix.names, mix.children, strict=True)) if mix else {"data": dataset}
+
+
+def _blocks_by_corpus(
+    dataset: DatasetView, epoch: int
+) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield ascending indices with their corpus: one number, where that will do."""
+    mix = top_mix(dataset)
+    if mix is not None and len(mix.children) == len(mix.corpora):
+        corpora, bounds, _ = mix.windows.layout(epoch)
+        for corpus, start, stop in zip(corpora, bounds, bounds[1:], strict=False):
+            yield from ((corpus, rows) for rows in blocks(start, stop))
+    else:
+        yield from ((dataset.corpus_of(r, epoch), r) for r in blocks(0, len(dataset)))
+
+
+def _tally(counts: np.ndarray, corpus: Any, tokens: np.ndarray) -> None:
+    if np.ndim(corpus):
+        np.add.at(counts, corpus, np.stack([np.ones_like(tokens), tokens], axis=1))
+    else:
+        counts[corpus] += len(tokens), tokens.sum()
 
 
 def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
     """Plan in one pass over the epoch's lengths, and one sort."""
-    key = key_of(request.seed, epoch) if dataset.shuffle else None
-    order = CompactOrder(len(dataset), key)
     counts = np.zeros((len(dataset.corpora), 4), np.int64)
-    long_rows = []
-    corpora, starts = dataset.runs(epoch)
-    for corpus, start, stop in zip(corpora, starts, starts[1:], strict=False):
-        for rows in blocks(start, stop):
+
+    def within_limit() -> Iterator[tuple[np.ndarray, Lengths]]:
+        for corpus, rows in _blocks_by_corpus(dataset, epoch):
             lengths = dataset.lengths(rows, epoch)
             over = too_long(lengths, request.max_positions, request.longest_row)
             if over is not None:
                 if not request.skips_long_rows:
                     raise _too_long(dataset, request, epoch, rows, lengths, over)
-                counts[corpus, 2:] += over.sum(), counted(lengths)[over].sum()
-                long_rows.append(rows[over])
+                theirs = corpus[over] if np.ndim(corpus) else corpus
+                _tally(counts[:, 2:], theirs, counted(lengths)[over])
                 rows, lengths = rows[~over], {f: c[~over] for f, c in lengths.items()}
-            counts[corpus, :2] += len(rows), counted(lengths).sum()
-            order.add(rows, lengths)
+                corpus = corpus[~over] if np.ndim(corpus) else corpus
+            _tally(counts[:, :2], corpus, counted(lengths))
+            yield rows, lengths
+
+    key = key_of(request.seed, epoch) if dataset.shuffle else None
+    order = by_length(within_limit(), len(dataset), key)
+    if request.stock_seed is not None:
+        order = _as_stock(dataset, request, epoch, order.indices)
+    order = order._replace(lengths=request.padded(order.lengths))
     limits = request.max_tokens, request.max_rows, request.row_multiple
-    if request.stock_seed is None:
-        indices, widths, rows_of_each = order.finish()
-        bounds = sorted_batch_bounds(request.padded(widths), rows_of_each, *limits)
-        return Plan(epoch, indices, bounds, counts)
+    bounds = cut(order, *limits, lambda row: dataset.locate(row, epoch))
+    firsts = offsets_of([len(member.corpora) for member in members(dataset).values()])
+    return Plan(epoch, order.indices, bounds, counts, firsts[:-1])
+
+
+def _as_stock(
+    dataset: DatasetView, request: Request, epoch: int, rows: np.ndarray
+) -> Sorted:
+    """Return ``rows`` in the order of the stock dataset with the same layout."""
     layout = layout_of(dataset.collator).get("collator", "") if dataset.collator else ""
     # Stock's classifier shuffles as it loads, with --seed itself on every fairseq.
     seed = (
@@ -109,10 +160,9 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
     random = np.random.RandomState(seed) if dataset.shuffle else None
     lengths = dataset.lengths(np.arange(len(dataset)), epoch)
     indices = stock_order(lengths, layout, random)
-    if long_rows:
-        indices = indices[~np.isin(indices, np.concatenate(long_rows))]
-    bounds = batch_bounds(request.padded(longest(lengths)[indices]), *limits)
-    return Plan(epoch, indices, bounds, counts)
+    if len(rows) < len(indices):
+        indices = indices[np.isin(indices, rows)]
+    return Sorted.of(indices, longest(lengths)[indices])
 
 
 def _too_long(

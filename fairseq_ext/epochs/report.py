@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import counted
+from fairseq_ext.datasets.mixing.windows import token_moments
 from fairseq_ext.datasets.select.criteria import LENGTH_LIMIT
 from fairseq_ext.datasets.view import DatasetView, Drop
+from fairseq_ext.datasets.walks import mixing
 from fairseq_ext.epochs.plan import Plan
 
 Figures = dict[str, dict[str, Any]]
@@ -27,26 +29,27 @@ def corpus_figures(
         corpora = dataset.corpus_of(rows, plan.epoch)
         tokens = counted(dataset.lengths(rows, plan.epoch))
         amounts = np.stack([np.ones_like(rows), tokens], axis=1)
-        np.add.at(left_out, 0 * rows if corpora is None else corpora, amounts)
+        np.add.at(left_out, corpora, amounts)
     planned = plan.counts[:, :2] - left_out
     totals = np.maximum(planned.sum(axis=0), 1)
-    figures = {}
+    figures, is_whole = {}, mixing(dataset) == "passes"
+    earlier: list[list[Drop]] = [[] for _ in plan.counts]
+    for number, drop in dataset.corpus_drops(plan.epoch):
+        earlier[number].append(drop)
     for number, (name, corpus) in enumerate(dataset.corpora.items()):
         rows, tokens = planned[number].tolist()
         used, _, *long = plan.counts[number].tolist()
         passes = (used + long[0]) / max(len(corpus), 1)
-        if (
-            dataset.mixing == "passes" and passes
-        ):  # Count a long row once, not each use.
+        if is_whole and passes > 1:  # Count a long row once, not each use.
             long = [round(amount / passes) for amount in long]
         unread = [0, 0]
-        if corpus.rows_vary and 0 < passes < 1:  # The next epoch will have other rows.
+        if corpus.traits.rows_vary and 0 < passes < 1:  # The next epoch has others.
             taken = plan.counts[number].reshape(2, 2).sum(axis=0)
-            whole = len(corpus), corpus.token_moments(plan.epoch)[0]
+            whole = len(corpus), token_moments(corpus, plan.epoch)[0]
             unread = (whole - taken).tolist()
         drops: dict[str, dict[str, int]] = {}
         for drop in (
-            *corpus.drops(plan.epoch),
+            *earlier[number],
             Drop(LENGTH_LIMIT, *long),
             Drop("rest of the window", *unread),
             Drop("--skip-remainder-batch", *left_out[number].tolist()),

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 
 from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.select.selection import unfiltered
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.walks import mixing
+from fairseq_ext.epochs.plan import members
 from fairseq_ext.samples.rows import Samples
 
 
@@ -21,6 +24,8 @@ class Split(Facade):
             show through.
         is_as_stock: Whether its rows and lengths are those of the stock task.
     """
+
+    _labels_any_batch = True
 
     def __init__(
         self,
@@ -35,18 +40,18 @@ class Split(Facade):
         self.name, self.stock = name, stock
         self.settings = settings | {
             f"the data of {name}": f"#{corpus.checksum(1)}"
-            for name, corpus in inner.corpora.items()
+            for name, corpus in members(inner).items()
         }
         self.is_as_stock = stock is not None
         self._lines = None
-        if keeps_line_numbers and inner.mixing == "passes" and len(inner.corpora) == 1:
+        if keeps_line_numbers and mixing(inner) == "passes" and len(inner.corpora) == 1:
             [corpus] = inner.corpora.values()
             if len(corpus) == len(inner):
-                self._lines = corpus.unfiltered()[1]
+                self._lines = unfiltered(corpus)[1]
 
     def __getattr__(self, name: str) -> Any:
         stock = self.__dict__.get("stock")
-        if stock is None or name.startswith("_"):
+        if stock is None or name.startswith("_") or name == "quota_tree":
             raise AttributeError(f"a recipe's dataset has no attribute {name!r}")
         return getattr(stock, name)
 
@@ -58,14 +63,7 @@ class Split(Facade):
         **extra_args: Any,
     ) -> Any:
         batch = super().batch(samples, indices, epoch, **extra_args)
-        if not isinstance(batch, dict) or not batch:
-            return batch
-        if "corpus" not in batch:
-            rows = np.asarray(batch["id"]) if "id" in batch else indices
-            corpus = None if rows is None else self.corpus_of(rows, epoch)
-            if corpus is not None:
-                batch["corpus"] = torch.from_numpy(corpus)
-        if self._lines is not None and "id" in batch:
+        if self._lines is not None and isinstance(batch, dict) and "id" in batch:
             # fairseq-generate prints it as the sentence's number.
             batch["id"] = torch.from_numpy(self._lines[batch["id"].numpy()])
         return batch

@@ -16,7 +16,7 @@ from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 
 _EXAMPLES = 3
 #: How many rows of a corpus are read for the unknown rate, by array code or otherwise.
-_READ_ROWS = {True: 200_000, False: 200}
+_READ_ROWS = {False: 200_000, True: 200}
 _TEXT_FIELDS = ("source", "target", "input0", "input1", BARE, "net_input.src_tokens")
 _STEP = 4096
 
@@ -37,7 +37,7 @@ def read_contents(
 ) -> dict[str, Any]:
     """Return the unknown-token rate of some rows, and a few of them decoded."""
     picks = np.linspace(
-        0, len(indices) - 1, min(len(indices), _READ_ROWS[view.columnar])
+        0, len(indices) - 1, min(len(indices), _READ_ROWS[view.traits.runs_user_code])
     )
     read = indices[picks.astype(np.int64)]
     unknown = tokens = 0
@@ -88,7 +88,8 @@ def _hashes(rows: DatasetView) -> Iterator[np.ndarray]:
     for indices in blocks(0, len(rows), _STEP):
         total, filled = np.zeros(len(indices), np.uint64), np.zeros(len(indices), bool)
         for _, column in _token_fields(rows.fetch(indices, 1)):
-            places = ranges(0 * column.lengths + 1, column.lengths) << 32
+            # A token is hashed with its place, and a row is the sum of its tokens.
+            places = ranges(np.ones_like(column.lengths), column.lengths) << 32
             sums = _mixed((places + column.flat()).astype(np.uint64)).cumsum()
             bounds = np.concatenate([np.zeros(1, np.uint64), sums])
             total += _mixed(np.diff(bounds[offsets_of(column.lengths)]))

@@ -85,8 +85,6 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
         ranks * int(steps.max(axis=1).sum()), 1
     )
     owners = view.corpus_of(indices, plan.epoch)
-    if owners is None:
-        owners = np.zeros(len(indices), np.int64)
     order = owners.argsort(kind="stable")
     bounds = owners[order].searchsorted(np.arange(len(corpora) + 1))
     costs = longest(lengths)

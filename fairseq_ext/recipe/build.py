@@ -10,11 +10,15 @@ import numpy as np
 
 from fairseq_ext.core.errors import errors_from, explained
 from fairseq_ext.core.hashing import key_of
+from fairseq_ext.datasets.combine.transformed import Transform, Transformed
+from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.mixing.concat import ConcatDataset
 from fairseq_ext.datasets.mixing.weighted import MixedDataset
 from fairseq_ext.datasets.select.filtered import FilteredDataset
 from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.walks import rebuilt
+from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.maps import apply_step
 from fairseq_ext.recipe.nodes import Node
@@ -57,12 +61,30 @@ class Builder:
         # A corpus listed many times is opened, and scanned, once.
         self._opened: dict[str, Corpus] = {}
         self._adjusted: dict[tuple[Any, ...], Corpus] = {}
+        #: The maps that sources came with, as opposed to those of the recipe.
+        self._own_maps: set[Transform] = set()
 
-    def corpora(self, node: Node) -> list[Corpus]:
-        """Return the corpora below a node, in order, after all that it does to them."""
-        found = [c for child in node.children.values() for c in self.corpora(child)]
+    def corpora(self, root: Node) -> list[Corpus]:
+        """Return a split's corpora, in order, after all that the recipe does to them.
+
+        A `python` filter may remember what it has seen, so it is never run twice.
+        """
+        judged = vars(self._schema).setdefault("_judged", {})
+        key = self._split, repr(root)
+        found, own_maps = judged.get(key) or (self._below(root), self._own_maps)
+        if any("python" in node.options.get("filter", ()) for node in root.walk()):
+            judged[key] = found, own_maps
+        if self._maps:
+            return found
+        bare = {rows: _unmapped(rows, own_maps) for rows in {c.rows for c in found}}
+        return [dataclasses.replace(corpus, rows=bare[corpus.rows]) for corpus in found]
+
+    def _below(self, node: Node) -> list[Corpus]:
+        found = [c for child in node.children.values() for c in self._below(child)]
         with errors_from(node.context):
-            found = found or [self._open(node)]
+            if not found:
+                found = [self._open(node)]
+                self._own_maps |= _transforms(found[0].rows)
             if "slice" in node.options and len(found) > 1:
                 parts = sliced([corpus.rows for corpus in found], node.options["slice"])
                 pairs = zip(found, parts, strict=True)
@@ -79,7 +101,7 @@ class Builder:
 
     def _adjust(self, corpus: Corpus, node: Node, slices: bool) -> Corpus:
         part = node.options.get("slice") if slices else None
-        tests, steps = dict(node.options.get("filter", {})), node.steps * self._maps
+        tests, steps = dict(node.options.get("filter", {})), node.steps
         is_noisy = any(step.name in _NOISE for step in steps)
         settings = repr((part, tests, [step[:2] for step in steps]))
         key = corpus.rows, corpus.pair, settings, is_noisy and corpus.node.name
@@ -132,7 +154,9 @@ class Builder:
         options = {key: node.options[key] for key in WEIGHT_KEYS if key in node.options}
         if not members:
             rows = next(corpora)
-            if not options or (rows.rows_vary and len(rows) == options["epoch_size"]):
+            if not options or (
+                rows.traits.rows_vary and len(rows) == options["epoch_size"]
+            ):
                 return rows
             members = {"": rows}  # A window on one corpus, which keeps its name.
         for child, member in zip(
@@ -147,6 +171,20 @@ class Builder:
                 return ConcatDataset(members, ratios, seed=self._seed)
             weights = [share["weight"] for share in shares if "weight" in share]
             return MixedDataset(members, weights or None, seed=self._seed, **options)
+
+
+def _unmapped(rows: DatasetView, kept: set[Transform]) -> DatasetView:
+    """Return the same rows with only the ``kept`` maps."""
+    if _transforms(rows) <= kept or not isinstance(rows, Wrapper):
+        return rows
+    is_step = isinstance(rows, Transformed) and rows.transform not in kept
+    if is_step or isinstance(rows, Facade):
+        return _unmapped(rows.inner, kept)
+    return rebuilt(rows, lambda child: _unmapped(child, kept))
+
+
+def _transforms(rows: DatasetView) -> set[Transform]:
+    return {v.transform for v in rows.descendants() if isinstance(v, Transformed)}
 
 
 def _check_filled(node: Node, rows: DatasetView) -> None:

@@ -13,6 +13,7 @@ from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.datasets.sources.records import RecordDataset
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.labels import read_label_names
 from fairseq_ext.recipe.files import open_records
@@ -35,7 +36,7 @@ class Classes(NamedTuple):
 class LabelColumn(DatasetView):
     """One class number, or a vector of targets, for each row."""
 
-    columnar = True
+    own_traits = Traits()
 
     def __init__(self, values: np.ndarray, table: RecordDataset) -> None:
         self._values, self._origin = StoredArray(values), table.origin

@@ -150,7 +150,7 @@ class Sources:
         make = partial(function, self._schema.task, self._split, *args, **kwargs)
         made = make()
         rows = as_view(made, seed=key_of(self._seed, node.name))
-        if rows.sized:
+        if not rows.traits.unsized:
             return rows
         if "epoch_size" not in node.options:
             raise ValueError(

@@ -14,15 +14,30 @@ from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.samples.rows import Rows, Samples
 
+_TEXT_FIELDS = ("", "source", "target", "input0", "input1")
 
-def pad_collate(samples: Samples, *, pad_value: Any = 0, left_pad: bool = False) -> Any:
-    """Collate as torch does, padding tensors, arrays and lists of unequal size."""
 
-    def merge(values: Any) -> Any:
+def pad_collate(
+    samples: Samples,
+    *,
+    pad_value: Any = None,
+    left_pad: bool = False,
+    padding: Any = (),
+) -> Any:
+    """Collate as torch does, padding tensors, arrays and lists of unequal size.
+
+    ``padding`` has dictionaries' ids by field, for use where no ``pad_value`` is given.
+    """
+    ids = dict(padding)
+    if BARE in ids:  # A map may have given the row a name since.
+        ids = dict.fromkeys(_TEXT_FIELDS, ids[BARE]) | ids
+
+    def merge(values: Any, *path: Any) -> Any:
+        fill = ids.get(".".join(map(str, path)), 0) if pad_value is None else pad_value
         if isinstance(values, Ragged):
             if values.data.dtype.kind in "iu":
                 values = Ragged(values.flat().astype(np.int64), values.lengths)
-            return torch.from_numpy(values.pad(pad_value, left=left_pad))
+            return torch.from_numpy(values.pad(fill, left=left_pad))
         if isinstance(values, np.ndarray):
             return torch.from_numpy(values.copy())
         first = values[0]
@@ -30,12 +45,20 @@ def pad_collate(samples: Samples, *, pad_value: Any = 0, left_pad: bool = False)
             return None
         if isinstance(first, Mapping):
             _check_keys(values)
-            merged = copy.copy(first) if isinstance(first, dict) else {}
-            merged.update({key: merge([v[key] for v in values]) for key in first})
+            merged = (
+                copy.copy(first)
+                if isinstance(first, dict) and not hasattr(first, "corpus")
+                else {}
+            )
+            merged.update(
+                {key: merge([v[key] for v in values], *path, key) for key in first}
+            )
             return merged
         if isinstance(first, list | tuple):
             if len({len(value) for value in values}) == 1 and first:
-                columns = [merge(column) for column in zip(*values, strict=True)]
+                columns = [
+                    merge(c, *path, n) for n, c in enumerate(zip(*values, strict=True))
+                ]
                 return type(first)(*columns) if hasattr(first, "_fields") else columns
             if not all(isinstance(x, int | float) for v in values for x in v):
                 return list(values)
@@ -44,11 +67,11 @@ def pad_collate(samples: Samples, *, pad_value: Any = 0, left_pad: bool = False)
             values = [torch.from_numpy(value.copy()) for value in values]
         elif not isinstance(first, torch.Tensor):
             return default_collate(list(values))
-        return _stack(values, pad_value, left_pad)
+        return _stack(values, fill, left_pad)
 
     if not isinstance(samples, Rows):
         return merge(list(samples))
-    batch = {name: merge(column) for name, column in samples.columns.items()}
+    batch = {name: merge(column, name) for name, column in samples.columns.items()}
     return batch[BARE] if samples.bare else batch
 
 

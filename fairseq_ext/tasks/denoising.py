@@ -13,7 +13,7 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -21,7 +21,7 @@ from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.stock_lines import StockLinesSchema
 
 
-class _TrueLengths(Wrapper):
+class _TrueLengths(RowWise):
     """A stock denoising dataset with the lengths that its samples really have.
 
     Stock's sizes still count each line's end-of-sentence, which it strips, and leave

@@ -49,7 +49,7 @@ class LanguageModelSchema(Schema):
         args, dictionary, rows = self.task.args, self.dictionary("source"), corpus.rows
         if corpus.is_finished:
             return rows
-        if rows.rows_vary:
+        if rows.traits.rows_vary:
             rows = rows.map(_OwnBlock(dictionary.eos()))
         else:
             mode, size = str(args.sample_break_mode), args.tokens_per_sample

@@ -13,6 +13,7 @@ from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairseq_ext.datasets.select.selection import unfiltered
 from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.readers import streams
 from fairseq_ext.readers.tokenizers import make_tokenizer
@@ -145,7 +146,7 @@ def test_a_delimiter_keeps_inner_spaces(load):
 
 def test_discarded_rows_are_counted_and_can_be_restored(load):
     rows = load("a\na b c\nb\n", max_length=2, overlong="discard")
-    whole, kept = rows.unfiltered()
+    whole, kept = unfiltered(rows)
     assert (len(rows), len(whole), kept.tolist(), rows.prefix) == (2, 3, [0, 2], None)
     assert rows.locate(1, 1).endswith("in.txt, line 3")
     assert [(drop.rows, drop.tokens) for drop in rows.drops(1)] == [(1, 4)]

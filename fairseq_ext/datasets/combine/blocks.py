@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from fairseq.data.token_block_utils_fast import _get_slice_indices_fast
 
 from fairseq_ext.core.lengths import Lengths, blocks, counted
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.core.stored import StoredArray
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
 
@@ -21,14 +20,16 @@ class BlockDataset(DatasetView):
     into several here. ``lines`` has one field of tokens, whose lengths never change.
     """
 
+    own_traits = Traits()
+
     def __init__(
         self, lines: DatasetView, *, size: int, limit: int, break_mode: str, eos: int
     ) -> None:
-        self._lines, self._eos = lines, eos
+        self._lines, self._eos, self.children = lines, eos, [lines]
         lengths = np.empty(len(lines), np.int64)
         for rows in blocks(0, len(lines)):
             lengths[rows] = counted(lines.max_lengths(rows))
-        if lines.lengths_vary:
+        if lines.traits.lengths_vary:
             raise ValueError(
                 "blocks are cut once, so the lengths of the lines may not change by "
                 "epoch. Remove `word_dropout`, `sampling` or the measured map"
@@ -36,18 +37,18 @@ class BlockDataset(DatasetView):
         spans = np.empty((0, 2), np.int64)
         if lengths.sum() and (break_mode != "complete_doc" or lengths.max() > 1):
             spans = _get_slice_indices_fast(lengths, break_mode, size, 1)
-        pieces = -((spans[:, 0] - spans[:, 1]) // limit)
-        starts = spans[:, 0].repeat(pieces) + limit * ranges(0 * pieces, pieces)
-        stops = np.minimum(starts + limit, spans[:, 1].repeat(pieces))
+        # A span over the limit becomes several blocks, `limit` tokens apart.
+        begins, ends = spans.T
+        pieces = (ends - begins + limit - 1) // limit
+        place_in_span = ranges(np.zeros_like(pieces), pieces)
+        starts = begins.repeat(pieces) + limit * place_in_span
+        stops = np.minimum(starts + limit, ends.repeat(pieces))
         offsets = offsets_of(lengths)
         first = offsets.searchsorted(starts, "right") - 1
         last = offsets.searchsorted(stops - 1, "right") - 1
+        # For each block: its first line, its lines, the tokens skipped, its length.
         table = [first, last - first + 1, starts - offsets[first], stops - starts]
         self._table = StoredArray(np.stack(table))
-
-    @property
-    def children(self) -> Sequence[DatasetView]:
-        return (self._lines,)
 
     def __len__(self) -> int:
         return int(self._table.array.shape[1])
@@ -72,8 +73,8 @@ class BlockDataset(DatasetView):
         source.data[source.starts] = np.where(skipped, before, self._eos)
         return Rows({"source": source, "target": target})
 
-    def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
-        self._lines.prefetch_rows(ranges(*self._table.array[:2, indices]), epoch)
+    def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
+        return [(0, ranges(*self._table.array[:2, indices]))]
 
     def locate(self, index: int, epoch: int) -> str:
         line = int(self._table.array[0, index])

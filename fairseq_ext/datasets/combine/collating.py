@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fairseq_ext.datasets.facade import Facade, inner_view
+from fairseq_ext.datasets.contract import Collator
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.foreign.layouts import layout_of
-from fairseq_ext.datasets.view import Collator, DatasetView, Ticket, positions_of
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.padding import pad_collate
 from fairseq_ext.samples.portable import Portable
@@ -26,7 +30,8 @@ class _BoundCollator:
         self._call = Portable((function, tuple(args), dict(kwargs)))
         #: Ready collators read columns, and give fairseq's layouts, which have ids.
         self.is_ready = hasattr(function, "layout")
-        self.reads_rows = self.is_ready or function is pad_collate
+        self.is_default = function is pad_collate
+        self.reads_rows = self.is_ready or self.is_default
 
     @property
     def layout(self) -> dict[str, Any]:
@@ -45,38 +50,34 @@ class _BoundCollator:
 class Collated(RowWise):
     """``inner`` with another collator."""
 
+    commutes = True
+
     def __init__(self, inner: DatasetView, function: Collator) -> None:
         super().__init__(inner)
-        if not isinstance(function, _BoundCollator):
-            function = _BoundCollator(function, (), {})
-        self._collator = function
-        self.columnar = inner.columnar and function.reads_rows
+        is_bound = isinstance(function, _BoundCollator)
+        self._collator: Any = function if is_bound else _BoundCollator(function, (), {})
 
-    def _over(self, inner: DatasetView, number: int) -> DatasetView:
-        return Collated(inner, self._collator)
+    @cached_property
+    def traits(self) -> Traits:
+        below = self.inner.traits | Traits(runs_user_code=not self._collator.reads_rows)
+        return below._replace(own_ids=False) if self._collator.is_ready else below
 
     @property
     def collator(self) -> Collator:
         return self._collator
 
-    def _numbered(self, samples: Samples, indices: np.ndarray) -> Samples:
-        if self._collator.is_ready:
-            return with_ids(samples, indices, add=True)
-        return samples
-
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        return self._numbered(self.inner.fetch(indices, epoch), indices)
-
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
-        return self._numbered(self.inner.finish(tickets, epoch), positions_of(tickets))
+    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        return (
+            with_ids(samples, indices, add=True) if self._collator.is_ready else samples
+        )
 
 
 class CollatingDataset(Facade):
     """A dataset whose ``collater`` is ``collate_fn(samples, *fn_args, **fn_kwargs)``.
 
     The default is torch's collation with ragged fields padded; it takes ``pad_value``
-    (0) and ``left_pad`` in ``fn_kwargs``. An empty batch is ``{}``, and never reaches
-    ``collate_fn``.
+    (the dictionary's for a ``TextDataset``, else 0) and ``left_pad`` in ``fn_kwargs``.
+    An empty batch is ``{}``, and never reaches ``collate_fn``.
 
     Example:
         >>> import torch
@@ -100,4 +101,4 @@ class CollatingDataset(Facade):
         super().__init__(Collated(inner_view(dataset), collator))
 
 
-DatasetView._wrappers["collate"] = CollatingDataset
+DatasetView._later["collate"] = CollatingDataset

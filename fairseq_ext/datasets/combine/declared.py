@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.datasets.combine.transformed import Transform, Transformed
+from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.trees import measure
@@ -57,12 +57,7 @@ class DeclaredLengths(Transform):
         return {**given, **changed}
 
     def check(
-        self,
-        view: Transformed,
-        before: Samples,
-        after: Samples,
-        rows: np.ndarray,
-        epoch: int,
+        self, view: Any, before: Samples, after: Samples, rows: np.ndarray, epoch: int
     ) -> None:
         found, is_exact = measure(after), self._kind != "at_most"
         if self.changes_lengths:

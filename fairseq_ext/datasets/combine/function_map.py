@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
 
-from fairseq_ext.core.rules import count
+from fairseq_ext.core.rules import count, flag
 from fairseq_ext.datasets.combine.declared import DeclaredLengths
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample, Samples
@@ -18,27 +18,16 @@ from fairseq_ext.samples.trees import private_copy, rebuilt
 class FunctionMap(DeclaredLengths):
     """The transform behind :class:`~.mapped.MappedDataset`, which has the rules."""
 
-    columnar = False
+    runs_user_code = True
 
     def __init__(
-        self,
-        fn: Callable[..., Any],
-        input_col: Any,
-        output_col: Any,
-        *,
-        fn_args: Sequence[Any],
-        fn_kwargs: Mapping[str, Any],
-        nesting_level: int,
-        lengths: Any,
-        batched: bool,
-        seed: int | None,
+        self, fn: Any, input_col: Any, output_col: Any, options: Mapping[str, Any]
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {fn!r}")
         self._inputs = _listed(input_col)
-        if self._inputs is not None and not 0 < len(set(self._inputs)) == len(
-            self._inputs
-        ):
+        inputs = self._inputs
+        if inputs is not None and not 0 < len(set(inputs)) == len(inputs):
             raise ValueError(f"input_col must name columns, each once, not {input_col}")
         outputs = _listed(output_col)
         if outputs is not None and self._inputs is None:
@@ -46,14 +35,15 @@ class FunctionMap(DeclaredLengths):
         if outputs is not None and len(outputs) != 1:
             raise ValueError(f"output_col must be one column, not {output_col}")
         self._output = outputs and outputs[0]
-        self._depth = count(nesting_level, "nesting_level", least=-1)
-        if batched and self._depth:
+        self._depth = count(options["nesting_level"], "nesting_level", least=-1)
+        self._batched, self.seed = flag(options["batched"], "batched"), options["seed"]
+        if self._batched and self._depth:
             raise ValueError("a batched map takes whole samples: remove nesting_level")
-        self._call = Portable((fn, tuple(fn_args), dict(fn_kwargs)))
-        self._batched, self.seed = batched, seed
+        args, kwargs = options["fn_args"] or (), options["fn_kwargs"] or {}
+        self._call = Portable((fn, tuple(args), dict(kwargs)))
         written = outputs or self._inputs or [None]
         name = getattr(fn, "__name__", None) or repr(fn)
-        super().__init__(name, lengths, written[0])
+        super().__init__(name, options["lengths"], written[0])
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         rngs = [
@@ -109,11 +99,8 @@ class FunctionMap(DeclaredLengths):
         inputs = self._inputs
         edited: Any
         if isinstance(sample, Mapping):
-            edited = (
-                copy.copy(sample)
-                if isinstance(sample, MutableMapping)
-                else dict(sample)
-            )
+            is_mutable = isinstance(sample, MutableMapping)
+            edited = copy.copy(sample) if is_mutable else dict(sample)
         else:
             edited = list(sample)
             inputs = [position % len(edited) for position in inputs]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fairseq_ext.datasets.combine.function_map import FunctionMap
 from fairseq_ext.datasets.combine.transformed import Transform, transformed
-from fairseq_ext.datasets.facade import Facade, inner_view
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.view import DatasetView
 
 
@@ -52,23 +54,20 @@ class MappedDataset(Facade):
         batched: bool = False,
         seed: int | None = None,
     ) -> None:
+        given = {name: value for name, value in locals().items() if name in _DEFAULTS}
         if not isinstance(fn, Transform):
-            fn = FunctionMap(
-                fn,
-                input_col,
-                output_col,
-                fn_args=fn_args or (),
-                fn_kwargs=fn_kwargs or {},
-                nesting_level=nesting_level,
-                lengths=lengths,
-                batched=batched,
-                seed=seed,
-            )
-        elif (input_col, output_col, fn_args, fn_kwargs, seed) != (None,) * 5:
+            fn = FunctionMap(fn, input_col, output_col, given)
+        elif used := [name for name in given if given[name] != _DEFAULTS[name]]:
             raise TypeError(
-                f"{type(fn).__name__} takes its field and seed itself, not through map"
+                f"{type(fn).__name__} takes its field and seed itself, and knows its "
+                f"lengths. Remove {', '.join(used)} from the call to map"
             )
         super().__init__(transformed(inner_view(dataset), fn))
 
 
-DatasetView._wrappers["map"] = MappedDataset
+_DEFAULTS = {
+    name: option.default
+    for name, option in inspect.signature(MappedDataset).parameters.items()
+    if option.default is not option.empty
+}
+DatasetView._later["map"] = MappedDataset

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.view import DatasetView, Ticket, positions_of
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.walks import mixing, push
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
 
@@ -19,8 +22,8 @@ class Transform:
     #: With a seed, the result is new in each epoch.
     seed: int | None = None
     changes_lengths = True
-    #: Whether it is array code, for which one call on many batches is best.
-    columnar = True
+    #: Array code is best called once for many batches; a user's, once for each.
+    runs_user_code = False
     #: Whether lengths can only be known by running it on every row.
     is_measured = False
     #: Whether the noise changes lengths, so that they may fall short of max_lengths.
@@ -40,12 +43,7 @@ class Transform:
         return self.max_lengths(source.lengths(rows, epoch))
 
     def check(
-        self,
-        view: Transformed,
-        before: Samples,
-        after: Samples,
-        rows: np.ndarray,
-        epoch: int,
+        self, view: Any, before: Samples, after: Samples, rows: np.ndarray, epoch: int
     ) -> None:
         """Raise if the lengths are not those that batches were planned with."""
 
@@ -53,60 +51,56 @@ class Transform:
 class Transformed(RowWise):
     """``inner`` with a transform applied. ``salt`` tells corpora's noise apart."""
 
+    commutes = True
+
     def __init__(self, inner: DatasetView, transform: Transform, salt: int = 0) -> None:
         super().__init__(inner)
-        self._transform, self._salt = transform, salt
-        self._is_planned = False
-        self.is_noisy = transform.seed is not None
-        self.varies_by_epoch = inner.varies_by_epoch or self.is_noisy
-        self.lengths_vary = inner.lengths_vary or (
-            self.varies_by_epoch
-            and (transform.is_measured or transform.has_random_lengths)
+        self.transform, self._salt, self._is_planned = transform, salt, False
+        is_noisy = transform.seed is not None
+        has_own = transform.is_measured or transform.has_random_lengths
+        lengths_vary = has_own and (is_noisy or inner.traits.samples_vary)
+        self.own_traits = Traits(
+            is_noisy, lengths_vary, False, transform.runs_user_code
         )
-        self.columnar = inner.columnar and transform.columnar
 
-    def _over(self, inner: DatasetView, number: int) -> DatasetView:
+    def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
+        return self.on_corpus(children[0], 0)
+
+    def on_corpus(self, corpus: DatasetView, number: int) -> DatasetView:
         salt = key_of(self._salt, number) if number else self._salt
-        return Transformed(inner, self._transform, salt)
+        return Transformed(corpus, self.transform, salt)
 
     def _key(self, epoch: int) -> int:
-        seed = self._transform.seed
+        seed = self.transform.seed
         return 0 if seed is None else key_of(seed, self._salt, epoch)
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        before = self.inner.fetch(indices, epoch)
-        after = self._transform.apply(before, indices, self._key(epoch))
+    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        after = self.transform.apply(samples, indices, self._key(epoch))
         if self._is_planned and len(indices):
-            self._transform.check(self, before, after, indices, epoch)
+            self.transform.check(self, samples, after, indices, epoch)
         return after
 
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
-        if self.sized:
-            return self.fetch(positions_of(tickets), epoch)
-        samples = self.inner.finish(tickets, epoch)
-        return self._transform.apply(samples, positions_of(tickets), self._key(epoch))
-
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        if self._transform.is_measured:
+        if self.transform.is_measured:
             self._is_planned = False  # The fetches that measure have nothing to check.
             lengths = DatasetView.lengths(self, indices, epoch)
         else:
-            lengths = self._transform.lengths(
+            lengths = self.transform.lengths(
                 self.inner, indices, epoch, self._key(epoch)
             )
         self._is_planned = True
         return lengths
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
-        if self._transform.is_measured:
+        if self.transform.is_measured:
             return self.lengths(indices, 1)
         self._is_planned = True
-        return self._transform.max_lengths(self.inner.max_lengths(indices))
+        return self.transform.max_lengths(self.inner.max_lengths(indices))
 
 
 def transformed(dataset: DatasetView, transform: Transform) -> DatasetView:
     """Apply a transform; below any mix if it changes the lengths that shares count."""
     view = Transformed(dataset, transform)
-    if transform.changes_lengths and dataset.mixing != "passes":
-        return view.push(lambda corpus: corpus)
+    if transform.changes_lengths and mixing(dataset) != "passes":
+        return push(view, lambda corpus: corpus)
     return view

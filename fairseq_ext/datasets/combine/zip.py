@@ -1,105 +1,152 @@
 """Joining datasets row by row."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
-from fairseq_ext.datasets.facade import Facade, inner_view
-from fairseq_ext.datasets.select.selection import Selection
-from fairseq_ext.datasets.sources.stream import UNKNOWN_SIZE
-from fairseq_ext.datasets.view import DatasetView, Ticket
-from fairseq_ext.samples.rows import Column, Rows, Samples
+from fairseq_ext.core.rules import flag
+from fairseq_ext.datasets.combine.alignment import (
+    Fields,
+    aligned,
+    lose_alike,
+    reasons_of,
+)
+from fairseq_ext.datasets.contract import Drop
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.foreign.adapter import inner_view
+from fairseq_ext.datasets.select.selection import Selection, unfiltered
+from fairseq_ext.datasets.streaming import Stream, Ticket, finish, pull
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.samples.rows import Rows, Samples
 
 
-class _Zip(DatasetView):
-    def __init__(
-        self, fields: dict[str, DatasetView], as_tuples: bool, shortest: bool
-    ) -> None:
-        self._fields, self._as_tuples, self._shortest = fields, as_tuples, shortest
+class _Fields(DatasetView):
+    """What a zip does with its fields, whether or not their size is known."""
 
-    @property
-    def children(self) -> Sequence[DatasetView]:
-        return list(self._fields.values())
-
-    def __len__(self) -> int:
-        if not self.sized:
-            raise TypeError(UNKNOWN_SIZE.format("zip"))
-        return min(map(len, self.children))
+    _keys: list[str]
+    _as_tuples: bool
 
     def _joined(self, parts: list[Samples]) -> Samples:
         if self._as_tuples:
             return list(zip(*parts, strict=True))
-        return Rows(dict(zip(self._fields, map(_column, parts), strict=True)))
+        columns = (
+            p.columns[BARE] if isinstance(p, Rows) and p.bare else list(p)
+            for p in parts
+        )
+        return Rows(dict(zip(self._keys, columns, strict=True)))
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        return self._joined([f.fetch(indices, epoch) for f in self._fields.values()])
-
-    def _named(self, parts: list[Lengths]) -> Lengths:
-        lengths = {
-            name if field == BARE else f"{name}.{field}": column
-            for name, part in zip(self._fields, parts, strict=True)
-            for field, column in part.items()
+    def _named(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
+            name if field == BARE else f"{name}.{field}": value
+            for name, part in zip(self._keys, parts, strict=True)
+            for field, value in part.items()
             if field != NO_TENSOR
         }
-        return lengths or parts[0]
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return self._named([f.lengths(indices, epoch) for f in self._fields.values()])
+    @cached_property
+    def padding(self) -> dict[str, int]:
+        return self._named([field.padding for field in self.children])
 
-    def max_lengths(self, indices: np.ndarray) -> Lengths:
-        return self._named([f.max_lengths(indices) for f in self._fields.values()])
-
-    def pull(self, epoch: int) -> Iterator[Ticket]:
-        if self.sized:
-            yield from super().pull(epoch)
-            return
-        names = list(self._fields)
-        rows = itertools.zip_longest(*(field.pull(epoch) for field in self.children))
-        for position, tickets in enumerate(rows):
-            ended = [ticket is None for ticket in tickets]
-            if not any(ended):
-                yield position, tickets
-            elif self._shortest:
-                return
-            else:
-                raise ValueError(
-                    f"field {names[ended.index(True)]!r} ended after {position:,} "
-                    f"rows, but {names[ended.index(False)]!r} goes on, so the "
-                    "rows may be misaligned. If that is meant, pass shortest=True"
-                )
-
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
-        if self.sized:
-            return super().finish(tickets, epoch)
-        return self._joined(
-            [
-                field.finish([parts[number] for _, parts in tickets], epoch)
-                for number, field in enumerate(self.children)
-            ]
-        )
+    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        return self._joined([field.fetch(indices, epoch) for field in self.children])
 
     def locate(self, index: int, epoch: int) -> str:
-        places = (field.locate(index, epoch) for field in self.children)
-        return " and ".join(dict.fromkeys(places))
+        return " and ".join(
+            dict.fromkeys(f.locate(index, epoch) for f in self.children)
+        )
 
 
-def _column(samples: Samples) -> Column:
-    if isinstance(samples, Rows) and samples.bare:
-        return samples.columns[BARE]
-    return list(samples)
+class _Zip(_Fields, Wrapper):
+    """Its rows count as those of the first field that is a mix, or else the first."""
+
+    own_traits, commutes, drop_reason, collator, names = (
+        Wrapper.own_traits,
+        False,
+        None,
+        None,
+        (),
+    )
+    with_children, needs = Wrapper.copy_with, DatasetView.needs
+
+    def __init__(self, fields: Fields, as_tuples: bool) -> None:
+        self._keys, self._as_tuples = list(fields), as_tuples
+        self._adopt(list(fields.values()))
+        self._lead = next((n for n, f in enumerate(self.children) if f.mixed), 0)
+
+    def __len__(self) -> int:
+        return min(map(len, self.children))
+
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
+        return self._lead, indices
+
+    @cached_property
+    def mixed(self) -> dict[str, DatasetView]:
+        return self.children[self._lead].mixed
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        parts = [field.lengths(indices, epoch) for field in self.children]
+        return self._named(parts) or parts[0]
+
+    def max_lengths(self, indices: np.ndarray) -> Lengths:
+        parts = [field.max_lengths(indices) for field in self.children]
+        return self._named(parts) or parts[0]
+
+    def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        """A row is lost from every field, so count it once: by the target if any."""
+
+        def rank(at: int) -> tuple[Any, ...]:
+            rows = sum(drop.rows for drop in self.children[at].drops(epoch))
+            return (
+                rows,
+                self.children[at].mixed.keys() == self.mixed.keys(),
+                self._keys[at] == "target",
+            )
+
+        field = self.children[max(range(len(self._keys)), key=rank)]
+        is_alike = field.mixed.keys() == self.mixed.keys()
+        return [(corpus * is_alike, drop) for corpus, drop in field.corpus_drops(epoch)]
+
+    def get_batch_shapes(self) -> None:
+        return None
+
+
+class _StreamZip(_Fields, Stream):
+    def __init__(self, fields: Fields, as_tuples: bool, shortest: bool) -> None:
+        self._keys, self._as_tuples, self._shortest = list(fields), as_tuples, shortest
+        self.children, self.mixed = list(fields.values()), {}
+
+    def pull(self, epoch: int) -> Iterator[Ticket]:
+        rows = itertools.zip_longest(*(pull(field, epoch) for field in self.children))
+        for position, tickets in enumerate(rows):
+            ended = [ticket is None for ticket in tickets]
+            if any(ended) and self._shortest:
+                return
+            if any(ended):
+                raise ValueError(
+                    f"field {self._keys[ended.index(True)]!r} ended after {position:,} "
+                    f"rows, but {self._keys[ended.index(False)]!r} goes on, so the "
+                    "rows may be misaligned. If that is meant, pass shortest=True"
+                )
+            yield position, tickets
+
+    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
+        fields = enumerate(self.children)
+        return self._joined(
+            [finish(f, [t[1][n] for t in tickets], epoch) for n, f in fields]
+        )
 
 
 class ZipDataset(Facade):
     """Row i of each dataset, as a dict by field name (or a tuple, from a list).
 
     Unequal lengths are an error, unless ``shortest``. A row that a filter dropped
-    from one field is dropped from all of them, so the fields stay aligned.
+    from one field is dropped from all of them, so the fields stay aligned; where that
+    row cannot be found, it is an error. ``align=False`` pairs the rows as they stand.
 
     Example:
         >>> ZipDataset({"word": ["a", "b"], "label": [0, 1]})[1]
@@ -107,43 +154,80 @@ class ZipDataset(Facade):
     """
 
     def __init__(
-        self, datasets: Mapping[str, Any] | Sequence[Any], *, shortest: bool = False
+        self,
+        datasets: Mapping[str, Any] | Sequence[Any],
+        *,
+        shortest: bool = False,
+        align: bool = True,
     ) -> None:
-        pairs = (
-            datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
-        )
+        as_tuples = not isinstance(datasets, Mapping)
+        pairs = enumerate(datasets) if as_tuples else datasets.items()  # type: ignore[union-attr]
         fields = {str(name): inner_view(dataset) for name, dataset in pairs}
         if not fields:
             raise ValueError("a zip needs at least one dataset")
-        as_tuples = not isinstance(datasets, Mapping)
-        wholes, kept = zip(
-            *(field.unfiltered() for field in fields.values()), strict=True
+        sized = {n: f for n, f in fields.items() if not f.traits.unsized}
+        if flag(align, "align"):
+            _check_draws(sized)
+            whole = _filtered_afterwards(fields, as_tuples) if sized == fields else None
+            if whole is not None:
+                super().__init__(whole)
+                return
+            fields = aligned(fields, shortest)
+        if not flag(shortest, "shortest"):
+            _check_lengths({name: fields[name] for name in sized})
+        is_stream = len(sized) < len(fields)
+        super().__init__(
+            _StreamZip(fields, as_tuples, shortest)
+            if is_stream
+            else _Zip(fields, as_tuples)
         )
-        filters = [rows for rows in kept if rows is not None]
-        if filters and all(w.sized and len(w) == len(wholes[0]) for w in wholes):
-            whole = _Zip(dict(zip(fields, wholes, strict=True)), as_tuples, shortest)
-            dropped = np.setdiff1d(
-                np.arange(len(whole)), reduce(np.intersect1d, filters)
-            )
-            reasons = (d.reason for field in fields.values() for d in field.drops(1))
-            super().__init__(
-                Selection(whole, dropped, ", ".join(dict.fromkeys(reasons)))
-            )
-            return
-        if not shortest:
-            # Two filters can leave equal lengths from unequal files.
-            sides = wholes if len(filters) > 1 else fields.values()
-            _check_lengths(dict(zip(fields, sides, strict=True)))
-        super().__init__(_Zip(fields, as_tuples, shortest))
 
 
-def _check_lengths(fields: dict[str, DatasetView]) -> None:
-    sized = {name: field for name, field in fields.items() if field.sized}
-    if len(set(map(len, sized.values()))) > 1:
+def _filtered_afterwards(fields: Fields, as_tuples: bool) -> DatasetView | None:
+    """Zip first and drop rows then, if the filters lie under nothing but maps.
+
+    Saved positions rest on this form: its noise goes by the rows' first numbers.
+    """
+    found = {name: unfiltered(field) for name, field in fields.items()}
+    wholes = {name: whole for name, (whole, _) in found.items()}
+    kept = [rows for _, rows in found.values() if rows is not None]
+    if not kept or len(set(map(len, wholes.values()))) > 1 or not lose_alike(wholes):
+        return None
+    whole = _Zip(wholes, as_tuples)
+    dropped = np.setdiff1d(np.arange(len(whole)), reduce(np.intersect1d, kept))
+    return Selection(whole, dropped, reasons_of(fields))
+
+
+def _check_draws(fields: Fields) -> None:
+    trees = {
+        n: [getattr(d, "quota_tree", None) for d in f.descendants()]
+        for n, f in fields.items()
+    }
+    names = [n for n, found in trees.items() if any(t and t.by_tokens for t in found)]
+    if (
+        len(
+            {
+                id(tree)
+                for name in names
+                for tree in trees[name]
+                if tree and tree.by_tokens
+            }
+        )
+        > 1
+        < len(names)
+    ):
+        raise ValueError(
+            f"the fields {names[0]!r} and {names[1]!r} are each mixed by their own "
+            "tokens, so they would draw different rows. Zip each corpus, and then mix"
+        )
+
+
+def _check_lengths(fields: Fields) -> None:
+    if len(set(map(len, fields.values()))) > 1:
         counts = [
             f"{name!r} has {len(field):,} rows"
             + (f" (to {field.locate(len(field) - 1, 1)})" if len(field) else "")
-            for name, field in sized.items()
+            for name, field in fields.items()
         ]
         raise ValueError(
             f"the fields are not aligned: {', but '.join(counts)}. Each needs one row "

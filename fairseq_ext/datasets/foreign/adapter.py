@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset, LanguagePairDataset, LRUCacheDataset
-from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
+from fairseq.data import LRUCacheDataset
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.datasets.contract import Collator, Drop
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.foreign.habits import (
+    draws_nothing,
+    hears_epochs,
+    own_planning,
+    reads_batches,
+)
 from fairseq_ext.datasets.foreign.layouts import collating_part
 from fairseq_ext.datasets.foreign.lengths import declared_lengths
 from fairseq_ext.datasets.sources.stream import StreamDataset
-from fairseq_ext.datasets.view import Collator, DatasetView, Drop
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import reseed, seeded
 
-_STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
-_INDEXED = (MMapIndexedDataset, IndexedDataset)
 _OWN_HOOKS = ("__getitem__", "set_epoch", "collater")
 #: The epoch that each dataset last heard of: several adapters may share one.
 _last_told: dict[int, int] = {}
@@ -47,35 +54,24 @@ def _overrides(dataset: DatasetView, hook: str) -> bool:
     return getattr(type(dataset), hook) is not getattr(DatasetView, hook)
 
 
-def _draws_nothing(dataset: Any) -> bool:
-    if type(dataset) is LanguagePairDataset:
-        return all(s is None or _draws_nothing(s) for s in (dataset.src, dataset.tgt))
-    return type(dataset) in _STORAGE or isinstance(dataset, _INDEXED)
+def inner_view(dataset: Any, *, seed: int = 1) -> DatasetView:
+    """Return a dataset as the child of another, without a facade that adds nothing."""
+    view = as_view(dataset, seed=seed)
+    if isinstance(view, Adapter) and view.own_planning:
+        raise ValueError(
+            f"{type(view.dataset).__name__} {view.own_planning}, which would be lost "
+            "in a mix, slice, filter or map. Train on it alone, with no recipe for its "
+            "split, or mix the datasets that it holds"
+        )
+    is_name = isinstance(view, Facade) and view.commutes
+    return (
+        view.children[0]
+        if is_name and view.shuffle == view.children[0].shuffle
+        else view
+    )
 
 
-def _hears_epochs(dataset: Any) -> bool:
-    method = getattr(type(dataset), "set_epoch", FairseqDataset.set_epoch)
-    if method is FairseqDataset.set_epoch:
-        return False
-    if not method.__module__.startswith("fairseq.data.") or hasattr(dataset, "epoch"):
-        return True
-    # fairseq's wrappers only pass the epoch on.
-    parts = [
-        *getattr(dataset, "defn", {}).values(),
-        *getattr(dataset, "datasets", ()),
-        *([dataset.dataset] if hasattr(dataset, "dataset") else ()),
-    ]
-    return not parts or any(_hears_epochs(part) for part in parts)
-
-
-def _reads_batches(dataset: Any) -> bool:
-    """Say whether ``__getitems__`` can be used without bypassing ``__getitem__``."""
-    for cls in type(dataset).__mro__:
-        if "__getitems__" in vars(cls):
-            return callable(dataset.__getitems__)
-        if "__getitem__" in vars(cls):
-            break
-    return False
+DatasetView._later["view"] = inner_view
 
 
 class Adapter(DatasetView):
@@ -93,12 +89,14 @@ class Adapter(DatasetView):
         self._declared: dict[int, Lengths | None] = {}
         self._told: int | None = None
         self._ready = np.empty(0, np.int64)
-        self._is_random = not _draws_nothing(dataset)
-        self._is_batched = _reads_batches(dataset)
+        self._is_random = not draws_nothing(dataset)
+        self._is_batched = reads_batches(dataset)
         self._is_stable = getattr(dataset, "can_reuse_epoch_itr_across_epochs", True)
-        self.varies_by_epoch = not self._is_stable or _hears_epochs(dataset)
+        self.varies_by_epoch = not self._is_stable or hears_epochs(dataset)
         self.supports_prefetch = bool(getattr(dataset, "supports_prefetch", False))
-        self.keeps_workers = self._is_stable and not self.supports_prefetch
+        self.own_traits |= Traits(
+            holds_rows=self.supports_prefetch or not self._is_stable
+        )
         self.supports_fetch_outside_dataloader = getattr(
             dataset, "supports_fetch_outside_dataloader", True
         )
@@ -106,6 +104,11 @@ class Adapter(DatasetView):
 
     def __len__(self) -> int:
         return self._size
+
+    @cached_property
+    def own_planning(self) -> str | None:
+        with seeded(0):
+            return own_planning(self.dataset)
 
     def enter_epoch(self, epoch: int) -> None:
         self._told = _last_told[id(self.dataset)] = epoch
@@ -125,7 +128,7 @@ class Adapter(DatasetView):
             self.enter_epoch(epoch)
         if self.supports_prefetch and not self._is_ready(indices):
             # fairseq reads its first batch before it prefetches.
-            self.prefetch_rows(indices, epoch)
+            self.prefetch(indices)
         rows, dataset = indices.tolist(), self.dataset
         if not self._is_random:
             return [dataset[row] for row in rows]
@@ -144,7 +147,9 @@ class Adapter(DatasetView):
             self.enter_epoch(epoch)
             self._declared = {key: declared_lengths(self.dataset)}
         table = self._declared[key]
-        if table is None:
+        # Sizes that were copied from a dataset of ours hold for its first epoch only.
+        is_stale = epoch > 1 and any(part.traits.lengths_vary for part in self.below)
+        if table is None or (is_stale and self.varies_by_epoch):
             return super().lengths(indices, epoch)
         return {field: column[indices] for field, column in table.items()}
 
@@ -154,7 +159,7 @@ class Adapter(DatasetView):
         nearest = self._ready.take(self._ready.searchsorted(indices), mode="clip")
         return bool((nearest == indices).all())
 
-    def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
+    def prefetch(self, indices: Any) -> None:
         self._ready = np.unique(indices)
         self.dataset.prefetch(self._ready.tolist())
 
@@ -168,18 +173,17 @@ class Adapter(DatasetView):
         except AttributeError:  # Also from a fairseq wrapper around a plain dataset.
             return None
 
-    def inner_attr(self, attr: str, index: int, epoch: int) -> Any:
-        return getattr(self.dataset, attr, None)
-
     def drops(self, epoch: int) -> list[Drop]:
         skipped = len(getattr(self.dataset, "skipped_indices", ()))
-        return [Drop("min_sample_size", skipped, 0)] if skipped else []
+        return super().drops(epoch) + [Drop("min_sample_size", skipped, 0)] * bool(
+            skipped
+        )
 
 
-class Subclassed(Wrapper):
+class Subclassed(RowWise):
     """One of our datasets whose subclass has hooks of its own, which must be used."""
 
-    columnar = False
+    own_traits = Traits(runs_user_code=True)
 
     def enter_epoch(self, epoch: int) -> None:
         self.inner.set_epoch(epoch)
@@ -193,24 +197,3 @@ class Subclassed(Wrapper):
     def collator(self) -> Collator | None:
         own = _overrides(self.inner, "collater")
         return self.inner.collater if own else self.inner.collator
-
-
-def named_views(datasets: Any, seed: int) -> dict[str, DatasetView]:
-    """Return the members of a mix by name; those of a list are "0", "1" and so on."""
-    pairs: Sequence[tuple[Any, Any]] = list(
-        datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
-    )
-    if not pairs:
-        raise ValueError("a mix needs at least one dataset")
-    views = {}
-    for key, dataset in pairs:
-        name = str(key)
-        if name in views:
-            raise ValueError(f"two corpora are both called {name!r}")
-        views[name] = as_view(dataset, seed=key_of(seed, name))
-        if not views[name].sized:
-            raise TypeError(
-                f"the size of corpus {name!r} is unknown, so it cannot join a mix. "
-                "Give it an epoch_size"
-            )
-    return views

@@ -14,7 +14,7 @@ from fairseq.data import (
     NestedDictionaryDataset,
 )
 
-from fairseq_ext.datasets.view import Collator
+from fairseq_ext.datasets.contract import Collator
 
 # What fairseq's own collaters read from their dataset.
 _SETTINGS = (
@@ -92,8 +92,8 @@ def _differ(first: Any, second: Any) -> bool:
 def common_collator(collators: Mapping[str, Collator | None]) -> Collator | None:
     """Return the one collator that serves all corpora, or name two that disagree."""
     given = [(name, c) for name, c in collators.items() if c is not None]
-    if not given:
-        return None
+    if len(given) < 2:
+        return given[0][1] if given else None
     first_name, first = given[0]
     expected = layout_of(first)
     for name, collator in given[1:]:

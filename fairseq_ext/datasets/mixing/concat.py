@@ -1,18 +1,48 @@
 """Corpora mixed by passes per epoch."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from fairseq_ext.core.rules import Ratios, by_name, exact
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.rules import Ratios, Weights, by_name, exact
 from fairseq_ext.datasets.combine.collating import Collated
+from fairseq_ext.datasets.contract import Collator
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.foreign.adapter import named_views
+from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.mixing.mix import Mix
-from fairseq_ext.datasets.view import Collator
+from fairseq_ext.datasets.view import DatasetView
+
+Members = Iterable[Any] | Mapping[str, Any]
+
+
+def named_members(datasets: Members) -> dict[str, Any]:
+    """Return the members by name; those of a list are "0", "1" and so on."""
+    named: dict[str, Any] = {}
+    is_named = isinstance(datasets, Mapping)
+    for key, dataset in datasets.items() if is_named else enumerate(datasets):  # type: ignore[union-attr]
+        if str(key) in named:
+            raise ValueError(f"two corpora are both called {str(key)!r}")
+        named[str(key)] = dataset
+    if not named:
+        raise ValueError("a mix needs at least one dataset")
+    return named
+
+
+def mix_of(
+    named: dict[str, Any], rule: Ratios | Weights, seed: int, collate: Collator | None
+) -> tuple[DatasetView, bool]:
+    """Return the mix, and whether it shuffles."""
+    views = [inner_view(d, seed=key_of(seed, name)) for name, d in named.items()]
+    for name, view in zip(named, views, strict=True):
+        if view.traits.unsized:
+            raise TypeError(
+                f"the size of corpus {name!r} is unknown, so it cannot join a mix. "
+                "Give it an epoch_size"
+            )
+    mix = Mix(views, rule, seed)
+    return Collated(mix, collate) if collate else mix, any(v.shuffle for v in views)
 
 
 class ConcatDataset(Facade):
@@ -36,24 +66,21 @@ class ConcatDataset(Facade):
 
     def __init__(
         self,
-        datasets: Iterable[Any] | Mapping[str, Any],
+        datasets: Members,
         sample_ratios: Any = 1,
         *,
         seed: int = 1,
         collate_fn: Collator | None = None,
     ) -> None:
-        given = datasets if isinstance(datasets, Mapping) else list(datasets)
-        views = named_views(given, seed)
-        rule = Ratios.of(list(views), sample_ratios)
-        mix = Mix(list(views.values()), rule, seed)
-        super().__init__(mix if collate_fn is None else Collated(mix, collate_fn))
-        self.shuffle = any(view.shuffle for view in views.values())
-        self.datasets = list(given.values() if isinstance(given, Mapping) else given)
+        self._named = named = named_members(datasets)
+        rule = Ratios.of(list(named), sample_ratios)
+        mix, self.shuffle = mix_of(named, rule, seed, collate_fn)
+        super().__init__(mix)
         if not hasattr(sample_ratios, "__iter__"):
-            sample_ratios = [sample_ratios] * len(views)
+            sample_ratios = [sample_ratios] * len(named)
+        self.datasets = list(named.values())
         self.sample_ratios = by_name(sample_ratios, rule.names, "ratio")
-        self._names = rule.names
-        self.real_sizes = [len(view) for view in views.values()]
+        self.real_sizes = [len(dataset) for dataset in self.datasets]
         self.cumulative_sizes = self.cumsum(self.datasets, self.sample_ratios)
 
     @staticmethod
@@ -65,9 +92,7 @@ class ConcatDataset(Facade):
 
     def attr(self, attr: str, index: int) -> Any:
         """Return an attribute of the member that serves ``index``, or None."""
-        corpora, bounds = self.runs(self.epoch)
-        run = bounds[1:].searchsorted(self._checked([index])[0], "right")
-        path = f"{self.corpus_names[corpora[run]]}/"
-        members = zip(self._names, self.datasets, strict=True)
-        member = next(found for name, found in members if path.startswith(f"{name}/"))
-        return getattr(member, attr, None)
+        [corpus] = self.corpus_of(self._checked([index]), self.epoch)
+        path = f"{self.corpus_names[corpus]}/"
+        found = (d for name, d in self._named.items() if path.startswith(f"{name}/"))
+        return getattr(next(found), attr, None)

@@ -1,15 +1,10 @@
 """Corpora mixed by their shares of an epoch."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fairseq_ext.core.rules import Weights
-from fairseq_ext.datasets.combine.collating import Collated
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.foreign.adapter import named_views
-from fairseq_ext.datasets.mixing.mix import Mix
+from fairseq_ext.datasets.mixing.concat import Members, mix_of, named_members
 from fairseq_ext.datasets.view import Collator
 
 
@@ -35,7 +30,7 @@ class MixedDataset(Facade):
 
     def __init__(
         self,
-        datasets: Iterable[Any] | Mapping[str, Any],
+        datasets: Members,
         weights: Any = None,
         *,
         weight_by: str = "rows",
@@ -45,15 +40,9 @@ class MixedDataset(Facade):
         seed: int = 1,
         collate_fn: Collator | None = None,
     ) -> None:
-        views = named_views(datasets, seed)
+        named = named_members(datasets)
         rule = Weights.of(
-            list(views),
-            weights,
-            weight_by=weight_by,
-            temperature=temperature,
-            max_passes=max_passes,
-            epoch_size=epoch_size,
+            list(named), weights, weight_by, temperature, max_passes, epoch_size
         )
-        mix = Mix(list(views.values()), rule, seed)
-        super().__init__(mix if collate_fn is None else Collated(mix, collate_fn))
-        self.shuffle = any(view.shuffle for view in views.values())
+        mix, self.shuffle = mix_of(named, rule, seed, collate_fn)
+        super().__init__(mix)

@@ -23,6 +23,24 @@ class Layout(NamedTuple):
     #: For each corpus, where its window starts in its permutation.
     cursors: np.ndarray
 
+    def owners(self, indices: np.ndarray) -> np.ndarray:
+        return self.corpora.take(self.bounds[1:].searchsorted(indices, "right"))
+
+
+def token_moments(corpus: DatasetView, epoch: int) -> tuple[int, float]:
+    """Return the sum of the rows' ``ntokens``, and of their squares."""
+    known = corpus.__dict__.setdefault("_moments", {})
+    if epoch not in known:
+        total, squares = 0, 0.0
+        for rows in blocks(0, len(corpus)):
+            tokens = counted(corpus.lengths(rows, epoch)).astype(np.float64)
+            total += int(tokens.sum())
+            squares += float(np.square(tokens, out=tokens).sum())
+        for old in set(known) - {1}:
+            del known[old]
+        known[epoch] = total, squares
+    return known[epoch]
+
 
 class Windows:
     """Slides a window over one fixed permutation of each corpus.
@@ -44,7 +62,7 @@ class Windows:
             list(tree.runs(tree.rows, epoch, self._estimate))
 
     def _estimate(self, corpus: int, rows: int, tolerance: float) -> float:
-        total, _ = self._corpora[corpus].token_moments(1)
+        total, _ = token_moments(self._corpora[corpus], 1)
         return total * rows / int(self._sizes[corpus])
 
     def layout(self, epoch: int) -> Layout:
@@ -78,10 +96,13 @@ class Windows:
         def meter(number: int, rows: int, tolerance: float) -> float:
             corpus, size = self._corpora[number], int(self._sizes[number])
             passes, rest = divmod(rows, size)
-            total, squares = corpus.token_moments(epoch if corpus.rows_vary else 1)
+            is_new = corpus.traits.rows_vary
+            total, squares = token_moments(corpus, epoch if is_new else 1)
             variance = max(squares / size - (total / size) ** 2, 0.0)
-            if corpus.rows_vary:
+            if is_new:
                 sums.setdefault(number, np.zeros(1, np.int64))
+            # The mean will do if the standard error of a draw without replacement is
+            # small. Otherwise `sums` gets running totals of the rows really drawn.
             if math.sqrt(variance * rest * (1 - rest / size)) <= tolerance:
                 return total * rows / size
             if len(sums.get(number, ())) <= rest:

@@ -1,144 +1,177 @@
-"""Dropping rows from one corpus, be it fixed, new in each epoch, or a stream."""
-
-from __future__ import annotations
+"""Dropping rows from each corpus, be it fixed, new in each epoch, or a stream."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, too_long
-from fairseq_ext.datasets.select.selection import select
-from fairseq_ext.datasets.sources.stream import StreamDataset
-from fairseq_ext.datasets.view import Collator, DatasetView, Drop
+from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop
+from fairseq_ext.datasets.select.selection import Selection
+from fairseq_ext.datasets.sources.stream import Window
+from fairseq_ext.datasets.streaming import Stream, Ticket, finish, pull
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.walks import mixing, push
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import measure, private_copy
 
 LENGTH_LIMIT = "length limit"
-_FETCHED_ROWS = 256
 _BARREN_ROWS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Criterion:
+class Criterion(NamedTuple):
     """Marks the rows to drop, from their lengths or else from the samples."""
 
     reason: str
     by_lengths: Callable[[Lengths], np.ndarray | None] | None = None
-    keeps: Callable[[Sample], Any] | None = None
+    keeps: Callable[[Sample], Any] = bool
 
     def of_samples(self, samples: Samples) -> np.ndarray:
-        if self.keeps is not None:
+        if self.by_lengths is None:
             return np.array([not self.keeps(private_copy(s)) for s in samples], bool)
-        marks = self.by_lengths(measure(samples)) if self.by_lengths else None
+        marks = self.by_lengths(measure(samples))
         return np.zeros(len(samples), bool) if marks is None else marks
 
-    def of_rows(self, corpus: DatasetView, rows: np.ndarray) -> np.ndarray | None:
-        if self.by_lengths is not None:
-            return self.by_lengths(corpus.max_lengths(rows))
-        return self.of_samples(corpus.fetch(rows, 1))
+    def selected(self, corpus: DatasetView) -> DatasetView:
+        """Return a corpus of fixed rows without those marked: itself, if none is."""
+        dropped, test = [], self.by_lengths
+        for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
+            marks = (
+                test(corpus.max_lengths(rows))
+                if test
+                else self.of_samples(corpus.fetch(rows, 1))
+            )
+            if marks is not None and marks.any():
+                dropped.append(rows[marks])
+        return (
+            Selection(corpus, np.concatenate(dropped), self.reason)
+            if dropped
+            else corpus
+        )
 
 
 def filtered(
-    dataset: DatasetView, criterion: Criterion, *, refill: bool = True
+    view: DatasetView, criterion: Criterion, refill: bool = True
 ) -> DatasetView:
     """Drop rows from each corpus before any mixing, so that shares hold after it.
 
     Without ``refill``, corpora whose rows are new in each epoch are left alone.
     """
-    done: dict[DatasetView, DatasetView] = {}
+    changed = []
 
+    @cache  # A corpus may be listed many times.
     def wrap(corpus: DatasetView) -> DatasetView:
-        if corpus in done:  # A corpus may be listed many times.
-            return done[corpus]
-        if not corpus.sized:
-            done[corpus] = _FilteredStream(corpus, criterion)
-        elif corpus.rows_vary:
-            done[corpus] = _FilteredStream(corpus, criterion) if refill else corpus
+        if corpus.traits.unsized:
+            kept: DatasetView = _Passing(corpus, criterion)
+        elif corpus.traits.rows_vary:
+            kept = _Refilled(corpus, criterion) if refill else corpus
         else:
-            step = BLOCK_ROWS if criterion.keeps is None else _FETCHED_ROWS
-            done[corpus] = select(corpus, criterion.of_rows, criterion.reason, step)
-        return done[corpus]
+            kept = criterion.selected(corpus)
+        changed.append(kept is not corpus)
+        return kept
 
-    result = dataset.push(wrap)
-    return dataset if all(old is new for old, new in done.items()) else result
+    result = push(view, wrap)
+    return result if any(changed) else view
 
 
-def within(dataset: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetView:
+def within(view: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetView:
     """Return the mix made again from the rows that fairseq's limits allow."""
-    criterion = Criterion(
-        LENGTH_LIMIT, lambda lengths: too_long(lengths, max_positions, max_tokens)
+    limit = Criterion(
+        LENGTH_LIMIT, lambda found: too_long(found, max_positions, max_tokens)
     )
-    return filtered(dataset, criterion, refill=dataset.mixing == "weights")
+    return filtered(view, limit, refill=mixing(view) == "weights")
 
 
-class _FilteredStream(StreamDataset):
-    """The rows that pass. If epochs have a size, later rows fill the gaps."""
+DatasetView._later["within"] = within
+
+
+class _Passing(Stream):
+    """The rows that pass: of a stream, or of a dataset's epochs laid end to end."""
 
     def __init__(self, source: DatasetView, criterion: Criterion) -> None:
-        self._from, self._criterion = source, Portable(criterion)
-        self._epoch_pulled = 1
-        self._dropped = [0, 0]
-        super().__init__(
-            self._passing, epoch_size=len(source) if source.sized else None
-        )
-        self.varies_by_epoch = source.varies_by_epoch
-        self.shuffle = source.shuffle
+        self.source, self._criterion = source, Portable(criterion)
+        self.drop_reason, self.shuffle = criterion.reason, source.shuffle
+        self.own_traits = Stream.own_traits | Traits(source.traits.samples_vary)
+        self.mixed, self.source_epoch = source.mixed, 1
+        self.start_counting()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_source": None}
+    def start_counting(self) -> None:
+        #: The corpus of each row that passed; the rows and tokens dropped from each.
+        self.passed: list[int] = []
+        self._rows, self._tokens = Counter[int](), Counter[int]()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _source=Portable(self._passing))
+    def _batches(self, epoch: int) -> Iterator[tuple[Samples, Any]]:
+        source = self.source
+        if source.traits.unsized:
+            self.start_counting()
+            yield from ((finish(source, [t], epoch), [0]) for t in pull(source, epoch))
+            return
+        for self.source_epoch in itertools.count(1):
+            for rows in blocks(0, len(source), FETCHED_ROWS):
+                at = self.source_epoch
+                yield source.fetch(rows, at), source.corpus_of(rows, at).tolist()
 
-    def _batches(self) -> Iterator[Samples]:
-        source = self._from
-        if not source.sized:
-            epoch = self._epoch_pulled
-            return (source.finish([ticket], epoch) for ticket in source.pull(epoch))
-        return (
-            source.fetch(rows, epoch)
-            for epoch in itertools.count(1)
-            for rows in blocks(0, len(source), _FETCHED_ROWS)
-        )
-
-    def _passing(self) -> Iterator[Sample]:
-        criterion, barren = self._criterion.value, 0
-        for samples in self._batches():
-            for sample, drop in zip(
-                samples, criterion.of_samples(samples), strict=True
-            ):
+    def pull(self, epoch: int) -> Iterator[Ticket]:
+        positions, barren = itertools.count(), 0
+        for samples, corpora in self._batches(epoch):
+            marks = self._criterion.value.of_samples(samples)
+            for sample, corpus, drop in zip(samples, corpora, marks, strict=True):
                 barren = barren + 1 if drop else 0
                 if not drop:
-                    yield sample
+                    self.passed += [corpus] if self.mixed else []
+                    yield next(positions), sample
                     continue
-                self._dropped[0] += 1
-                self._dropped[1] += int(counted(measure([sample]))[0])
-                if self.sized and barren >= _BARREN_ROWS:
+                self._rows[corpus] += 1
+                self._tokens[corpus] += int(counted(measure([sample]))[0])
+                if barren >= _BARREN_ROWS and not self.source.traits.unsized:
                     raise ValueError(
-                        f"{criterion.reason} dropped {barren:,} rows in a row, so the "
+                        f"{self.drop_reason} dropped {barren:,} rows in a row, so the "
                         "epoch cannot be filled"
                     )
 
-    def _begin_window(self) -> None:
-        self._dropped = [0, 0]
-
-    def pull(self, epoch: int) -> Iterator[tuple[int, Any]]:
-        self._epoch_pulled = epoch
-        return super().pull(epoch)
+    def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        reason, counts = str(self.drop_reason), sorted(self._rows.items())
+        own = [(n, Drop(reason, rows, self._tokens[n])) for n, rows in counts]
+        return self.source.corpus_drops(self.source_epoch) + own
 
     def drops(self, epoch: int) -> list[Drop]:
-        self.enter_epoch(epoch)
-        earlier: Sequence[Drop] = ()
-        if self.sized and isinstance(self._from, _FilteredStream):
-            earlier = self._from.drops(self._from._window_epoch)
-        rows, tokens = self._dropped
-        own = [Drop(self._criterion.value.reason, rows, tokens)] if rows else []
-        return [*earlier, *own]
+        return [drop for _, drop in self.corpus_drops(epoch)]
 
     @property
     def collator(self) -> Collator | None:
-        return self._from.collator
+        return self.source.collator
+
+
+class _Refilled(Window):
+    """Keeps the size of an epoch whose rows are new: later rows fill the gaps."""
+
+    _stream: _Passing
+    drops = _Passing.drops
+
+    def __init__(self, source: DatasetView, criterion: Criterion) -> None:
+        super().__init__(_Passing(source, criterion), len(source))
+        self.own_traits = Window.own_traits | Traits(own_ids=source.traits.own_ids)
+        self.mixed, self.shuffle = source.mixed, source.shuffle
+
+    def _begin_window(self) -> None:
+        super()._begin_window()
+        self._stream.start_counting()
+
+    def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        if not self.mixed:
+            return super().corpus_of(indices, epoch)
+        self.enter_epoch(epoch)
+        return np.array([self._stream.passed[i] for i in indices.tolist()], np.int64)
+
+    def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        self.enter_epoch(epoch)
+        return self._stream.corpus_drops(epoch)
+
+    @property
+    def collator(self) -> Collator | None:
+        return self._stream.collator

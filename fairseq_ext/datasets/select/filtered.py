@@ -10,7 +10,8 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths, longest
 from fairseq_ext.core.rules import count, exact
-from fairseq_ext.datasets.facade import Facade, inner_view
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.select.criteria import Criterion, filtered
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Sample
@@ -46,13 +47,11 @@ class FilteredDataset(Facade):
         max_length_ratio: float | None = None,
     ) -> None:
         criteria = []
-        bounds = {"min_length": min_length, "max_length": max_length}
-        for (name, bound), test in zip(
-            bounds.items(), (np.less, np.greater), strict=True
-        ):
+        for name, bound in ("min_length", min_length), ("max_length", max_length):
             if bound is not None:
                 for value in bound.values() if isinstance(bound, Mapping) else [bound]:
                     count(value, name, least=0)
+                test = np.less if name == "min_length" else np.greater
                 criteria.append(Criterion(name, partial(_beyond, test, bound)))
         if max_length_ratio is not None:
             ratio = exact(max_length_ratio, "max_length_ratio")
@@ -91,4 +90,4 @@ def _lopsided(top: int, bottom: int, lengths: Lengths) -> np.ndarray:
     return longest(lengths) * np.int64(bottom) > shortest * np.int64(top)
 
 
-DatasetView._wrappers["filter"] = FilteredDataset
+DatasetView._later["filter"] = FilteredDataset

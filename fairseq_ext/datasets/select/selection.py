@@ -1,68 +1,61 @@
 """A dataset without some of its rows."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-
 import numpy as np
 
-from fairseq_ext.core.lengths import BLOCK_ROWS, blocks, counted
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.view import DatasetView, Drop
-from fairseq_ext.datasets.wrapper import Reindexed
-
-#: Given a dataset and some of its indices, marks the rows to drop; None for none.
-Test = Callable[[DatasetView, np.ndarray], np.ndarray | None]
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import RowWise, Wrapper
 
 
-class Selection(Reindexed):
-    """``inner`` without the rows ``dropped`` (ascending), counted under ``reason``.
+class Selection(Wrapper):
+    """``inner`` without the rows ``dropped`` (ascending), counted under ``reason``."""
 
-    It stores the dropped rows or the kept ones, whichever are fewer.
-    """
+    commutes = False
+    drop_reason = ""
+    with_children = Wrapper.copy_with
 
     def __init__(self, inner: DatasetView, dropped: np.ndarray, reason: str) -> None:
-        super().__init__(inner)
-        tokens = sum(
-            int(counted(inner.max_lengths(dropped[s : s + BLOCK_ROWS])).sum())
-            for s in range(0, len(dropped), BLOCK_ROWS)
-        )
-        self._drop = Drop(reason, len(dropped), tokens)
-        self._size = len(inner) - len(dropped)
+        self._adopt([inner])
+        self.drop_reason, self._size = reason, len(inner) - len(dropped)
+        # It stores the kept rows if they are the fewer. Otherwise it stores, for each
+        # dropped row, the number of kept rows before it.
         self._lists_kept = self._size < len(dropped)
-        if self._lists_kept:
-            kept = np.ones(len(inner), bool)
-            kept[dropped] = False
-            table = np.flatnonzero(kept)
-        else:
-            # For each dropped row, the number of kept rows before it.
-            table = dropped - np.arange(len(dropped))
+        table = (
+            self._others(dropped)
+            if self._lists_kept
+            else dropped - np.arange(len(dropped))
+        )
         self._table = StoredArray(table.astype(np.int64, copy=False))
+
+    def _others(self, rows: np.ndarray) -> np.ndarray:
+        return np.delete(np.arange(len(self.inner)), rows)
 
     def __len__(self) -> int:
         return self._size
 
-    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
         if self._lists_kept:
-            return self._table.array.take(indices)
-        return indices + self._table.array.searchsorted(indices, side="right")
+            return 0, self._table.array.take(indices)
+        return 0, indices + self._table.array.searchsorted(indices, side="right")
 
-    def drops(self, epoch: int) -> list[Drop]:
-        return [*super().drops(epoch), *([self._drop] if self._drop.rows else [])]
-
-    def unfiltered(self) -> tuple[DatasetView, np.ndarray | None]:
-        kept = self.rows(np.arange(self._size), 1)
-        whole, inner_kept = self.inner.unfiltered()
-        return whole, kept if inner_kept is None else inner_kept[kept]
+    def left_out(self, epoch: int) -> list[np.ndarray]:
+        table = self._table.array
+        return [
+            self._others(table) if self._lists_kept else table + np.arange(len(table))
+        ]
 
 
-def select(
-    dataset: DatasetView, test: Test, reason: str, step: int = BLOCK_ROWS
-) -> DatasetView:
-    """Return ``dataset`` without the rows that ``test`` marks: itself, if none."""
-    dropped = []
-    for rows in blocks(0, len(dataset), step):
-        marks = test(dataset, rows)
-        if marks is not None and marks.any():
-            dropped.append(rows[marks])
-    return Selection(dataset, np.concatenate(dropped), reason) if dropped else dataset
+def unfiltered(view: DatasetView) -> tuple[DatasetView, np.ndarray | None]:
+    """Undo the filters that lie under nothing but maps; return also the rows kept."""
+    if isinstance(view, Selection):
+        rows, (whole, kept) = (
+            view.route(np.arange(len(view)), 1)[1],
+            unfiltered(view.inner),
+        )
+        return whole, rows if kept is None else kept[rows]
+    if isinstance(view, RowWise):
+        rewrites = type(view).rewrite is not RowWise.rewrite
+        whole, kept = unfiltered(view.inner)
+        if kept is not None and (rewrites or type(view).fetch is RowWise.fetch):
+            return view.with_children([whole]) if rewrites else whole, kept
+    return view, None

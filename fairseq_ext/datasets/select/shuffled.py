@@ -1,43 +1,29 @@
 """A new order in each epoch."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.permutation import permute
-from fairseq_ext.datasets.facade import Facade, inner_view
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import Reindexed
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.datasets.traits import NEW_ROWS
+from fairseq_ext.datasets.wrapper import Wrapper
 
 
-class _Shuffle(Reindexed):
-    rows_vary = True
-    shuffle = True
+class Shuffle(Wrapper):
+    own_traits, commutes, shuffle, drop_reason = NEW_ROWS, True, True, None
+    with_children = Wrapper.copy_with
 
-    def __init__(self, inner: DatasetView, seed: int) -> None:
-        super().__init__(inner)
+    def __init__(self, dataset: Any, seed: int) -> None:
+        super().__init__(dataset)
         self._seed = seed
 
     def __len__(self) -> int:
         return len(self.inner)
 
-    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        return permute(indices, len(self), key_of("shuffle", self._seed, epoch))
-
-    def push(self, wrap: Callable[[DatasetView], DatasetView]) -> DatasetView:
-        inner = self.inner.push(wrap)
-        return self if inner is self.inner else _Shuffle(inner, self._seed)
-
-    def unshuffled(self) -> DatasetView:
-        return self.inner.unshuffled()
-
-    @property
-    def mixing(self) -> str:
-        return self.inner.mixing
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
+        return 0, permute(indices, len(self), key_of("shuffle", self._seed, epoch))
 
 
 class ShuffledDataset(Facade):
@@ -49,10 +35,4 @@ class ShuffledDataset(Facade):
     """
 
     def __init__(self, dataset: Any, *, seed: int = 1) -> None:
-        inner = inner_view(dataset)
-        if not inner.sized:
-            raise TypeError(
-                "a dataset of unknown size cannot be shuffled whole. Give it an "
-                "epoch_size, or use BatchLoader's shuffle_buffer"
-            )
-        super().__init__(_Shuffle(inner, seed))
+        super().__init__(Shuffle(dataset, seed))

@@ -11,13 +11,12 @@ import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.permutation import permute
-from fairseq_ext.core.rules import exact
+from fairseq_ext.core.rules import exact, flag
 from fairseq_ext.core.stored import StoredArray
-from fairseq_ext.datasets.facade import inner_view
-from fairseq_ext.datasets.wrapper import Reindexed
+from fairseq_ext.datasets.wrapper import Wrapper
 
 
-class SubsetDataset(Reindexed):
+class SubsetDataset(Wrapper):
     """Rows ``start`` to ``stop``, or those at ``indices``.
 
     Integers are rows (negative ones from the end) and decimals are fractions. With
@@ -29,6 +28,10 @@ class SubsetDataset(Reindexed):
         [8, 9]
     """
 
+    # A slice is asked for by position, so the rest does not count as dropped.
+    commutes, drop_reason = False, None
+    with_children = Wrapper.copy_with
+
     def __init__(
         self,
         dataset: Any,
@@ -39,11 +42,7 @@ class SubsetDataset(Reindexed):
         shuffle: bool = False,
         seed: int = 1,
     ) -> None:
-        super().__init__(inner_view(dataset))
-        if not self.inner.sized:
-            raise TypeError(
-                "a dataset of unknown size has no subset. Set an epoch_size"
-            )
+        super().__init__(dataset)
         self._table = None
         self._whole = len(self.inner)
         if indices is not None:
@@ -56,16 +55,19 @@ class SubsetDataset(Reindexed):
                 f"the slice starts at row {self._start:,}, after it stops at row "
                 f"{self._stop:,}"
             )
-        self._key = key_of("slice", seed) if shuffle else None
+        self._key = key_of("slice", seed) if flag(shuffle, "shuffle") else None
 
     def __len__(self) -> int:
         return self._stop - self._start
 
     def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        return self.route(indices, epoch)[1]
+
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
         rows = indices + self._start
         if self._key is not None:
             rows = permute(rows, self._whole, self._key)
-        return rows if self._table is None else self._table.array.take(rows)
+        return 0, rows if self._table is None else self._table.array.take(rows)
 
 
 def _position(value: Any, default: int, rows: int, what: str) -> int:

@@ -11,6 +11,7 @@ from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.stored import StoredArray
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows
 
@@ -26,7 +27,7 @@ class BinarizedDataset(DatasetView):
         remap: For each id in the file, the id to give instead.
     """
 
-    columnar = True
+    own_traits = Traits()
 
     def __init__(self, path: PathLike, *, remap: np.ndarray | None = None) -> None:
         prefix, suffix = os.path.splitext(path)

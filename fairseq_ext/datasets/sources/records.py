@@ -13,6 +13,8 @@ import torch
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.rules import flag
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.columns import ColumnName, TableOptions
 from fairseq_ext.readers.conversion import is_number
@@ -56,7 +58,7 @@ class RecordDataset(DatasetView):
         >>> rows = RecordDataset("test.csv", features)  # doctest: +SKIP
     """
 
-    numbered = False
+    own_traits = Traits(runs_user_code=True, own_ids=True)
 
     def __init__(
         self,
@@ -83,7 +85,13 @@ class RecordDataset(DatasetView):
             for field, spec in (features or {}).items()
         }
         options = TableOptions(
-            format, header, delimiter, encoding, decimal, quoting, skip_lines
+            format,
+            flag(header, "header"),
+            delimiter,
+            encoding,
+            decimal,
+            quoting,
+            skip_lines,
         )
         self._table = Table(list_files(files), self._features or None, options)
         self._fields = {prefix + name: name for name in self._table.columns}

@@ -12,6 +12,7 @@ import numpy as np
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.stored import StoredArray
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.numbers import check_decimal
 from fairseq_ext.readers.origin import Origin
@@ -35,7 +36,7 @@ class ScalarDataset(DatasetView):
         >>> labels = ScalarDataset("train.label", int)  # doctest: +SKIP
     """
 
-    columnar = True
+    own_traits = Traits()
 
     def __init__(
         self,

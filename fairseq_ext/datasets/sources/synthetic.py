@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import torch
 
 from fairseq_ext.core.lengths import BARE, Lengths, longest
 from fairseq_ext.core.rules import count
-from fairseq_ext.datasets.sources.stream import UNKNOWN_SIZE
-from fairseq_ext.datasets.view import DatasetView, Ticket
+from fairseq_ext.datasets.streaming import UNKNOWN_SIZE
+from fairseq_ext.datasets.traits import NEW_ROWS, Traits
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Samples, with_ids
 from fairseq_ext.samples.trees import leaves, map_leaves, measure
@@ -27,8 +27,9 @@ class Generated(DatasetView):
             self.num_samples = count(num_samples, "the number of samples")
         if epoch_size is not None:
             self.epoch_size = count(epoch_size, "epoch_size")
-        self.sized = bool(self.num_samples or self.epoch_size)
-        self.rows_vary = self.epoch_size not in (None, self.num_samples)
+        self.own_traits |= Traits(unsized=not (self.num_samples or self.epoch_size))
+        if self.epoch_size not in (None, self.num_samples):
+            self.own_traits |= NEW_ROWS
 
     def __len__(self) -> int:
         rows = self.epoch_size or self.num_samples
@@ -36,21 +37,10 @@ class Generated(DatasetView):
             raise TypeError(UNKNOWN_SIZE.format("endless dataset"))
         return rows
 
-    def _index_limit(self) -> int:
-        return len(self) if self.sized else np.iinfo(np.int64).max
-
     def _numbers(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         numbers = indices + (epoch - 1) * (self.epoch_size or 0)
-        return (
-            numbers % self.num_samples
-            if self.epoch_size and self.num_samples
-            else numbers
-        )
-
-    def pull(self, epoch: int) -> Iterator[Ticket]:
-        if self.sized:
-            return super().pull(epoch)
-        return ((position, None) for position in itertools.count())
+        wraps = self.epoch_size and self.num_samples
+        return numbers % self.num_samples if wraps else numbers
 
 
 class SyntheticDataset(Generated):
@@ -100,16 +90,14 @@ class SyntheticDataset(Generated):
             for number in self._numbers(indices, epoch).tolist()
         ]
         if self._is_planned and self._is_declared and samples:
-            true, declared = (
-                longest(measure(samples)),
-                longest(self.lengths(indices, epoch)),
-            )
+            true = longest(measure(samples))
+            declared = longest(self.lengths(indices, epoch))
             for row in np.flatnonzero(true > declared):
                 raise ValueError(
                     f"synthetic sample {indices[row]} has length {true[row]}, but "
                     f"`lengths` says {declared[row]}. Correct it, or leave it out"
                 )
-        return with_ids(samples, indices) if self.rows_vary else samples
+        return with_ids(samples, indices) if self.traits.rows_vary else samples
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
         if self._lengths.value is None:

@@ -6,11 +6,14 @@ import numpy as np
 
 from fairseq_ext.core.hashing import key_of, scramble, token_noise
 from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.core.memory import require_memory
 from fairseq_ext.core.ragged import Ragged, offsets_of
 from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.sources.synthetic import Generated
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.samples.rows import Rows
 
+_BYTES_A_TOKEN = 32  # At the peak, while a row is being made.
 KINDS = ("copy", "reverse", "random")
 
 
@@ -20,7 +23,7 @@ class SyntheticTokens(Generated):
     ``length`` is the least and the greatest length, end-of-sentence included.
     """
 
-    columnar = True
+    own_traits = Traits()
 
     def __init__(
         self,
@@ -35,6 +38,8 @@ class SyntheticTokens(Generated):
         key: int,
     ) -> None:
         super().__init__(rows, epoch_size)
+        what = f"a synthetic row of {length[1]:,} tokens"
+        require_memory(_BYTES_A_TOKEN * length[1], what, "Lower its `length`")
         self._fields, self._symbols, self._eos = fields, StoredArray(symbols), eos
         self._kind, self._length, self._key = kind, length, key
 

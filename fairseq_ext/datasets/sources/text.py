@@ -13,9 +13,11 @@ import pyarrow as pa
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
+from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.select.selection import Selection
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.readers.encoder import Encoder, RowShape
 from fairseq_ext.readers.origin import Origin
 from fairseq_ext.readers.streams import list_files
@@ -32,7 +34,7 @@ logger = logging.getLogger(__name__)
 Transform = Callable[[str], str]
 
 
-class TextDataset(Wrapper):
+class TextDataset(RowWise):
     """One int64 tensor of token ids for every line, blank lines included.
 
     The text is tokenised once, into the cache, and mapped from there. Split on white
@@ -83,7 +85,9 @@ class TextDataset(Wrapper):
         seed: int = 1,
         workers: int | None = None,
     ) -> None:
-        shape = RowShape(bool(bos), bool(eos), max_length, overlong, pad_to_length)
+        shape = RowShape(
+            flag(bos, "bos"), flag(eos, "eos"), max_length, overlong, pad_to_length
+        )
         encoder = Encoder(
             dictionary,
             make_tokenizer(tokenizer, delimiter=delimiter),
@@ -104,6 +108,7 @@ class TextDataset(Wrapper):
             origin = Origin(paths, entry.rows_by_file().tolist())
         self._origin = origin
         rows: DatasetView = _CachedTokens(entry, encoder.variants, origin)
+        rows.padding = {BARE: getattr(dictionary, "pad_index", 1)}  # A file's is 1.
         too_long = entry.overlong_rows()
         self.truncated_rows = len(too_long) if overlong == "truncate" else 0
         if len(too_long):
@@ -157,11 +162,9 @@ class _Column:
 
 
 class _CachedTokens(DatasetView):
-    columnar = True
-
     def __init__(self, entry: TokenEntry, variants: int, origin: Origin) -> None:
         self.variants = [IndexedFile(entry.prefix(n)) for n in range(variants)]
-        self.varies_by_epoch = variants > 1
+        self.own_traits = Traits(samples_vary=variants > 1, lengths_vary=variants > 1)
         self._origin = origin
 
     def __len__(self) -> int:

@@ -1,0 +1,66 @@
+"""Finding out how someone else's dataset behaves."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import data
+from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
+
+_STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
+#: Their ``ordered_indices`` is known to hold each row once, so it need not be run.
+_SORTERS = (
+    "Fairseq LanguagePair Monolingual Sort Concat RawAudio SpeechToText Denoising"
+)
+
+
+def draws_nothing(dataset: Any) -> bool:
+    if type(dataset) is data.LanguagePairDataset:
+        return all(s is None or draws_nothing(s) for s in (dataset.src, dataset.tgt))
+    return type(dataset) in _STORAGE or isinstance(
+        dataset, MMapIndexedDataset | IndexedDataset
+    )
+
+
+def hears_epochs(dataset: Any) -> bool:
+    method = getattr(type(dataset), "set_epoch", data.FairseqDataset.set_epoch)
+    if method is data.FairseqDataset.set_epoch:
+        return False
+    if not method.__module__.startswith("fairseq.data.") or hasattr(dataset, "epoch"):
+        return True
+    # fairseq's wrappers only pass the epoch on.
+    parts = [
+        *getattr(dataset, "defn", {}).values(),
+        *getattr(dataset, "datasets", ()),
+        *([dataset.dataset] if hasattr(dataset, "dataset") else ()),
+    ]
+    return not parts or any(map(hears_epochs, parts))
+
+
+def reads_batches(dataset: Any) -> bool:
+    """Say whether ``__getitems__`` can be used without bypassing ``__getitem__``."""
+    for cls in type(dataset).__mro__:
+        if vars(cls).keys() & {"__getitems__", "__getitem__"}:
+            return callable(vars(cls).get("__getitems__"))
+    return False
+
+
+def _doing(dataset: Any, hook: str) -> tuple[Any, str]:
+    """Return the dataset that a hook is passed on to, and the class that defines it."""
+    while getattr(type(dataset), hook, None) is getattr(data.BaseWrapperDataset, hook):
+        dataset = dataset.dataset
+    method = getattr(type(dataset), hook, getattr(data.FairseqDataset, hook))
+    return dataset, method.__qualname__.partition(".")[0].removesuffix("Dataset")
+
+
+def own_planning(dataset: Any) -> str | None:
+    """Say how a dataset chooses its rows or its batches itself, if it does."""
+    part, sorter = _doing(dataset, "ordered_indices")
+    if sorter not in (*_SORTERS.split(), "DatasetView") and len(part):
+        if hasattr(part, "set_epoch"):
+            part.set_epoch(getattr(part, "epoch", None) or 1)
+        if not np.array_equal(np.sort(part.ordered_indices()), np.arange(len(part))):
+            return "samples its own rows in ordered_indices"
+    if _doing(dataset, "batch_by_size")[1] not in ("Fairseq", "DatasetView"):
+        return "forms its own batches in batch_by_size"
+    return None
