@@ -13,7 +13,7 @@ from fairseq_ext.core.lengths import Lengths, blocks, join_lengths
 from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.nesting import ADVICE, held
 from fairseq_ext.datasets.traits import Traits, reads_epoch
-from fairseq_ext.samples.rows import Samples
+from fairseq_ext.samples.rows import Samples, with_ids
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest, measure
 
@@ -108,6 +108,18 @@ class Source(FairseqDataset):
     def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         """Return each row's position in ``corpus_names``."""
         return np.zeros(len(indices), np.int64)
+
+    def renumbered(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        """Set each ``id`` to the row's index here, but leave those that are data."""
+        if not self.traits.own_ids:
+            return with_ids(samples, indices)
+        is_data = [corpus.traits.own_ids for corpus in self.mixed.values()]
+        if all(is_data):
+            return samples
+        both = with_ids(samples, indices), samples
+        return [
+            both[is_data[c]][n] for n, c in enumerate(self.corpus_of(indices, epoch))
+        ]
 
     def drops(self, epoch: int) -> list[Drop]:
         """Return the rows left out on the way here, counted by reason."""

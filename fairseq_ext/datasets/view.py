@@ -146,6 +146,7 @@ class DatasetView(Source):
             self._watched = -1 if has_warned else self.epoch
         samples = self.fetch(rows, self.epoch)
         # `collater` gets no indices, so a sample whose id is none keeps its corpus.
+        labelled = labelled or self.traits.own_ids
         if self.mixed and (labelled or not np.array_equal(ids_in(samples), rows)):
             return Labelled.each(samples, self.corpus_of(rows, self.epoch))
         return samples

@@ -14,7 +14,7 @@ from fairseq_ext.datasets.contract import Collator, Drop
 from fairseq_ext.datasets.foreign.layouts import common_collator
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.samples.rows import Samples, concatenate, take, with_ids
+from fairseq_ext.samples.rows import Samples, concatenate, take
 
 #: Rows grouped by the number of their child, and the order that ungroups them.
 Parts = tuple[list[tuple[int, np.ndarray]], np.ndarray | None]
@@ -87,16 +87,9 @@ class Wrapper(DatasetView, ABC):
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         parts, back = self.parts(indices, epoch)
         fetched = [self.children[number].fetch(rows, epoch) for number, rows in parts]
-        if self.traits.own_ids:  # Only the other children's rows get their new index.
-            grouped = indices if back is None else indices[back.argsort()]
-            for at, ids in enumerate(
-                np.split(grouped, offsets_of([*map(len, fetched)])[1:-1])
-            ):
-                if not self.children[parts[at][0]].traits.own_ids:
-                    fetched[at] = with_ids(fetched[at], ids)
         samples = concatenate(fetched)
         samples = samples if back is None else take(samples, back)
-        return samples if self.traits.own_ids else with_ids(samples, indices)
+        return self.renumbered(samples, indices, epoch)
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
         parts, back = self.parts(indices, epoch)

@@ -29,8 +29,14 @@ class _Lineage(NamedTuple):
     places: np.ndarray | None
 
 
+def _is_filter(view: DatasetView) -> bool:
+    if isinstance(view, Wrapper) and view.drop_reason:
+        return any(map(len, view.left_out(1)))
+    return bool(view.drop_reason)
+
+
 def _filters(view: DatasetView) -> frozenset[DatasetView]:
-    return frozenset(part for part in view.descendants() if part.drop_reason)
+    return frozenset(filter(_is_filter, view.descendants()))
 
 
 def _lineage(view: DatasetView, to_sources: bool) -> _Lineage:
@@ -53,7 +59,7 @@ def _lineage(view: DatasetView, to_sources: bool) -> _Lineage:
     is_known = not view.traits.rows_vary and all(p.places is not None for p in below)
     if not (is_known and isinstance(view, Wrapper)):
         return _Lineage(
-            starts[-1], None if view.drop_reason else np.concatenate(lost), None
+            starts[-1], None if _is_filter(view) else np.concatenate(lost), None
         )
     tables = [part.places + start for part, start in zip(below, starts, strict=False)]
     if view.drop_reason:

@@ -11,7 +11,7 @@ from fairseq_ext.core.quotas import Branch, Leaf
 from fairseq_ext.core.rules import Ratios, Weights
 from fairseq_ext.datasets.mixing.windows import Windows
 from fairseq_ext.datasets.select.shuffled import Shuffle
-from fairseq_ext.datasets.traits import NEW_ROWS
+from fairseq_ext.datasets.traits import NEW_ROWS, Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import push, rebuilt
 from fairseq_ext.datasets.wrapper import Parts, Wrapper
@@ -100,22 +100,25 @@ class Mix(Wrapper):
         return super().corpus_of(indices, epoch)
 
     @cached_property
-    def _borrowed(self) -> object:
-        """The collator of one corpus, if another that has none must use it."""
+    def _lends_collator(self) -> bool:
+        """Whether a corpus must use another's collator, which wants an ``id``."""
         try:
-            return any(c.collator is None for c in self.children) and self.collator
+            lent = any(c.collator is None for c in self.children) and self.collator
         except ValueError:  # They disagree, so the mix will be given its own.
-            return None
+            return False
+        return hasattr(lent, "__self__") or getattr(lent, "is_ready", False)
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        samples, lent = super().fetch(indices, epoch), self._borrowed
-        # fairseq's collaters read an id from every dict, and ours from every sample.
-        is_stock = (
-            hasattr(lent, "__self__") and len(samples) and isinstance(samples[0], dict)
-        )
-        if is_stock or getattr(lent, "is_ready", False):
-            return with_ids(samples, indices, add=True)
-        return samples
+    @cached_property
+    def traits(self) -> Traits:
+        found = super().traits
+        return found._replace(own_ids=found.own_ids and not self._lends_collator)
+
+    def renumbered(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        if not self._lends_collator or not len(samples):
+            return super().renumbered(samples, indices, epoch)
+        # fairseq's collaters for bare tensors take them as they are.
+        add = isinstance(samples[0], dict) or not hasattr(self.collator, "__self__")
+        return with_ids(samples, indices, add=add)
 
 
 def _unshuffled(view: DatasetView) -> DatasetView:

@@ -189,7 +189,7 @@ class RecordDataset(DatasetView):
         values = np.array(flat)
         if None not in shape:
             return values.reshape(len(indices), *shape)
-        lengths = np.asarray(cells.value_lengths())
+        lengths = np.array(cells.value_lengths())
         if len(shape) == 1:
             return Ragged(values, lengths)
         whole = torch.from_numpy(values.reshape(-1, *shape[1:]))

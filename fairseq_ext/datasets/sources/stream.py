@@ -14,7 +14,7 @@ from fairseq_ext.datasets.streaming import Stream, Ticket
 from fairseq_ext.datasets.traits import NEW_ROWS, Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.portable import Portable
-from fairseq_ext.samples.rows import Sample, Samples, with_ids
+from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import digest, measure
 
 
@@ -105,7 +105,7 @@ class Window(DatasetView):
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         self.enter_epoch(epoch)
         samples = [self._held[index] for index in indices.tolist()]
-        return samples if self.traits.own_ids else with_ids(samples, indices)
+        return self.renumbered(samples, indices, epoch)
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
         self.enter_epoch(epoch)

@@ -1,0 +1,117 @@
+"""Any composition gives what plain lists would. TREES sets how many are tried."""
+
+import os
+import pickle
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import Phase, given, note, settings
+from hypothesis import strategies as st
+
+import fairseq_ext as fx
+from model.plain import UnfitError
+from model.trees import WORDS, Grower
+
+
+def grown(seed, folder):
+    rng = random.Random(seed)
+    while True:
+        grower = Grower(rng, folder)
+        try:
+            dataset, model = grower.tree(rng.choice([2, 3, 4, 4]))
+            model.at(3)
+        except UnfitError:
+            continue
+        finally:
+            note(" ".join(grower.steps))
+        if isinstance(dataset, fx.DatasetView):
+            return dataset, model
+
+
+def spelled(source, target):
+    return tuple(source), tuple(target[:-1])
+
+
+def contents(samples):
+    return [(s["source"].tolist(), s["target"].tolist()) for s in samples]
+
+
+def by_length(samples):
+    """A user's collator: it reorders the rows, and passes on whatever ids they have."""
+    samples = sorted(samples, key=lambda sample: -len(sample["source"]))
+    ids = torch.tensor([sample["id"] for sample in samples])
+    return {"id": ids, "net_input": {}, "rows": contents(samples)}
+
+
+def check_rows(dataset, rows):
+    samples = list(dataset)
+    assert [spelled(*pair) for pair in contents(samples)] == [
+        spelled(*row[:2]) for row in rows
+    ]
+    for index, (sample, row) in enumerate(zip(samples, rows, strict=True)):
+        assert sample.get("id") in (None, index, row.own_id)
+    backwards = np.arange(len(rows))[::-1]
+    assert contents(dataset.__getitems__(backwards))[::-1] == contents(samples)
+    if rows:
+        assert dataset.sizes.tolist() == [[*map(len, row[:2])] for row in rows]
+    return samples
+
+
+def check_corpora(dataset, rows, samples, epoch):
+    names = dataset.corpus_names
+    ready = dataset.collate(fx.TranslationCollator(WORDS))
+    loader = fx.BatchLoader(ready, max_tokens=40, seed=1)
+    loader.set_epoch(epoch)
+    seen = []
+    for batch in loader:
+        assert batch["net_input"]["src_tokens"].numel() <= 40
+        corpora = batch["corpus"].tolist() if rows[0].corpus else None
+        for at, index in enumerate(batch["id"].tolist()):
+            source = batch["net_input"]["src_tokens"][at]
+            assert tuple(source[source != 1].tolist()) == rows[index].source
+            assert corpora is None or names[corpora[at]] == rows[index].corpus
+            seen.append(index)
+    assert sorted(seen) == list(range(len(rows)))
+    if rows and rows[0].corpus and all(s.get("id") is not None for s in samples):
+        own = dataset.collate(by_length)
+        own.set_epoch(epoch)
+        expected = [row.corpus for row in sorted(rows, key=lambda r: -len(r.source))]
+        for fetched in (
+            own.__getitems__(range(len(rows))),
+            [own[i] for i in range(len(rows))],
+        ):
+            assert [names[n] for n in own.collater(fetched)["corpus"]] == expected
+
+
+def check_drops(dataset, lost, epoch):
+    found = Counter()
+    for corpus, drop in dataset.corpus_drops(epoch):
+        found[dataset.corpus_names[corpus]] += drop.rows
+    assert found == Counter(row.corpus or "data" for row in lost)
+    tokens = sum(drop.tokens for drop in dataset.drops(epoch))
+    assert tokens == sum(len(row.target) for row in lost)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("sources")
+
+
+@settings(max_examples=int(os.environ.get("TREES", 100)), phases=[Phase.generate])
+@given(seed=st.integers(0, 1 << 32))
+def test_a_random_tree_gives_what_plain_lists_would(folder, seed):
+    dataset, model = grown(seed, folder)
+    assert dataset.corpus_names == (list(model.names) or ["data"])
+    assert dataset.stages == list(model.stages)
+    for epoch in (1, 2, 3):
+        dataset.set_epoch(epoch)
+        rows = model.at(epoch)
+        samples = check_rows(dataset, rows)
+        check_corpora(dataset, rows, samples, epoch)
+        if (lost := model.drops(epoch)) is not None:
+            check_drops(dataset, lost, epoch)
+        assert contents(pickle.loads(pickle.dumps(dataset))) == contents(samples)
+        assert dataset.varies_by_epoch or rows == model.at(1)
