@@ -141,7 +141,7 @@ class Wrapper(DatasetView, ABC):
         view, rows = self, self._checked([index])
         while isinstance(view, Wrapper):
             [(number, rows)], _ = view.parts(rows, self.epoch)
-            view = view.children[number]  # type: ignore[assignment]
+            view = view.children[number]
         return getattr(getattr(view, "dataset", view), attr, None)
 
     @property

@@ -34,7 +34,7 @@ class Labelled(dict[Any, Any]):
 def ids_in(samples: Samples) -> Any:
     """Return the samples' ids as an array, or None unless each has an integer."""
     if isinstance(samples, Rows):
-        ids = samples.columns.get("id", [None])
+        ids: Any = samples.columns.get("id", [None])
     else:  # fairseq's speech items call it `index`.
         ids = [
             s.get("id") if isinstance(s, Mapping) else getattr(s, "index", None)

@@ -115,7 +115,7 @@ def aligned(fields: Fields, shortest: bool) -> Fields:
             )
     if any(lineage.lost is None or lineage.places is None for lineage in found):
         raise ValueError(unknown)
-    lost = np.concatenate([lineage.lost for lineage in found])  # type: ignore[misc]
+    lost = np.concatenate([lineage.lost for lineage in found])
     marks = [np.isin(lineage.places, lost) for lineage in found]  # type: ignore[arg-type]
     left = [lineage.places[~mark] for lineage, mark in zip(found, marks, strict=True)]  # type: ignore[index]
     if not _alike([rows[: min(map(len, left))] if shortest else rows for rows in left]):

@@ -29,7 +29,7 @@ class _Iterated(Stream):
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self._source.value, Iterator):
             return {**vars(self), "_source": Portable(iter(())), "_was_started": True}
-        return vars(self)
+        return self.__dict__
 
     def pull(self, epoch: int) -> Iterator[Ticket]:
         source, rows = self._source.value, 0
