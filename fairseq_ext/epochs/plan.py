@@ -96,7 +96,11 @@ def members(dataset: DatasetView) -> dict[str, DatasetView]:
     A saved position has its checksums and token counts by these.
     """
     mix = top_mix(dataset)
-    return dict(zip(mix.names, mix.children, strict=True)) if mix else {"data": dataset}
+    return (
+        dict(zip(mix.names, mix.children, strict=True))
+        if mix is not None
+        else {"data": dataset}
+    )
 
 
 def _blocks_by_corpus(
