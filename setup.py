@@ -62,13 +62,15 @@ setup(
     include_package_data=False,
     install_requires=[
         "cloudpickle",
-        "filelock",
+        "filelock>=3.12",
         "numpy",
-        "pyarrow",
+        "pyarrow>=18",
         "pyyaml",
         "sentencepiece",
         "torch>=2.0",
         "tqdm",
+        "xopen>=2.1",
+        "xxhash>=3.0",
     ],
     extras_require={
         # fairseq is an extra, not a requirement: it needs omegaconf 2.0, whose

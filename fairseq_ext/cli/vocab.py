@@ -163,7 +163,7 @@ def main(argv: list[str]) -> int:
     model = None if args.sentencepiece is None else _model_path(texts)
     if model is not None:
         files[model] = b""
-    if schema.labels is not Schema.labels:
+    if schema.has_labels():
         with contextlib.suppress(ValueError):  # Scores have no classes.
             # The stock task needs this file in order to load the checkpoints.
             if classes := infer_classes(recipe, schema):

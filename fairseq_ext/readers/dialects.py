@@ -1,97 +1,43 @@
-"""Cutting CSV and TSV into cells, and telling how a file is cut.
-
-Python's ``csv`` does the cutting: unlike Arrow's reader it counts lines, and it
-refuses a quote that is never closed.
-"""
+"""Telling how a CSV or TSV file is cut into cells."""
 
 from __future__ import annotations
 
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from fairseq_ext.readers.columns import TableOptions, folded
-from fairseq_ext.readers.lines import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.readers.cells import Dialect, blocks_of, quoted_rows
+from fairseq_ext.readers.columns import Reading, bare
+from fairseq_ext.readers.lines import MAX_LINE_CHARACTERS, without_cr
 
 SAMPLE_LINES = 100
 _DELIMITERS = ",;\t|"
 _QUOTED = r'"[^"]*(?:""[^"]*)*"'
 _TAB_RECORD = re.compile(rf'(?:{_QUOTED}|[^"\t\n]*)(?:\t(?:{_QUOTED}|[^"\t\n]*))*')
 
-#: The line where a row starts, and its cells.
-Record = tuple[int, list[str]]
 
-
-class Dialect(NamedTuple):
-    """How a file is cut into cells."""
-
-    delimiter: str
-    quoting: bool
-    #: Whether a space follows each delimiter.
-    spaced: bool = False
-    skip_lines: int = 0
-
-
-def is_blank(cells: list[str]) -> bool:
+def is_blank_row(cells: list[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
 def has_names(cells: list[str], names: Sequence[str]) -> bool:
-    return bool(names) and set(map(folded, names)) <= set(map(folded, cells))
+    return bool(names) and set(map(bare, names)) <= set(map(bare, cells))
 
 
-def read_records(
-    path: Path, dialect: Dialect, encoding: str | None
-) -> Iterator[Record]:
-    """Yield every row, blank ones too."""
-    lines = read_lines(path, encoding=encoding)
-    return _cut(itertools.islice(lines, dialect.skip_lines, None), dialect, path)
-
-
-def _cut(lines: Iterable[str], dialect: Dialect, path: Path) -> Iterator[Record]:
-    start = first = dialect.skip_lines + 1
-    if not dialect.quoting:
-        yield from enumerate((line.split(dialect.delimiter) for line in lines), first)
-        return
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    reader = csv.reader(
-        (line + "\n" for line in lines),
-        delimiter=dialect.delimiter,
-        skipinitialspace=dialect.spaced,
-        strict=True,
-    )
-    try:
-        for cells in reader:
-            yield start, cells
-            start = first + reader.line_num
-    except csv.Error as error:
-        cause = (
-            "a stray CR" if "new-line" in str(error) else "a stray or unclosed quote"
-        )
-        raise ValueError(
-            f"{path}, line {start}: this row has {cause}. Put the cell in quotes and "
-            "double the quotes inside it, or give quoting=False if quotes are just text"
-        ) from None
-
-
-def find_dialect(path: Path, options: TableOptions, names: Sequence[str]) -> Dialect:
-    """Work out what ``options`` leave open. ``names`` must be in the header."""
+def find_dialect(reading: Reading, names: Sequence[str]) -> Dialect:
+    """Work out what the options leave open. ``names`` must be in the header."""
+    options = reading.options
     skip, delimiter = options.skip_lines, options.delimiter
-    lines = read_lines(path, encoding=options.encoding)
-    sample = list(itertools.islice(lines, skip, skip + SAMPLE_LINES))
+    lines = (without_cr(b)[:-1].split("\n") for b in blocks_of(reading, skip))
+    sample = list(itertools.islice(itertools.chain.from_iterable(lines), SAMPLE_LINES))
     if hint := re.fullmatch(r'(?i)"?sep=(.)"?[,;\t ]*', sample[0] if sample else ""):
         skip, delimiter, sample = skip + 1, delimiter or hint[1], sample[1:]
     if delimiter is None:
-        delimiter = _choose_delimiter(path, sample, options, names)
+        delimiter = _choose_delimiter(reading, sample, names)
     quoting = options.quoting
     if quoting is None:
-        lines = itertools.islice(
-            read_lines(path, encoding=options.encoding), skip, None
-        )
-        quoting = delimiter != "\t" or _spreadsheet_quoted(lines, options.header)
+        quoting = delimiter != "\t" or _spreadsheet_quoted(reading, skip)
     split = [line.split(delimiter) for line in sample if delimiter in line]
     spaced = delimiter not in "\t " and all(
         cell[:1] in (" ", "") for cells in split[:1] for cell in cells[1:]
@@ -101,11 +47,9 @@ def find_dialect(path: Path, options: TableOptions, names: Sequence[str]) -> Dia
     return Dialect(delimiter, quoting, spaced and quoting, skip)
 
 
-def _choose_delimiter(
-    path: Path, sample: list[str], options: TableOptions, names: Sequence[str]
-) -> str:
-    usual = "\t" if options.format == "tsv" else ","
-    tables = {d: _sample_rows(path, sample, d) for d in usual + _DELIMITERS}
+def _choose_delimiter(reading: Reading, sample: list[str], names: Sequence[str]) -> str:
+    usual = "\t" if reading.options.format == "tsv" else ","
+    tables = {d: _sample_rows(sample, d) for d in usual + _DELIMITERS}
     if names:
         for row in range(len(sample)):
             for delimiter, rows in tables.items():
@@ -121,13 +65,13 @@ def _choose_delimiter(
         return best if 2 * sum(widths[best]) > len(widths[best]) else usual
     if len(even) > 1:
         raise ValueError(
-            f"{path}, line {options.skip_lines + 1}: cells may be separated by "
+            f"{reading.at(reading.options.skip_lines + 1)}: cells may be separated by "
             f"{even[0]!r} or by {even[1]!r}. Name the delimiter, or add a header"
         )
     return even[0]
 
 
-def _sample_rows(path: Path, sample: list[str], delimiter: str) -> list[list[str]]:
+def _sample_rows(sample: list[str], delimiter: str) -> list[list[str]]:
     if delimiter == "\t":
         rows = [[cell.strip('"') for cell in line.split("\t")] for line in sample]
     else:
@@ -139,7 +83,7 @@ def _sample_rows(path: Path, sample: list[str], delimiter: str) -> list[list[str
             return []
     # The sample may end in the middle of a row.
     rows = rows[:-1] if len(sample) >= SAMPLE_LINES - 1 and len(rows) > 1 else rows
-    return [row for row in rows if not is_blank(row)]
+    return [row for row in rows if not is_blank_row(row)]
 
 
 def _is_even(rows: list[list[str]]) -> bool:
@@ -147,41 +91,65 @@ def _is_even(rows: list[list[str]]) -> bool:
     return len(widths) == 1 and widths != {1}
 
 
-def _spreadsheet_quoted(lines: Iterator[str], header: bool) -> bool:
+def _spreadsheet_quoted(reading: Reading, skip: int) -> bool:
     """Say whether the quotes in a TSV are a spreadsheet's, and not the text's own.
 
     They are if every quote in the file is where a spreadsheet would put it, and
     something shows that one was at work: a doubled quote, a quoted header, quotes
-    around every cell, or rows that have their cells only when read that way.
+    around every cell, or rows that have their cells only when read that way. A file
+    with signs of both is refused.
     """
-    shown, rows, all_quoted, width = False, 0, True, 0
-    for line in lines:
-        if not line.strip():
+    # The first line with each sign.
+    signs: dict[str, int] = {}
+    line, rows, width, blocks = skip + 1, 0, 0, blocks_of(reading, skip)
+    for block in blocks:
+        if rows and not (block[0] == '"' or '\t"' in block or '\n"' in block):
+            if block.strip():
+                signs.setdefault("bare cell", line)
+            if '"' in block:
+                signs.setdefault("loose", line + block.count("\n", 0, block.find('"')))
+            line += block.count("\n")
             continue
-        rows += 1
-        width = width or line.count("\t")
-        if '"' not in line:
-            all_quoted = False
-            continue
-        parts = _until_closed(line, lines)
-        record = "\n".join(parts)
-        if not _TAB_RECORD.fullmatch(record):
+        try:
+            for cells, typed in quoted_rows(block, blocks, Dialect("\t", True)):
+                if typed[0].strip():
+                    rows, width = rows + 1, width or typed[0].count("\t")
+                    is_header = rows == 1 and reading.options.header is not False
+                    for sign in _signs(cells, typed, width, is_header):
+                        signs.setdefault(sign, line)
+                line += len(typed)
+        except csv.Error:
             return False
-        all_quoted = all_quoted and not re.sub(_QUOTED, "", record).strip("\t")
-        shown = (
-            shown
-            or (header and rows == 1)
-            or any('"' in cell[1:-1] for cell in re.findall(_QUOTED, record))
-            or any(part.count("\t") != width for part in parts)
+    if "bare cell" not in signs and rows > 1 and width:
+        return True
+    shown = [signs[s] for s in ("doubled", "header", "broken") if s in signs]
+    if "loose" in signs:
+        doubt, shown = signs["loose"], [signs["doubled"]] if "doubled" in signs else []
+    else:
+        doubt = 0 if "header" in signs else signs.get("whole lines", 0)
+    if shown and doubt:
+        raise ValueError(
+            f"{reading.at(shown[0])} has quotes as a spreadsheet writes them, but "
+            f"those on line {doubt} look like text. Give `quoting: true` if quotes "
+            "enclose cells, or `quoting: false` if they are just text"
         )
-    return shown or (all_quoted and rows > 1 and width > 0)
+    return bool(shown)
 
 
-def _until_closed(line: str, lines: Iterator[str]) -> list[str]:
-    parts, quotes, size = [line], line.count('"'), len(line)
-    while quotes % 2 and size < MAX_LINE_CHARACTERS:
-        if (more := next(lines, None)) is None:
-            break
-        parts.append(more)
-        quotes, size = quotes + more.count('"'), size + len(more) + 1
-    return parts
+def _signs(cells: list[str], typed: list[str], width: int, header: bool) -> list[str]:
+    """Name what one row, read with quoting, shows about the quotes in its file."""
+    record = "\n".join(typed).removesuffix("\r")
+    if '"' not in record:
+        return ["bare cell"]
+    if not _TAB_RECORD.fullmatch(record):
+        return ["bare cell", "loose"]
+    is_even = all(part.count("\t") == width for part in typed)
+    signs = {
+        "bare cell": re.sub(_QUOTED, "", record).strip("\t"),
+        "header": header,
+        "doubled": any('"' in cell for cell in cells),
+        "broken": not is_even,
+        # Each line would be a row of its own, so reading the quotes may swallow rows.
+        "whole lines": is_even and len(typed) > 1 and width,
+    }
+    return [sign for sign, is_there in signs.items() if is_there]

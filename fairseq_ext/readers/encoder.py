@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +55,43 @@ class Encoded(NamedTuple):
     overlong: np.ndarray
 
 
+class Symbols:
+    """A dictionary as it is now, so that many corpora share the work of reading it."""
+
+    def __init__(self, dictionary: Any) -> None:
+        if isinstance(dictionary, (str, os.PathLike)):
+            dictionary = load_dictionary(dictionary)
+        self.dictionary = dictionary
+        self._keys: dict[str, str] = {}
+
+    def key(self, code: object, options: object) -> str:
+        """Return a key for the symbols, and for two values that JSON can hold."""
+        name, words = digest(code, options), self.dictionary
+        if name not in self._keys:
+            special = words.bos(), words.pad(), words.eos(), words.unk(), len(words)
+            self._keys[name] = digest(code, words.indices, special, options)
+        return self._keys[name]
+
+    @cached_property
+    def _table(self) -> tuple[pa.Array, np.ndarray]:
+        words = self.dictionary
+        # The last slot is for tokens that the dictionary lacks.
+        ids = np.array([*words.indices.values(), words.unk()], np.int32)
+        return pa.array(list(words.indices), pa.large_string()), ids
+
+    def ids(self, tokens: pa.Array) -> np.ndarray:
+        words = self.dictionary
+        if len(tokens) > 2 * len(words):
+            # Arrow hashes every symbol anew in each call, which pays only here.
+            symbols, ids = self._table
+            slots = pc.index_in(tokens, value_set=symbols).fill_null(len(symbols))
+            return ids.take(slots.to_numpy())
+        distinct = tokens.dictionary_encode()
+        names = distinct.dictionary.to_numpy(zero_copy_only=False)
+        found = map(words.indices.get, names, itertools.repeat(words.unk()))
+        return np.fromiter(found, np.int32, len(names)).take(distinct.indices)
+
+
 class Encoder:
     """Transforms, tokenises and looks up lines, a block at a time."""
 
@@ -65,43 +104,58 @@ class Encoder:
         transforms: Sequence[Callable[[str], str]] = (),
         sampling: Sampling | None = None,
     ) -> None:
-        if isinstance(dictionary, (str, os.PathLike)):
-            dictionary = load_dictionary(dictionary)
-        self._dictionary, self._tokenizer = dictionary, tokenizer
+        is_read = isinstance(dictionary, Symbols)
+        self._symbols: Symbols = dictionary if is_read else Symbols(dictionary)
+        self._dictionary, self._tokenizer = self._symbols.dictionary, tokenizer
         self._shape, self._transforms = shape or RowShape(), tuple(transforms)
-        self._sampling = sampling
+        self._sampling, self._split_lines = sampling, False
         self._sampler = sampling and SubwordSampler(tokenizer, sampling)
-        self.vocabulary_size = len(dictionary)
+        self.vocabulary_size, self.pad = len(self._dictionary), self._dictionary.pad()
+        self.samples = sampling is not None
         self.variants = sampling.variants if sampling else 1
         self.holds_gil = tokenizer.holds_gil or bool(self._transforms)
-        indices = dictionary.indices
-        self._symbols = pa.array(list(indices), pa.large_string())
-        # The last slot is for tokens that the dictionary lacks.
-        self._ids = np.array([*indices.values(), dictionary.unk()], np.int32)
 
+    def by_lines(self) -> Encoder:
+        """Return an encoder that ends each line of a row, and leaves out blank ones."""
+        other = copy.copy(self)
+        other._split_lines = True
+        vars(other).pop("key", None)
+        return other
+
+    @cached_property
     def key(self) -> str | None:
-        """Return a text that changes whenever the ids would, if there is one."""
+        """A text that changes whenever the ids would, if there is one."""
         code = [self._tokenizer.key, *map(function_key, self._transforms)]
         if None in code:
             return None
-        words = self._dictionary
-        special = words.bos(), words.pad(), words.eos(), words.unk(), len(words)
-        options = [dataclasses.astuple(o) for o in (self._shape, self._sampling) if o]
-        return digest(code, words.indices, special, options)
+        options = [tuple(vars(o).values()) for o in (self._shape, self._sampling) if o]
+        return self._symbols.key(code, [*options, *["lines"] * self._split_lines])
 
-    def encode(self, lines: pa.Array, first_row: int) -> Encoded:
+    def encode(self, rows: pa.Array, first_row: int) -> Encoded:
         """Encode an Arrow array of strings, whose first is row ``first_row``."""
+        lines, bounds = _lines_of(rows) if self._split_lines else (rows, None)
         if self._transforms:
             texts = [self._transform(line) for line in lines.to_pylist()]
             lines = pa.array(texts, pa.large_string())
         if self._sampler:
             samples = self._sampler.variants(lines.to_pylist(), first_row)
-            variants = [self._look_up(rows) for rows in samples]
+            variants = [self._look_up(pieces) for pieces in samples]
         else:
             variants = [self._look_up(self._tokenizer.split_array(lines))]
-        longest = np.max([rows.lengths for rows in variants], axis=0)
+        if bounds is not None:
+            variants = [self._joined(tokens, bounds) for tokens in variants]
+        longest = np.max([tokens.lengths for tokens in variants], axis=0)
         overlong = first_row + np.flatnonzero(longest > self._room)
-        return Encoded([self._finish(rows) for rows in variants], overlong)
+        return Encoded([self._finish(tokens) for tokens in variants], overlong)
+
+    def _joined(self, lines: Ragged, bounds: np.ndarray) -> Ragged:
+        """Return the lines of each row, with end-of-sentence between them."""
+        is_filled = lines.lengths > 0
+        ended = lines.take(np.flatnonzero(is_filled))
+        ended = ended.insert(ended.lengths, self._dictionary.eos())
+        offsets = offsets_of(lines.lengths + is_filled)[bounds]
+        lengths = np.maximum(np.diff(offsets) - 1, 0)
+        return Ragged(ended.data, lengths, offsets[:-1]).packed()
 
     @property
     def _room(self) -> int:
@@ -117,8 +171,7 @@ class Encoder:
 
     def _look_up(self, rows: pa.Array) -> Ragged:
         tokens = rows.flatten()
-        slots = pc.index_in(tokens, value_set=self._symbols)
-        ids = self._ids.take(slots.fill_null(len(self._symbols)).to_numpy())
+        ids = self._symbols.ids(tokens)
         offsets = rows.offsets.to_numpy().astype(np.int64)
         offsets -= offsets[0]
         empty = np.flatnonzero(pc.binary_length(tokens).to_numpy() == 0)
@@ -139,3 +192,9 @@ class Encoder:
             ends = offsets_of(rows.lengths)[1:].repeat(gaps)
             rows = Ragged(np.insert(rows.data, ends, words.pad()), rows.lengths + gaps)
         return rows
+
+
+def _lines_of(rows: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Return the lines of all rows, and the bounds of each row's lines."""
+    lines = pc.split_pattern(rows, "\n")
+    return pc.utf8_rtrim(lines.flatten(), "\r"), np.asarray(lines.offsets)

@@ -3,106 +3,132 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import os
 import shutil
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from filelock import FileLock
+from tqdm import tqdm
 
-from fairseq_ext.core.cache import built_once, cache_folder
-from fairseq_ext.readers.fingerprint import digest, file_digest, file_state
+from fairseq_ext.core.cache import (
+    MANIFEST,
+    Build,
+    built_once,
+    cache_folder,
+    find_entry,
+    is_untouched,
+    locked,
+    make_folder,
+)
+from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.sharing import NotReadyError, Patience, patience
+from fairseq_ext.readers.fingerprint import digest, file_state, hash_file
 
 _CHECKSUM = "checksum"
+_SOURCES = "sources.json"
 _PAGE_BYTES = 1 << 16
 _CHECKED_PAGES = 256
 
-Build = Callable[[Path], object]
 
-
-def cached_entry(kind: str, key: str | None, build: Build) -> Path:
-    """Return a folder that ``build`` has filled, now or in an earlier run.
+def cached_entry(
+    kind: str, key: str | None, build: Build, sources: Sequence[PathLike]
+) -> Path:
+    """Return a folder that ``build`` has filled from ``sources``, now or earlier.
 
     With no key, ``build`` runs every time and the entry is named after what it
     wrote, so that runs with the same result leave one entry between them.
     """
     if key is None:
-        with _scratch(kind) as scratch:
+        if patience.get() == Patience.LOOK:
+            raise NotReadyError(kind)
+        with scratch_folder(kind) as scratch:
             build(scratch)
             files = sorted(scratch.iterdir())
             return cached_entry(
                 kind,
-                digest([(file.name, file_digest(file)) for file in files]),
+                digest([(file.name, hash_file(file)) for file in files]),
                 lambda folder: [shutil.copy(file, folder) for file in files],
+                sources,
             )
 
     def build_and_sign(folder: Path) -> None:
-        _remove_leftovers(folder.parent)
+        remove_leftovers(folder.parent)
         build(folder)
+        (folder / _SOURCES).write_text(json.dumps([str(file) for file in sources]))
         (folder / _CHECKSUM).write_bytes(_checksum(folder))
 
-    entry = built_once(kind, key, build_and_sign)
-    if _is_intact(entry):
-        return entry
-    with FileLock(entry.with_suffix(".lock")):
-        # Another process may have rebuilt it while this one waited.
-        if not _is_intact(entry):
-            shutil.rmtree(entry, ignore_errors=True)
-    return built_once(kind, key, build_and_sign)
+    return built_once(kind, key, build_and_sign, _is_intact)
 
 
-def unchanged_check(files: Sequence[Path]) -> Callable[[], None]:
-    """Return a function that raises if any of the files has changed since now.
+def existing_entry(kind: str, key: str) -> Path | None:
+    return find_entry(kind, key, _is_intact)
+
+
+def sources_of(entry: Path) -> list[str]:
+    """Return the files that an entry was made from, if it says."""
+    try:
+        return list(json.loads((entry / _SOURCES).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return []
+
+
+def unchanged_check(file: Path) -> Callable[[], None]:
+    """Return a function that raises if the file has changed since now.
 
     Otherwise one content could be stored under the key of another.
     """
-    states = [file_state(file)[:4] for file in files]
+    state = file_state(file)[:4]
 
     def check() -> None:
-        for file, state in zip(files, states, strict=True):
-            if file_state(file)[:4] != state:
-                raise ValueError(
-                    f"{file} changed while it was being read. Run again once it is "
-                    "complete"
-                )
+        if file_state(file)[:4] != state:
+            raise ValueError(
+                f"{file} changed while it was being read. Run again once it is complete"
+            )
 
     return check
 
 
+def progress_bar(work: str, file: PathLike, size: int) -> tqdm:
+    """Return a bar over ``size`` bytes, which shows only if the work takes a while."""
+    name = ascii(Path(file).name)[1:-1]
+    return tqdm(desc=f"{work} {name}", total=size, unit="B", unit_scale=True, delay=1)
+
+
 @contextlib.contextmanager
-def _scratch(kind: str) -> Iterator[Path]:
+def scratch_folder(kind: str) -> Iterator[Path]:
+    """Lend a folder in the cache, which a later build removes if this one is killed."""
     folder = cache_folder(kind) / f"{uuid.uuid4().hex}.partial"
-    _remove_leftovers(folder.parent)
+    remove_leftovers(folder.parent)
     try:
-        with FileLock(folder.with_suffix(".lock")):
-            folder.mkdir()
+        with locked(folder):
+            make_folder(folder)
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         folder.with_suffix(".lock").unlink(missing_ok=True)
 
 
-def _remove_leftovers(folder: Path) -> None:
+def remove_leftovers(folder: Path) -> None:
     """Remove what killed builds left: a live one holds its lock."""
-    for partial in folder.glob("*.partial"):
-        lock = FileLock(partial.with_suffix(".lock"), timeout=0)
-        with contextlib.suppress(OSError), lock:
-            shutil.rmtree(partial, ignore_errors=True)
+    for name in os.listdir(folder):
+        if name.endswith(".partial"):
+            lock = locked(folder / name, wait=False)
+            with contextlib.suppress(OSError, NotReadyError), lock:
+                shutil.rmtree(folder / name, ignore_errors=True)
 
 
 def _is_intact(entry: Path) -> bool:
-    try:
-        return (entry / _CHECKSUM).read_bytes() == _checksum(entry)
-    except OSError:
-        return False
+    return is_untouched(entry) or (entry / _CHECKSUM).read_bytes() == _checksum(entry)
 
 
 def _checksum(folder: Path) -> bytes:
     """Cover all of each file up to 16 MiB, and that much of a larger one."""
     value = 0
     for path in sorted(folder.iterdir()):
-        if path.name in (_CHECKSUM, "manifest.json"):
+        if path.name in (_CHECKSUM, MANIFEST):
             continue
         size = path.stat().st_size
         with open(path, "rb") as file:

@@ -55,7 +55,7 @@ class Feature:
         *,
         default: Any = None,
     ) -> None:
-        self.column, self.default = _checked_column(column), default
+        self.column, self.default = checked_column(column), default
         self.dtype = None if dtype is None else _type_name(dtype)
         self.shape = None if shape is None else _checked_shape(shape)
 
@@ -82,7 +82,7 @@ class ImageFeature:
 
     def __post_init__(self) -> None:
         _pillow()
-        self.column = _checked_column(self.column)
+        self.column = checked_column(self.column)
         if self.size is not None:
             size = (self.size,) * 2 if isinstance(self.size, int) else tuple(self.size)
             if len(size) != 2 or not all(isinstance(n, int) and n > 0 for n in size):
@@ -125,7 +125,7 @@ def _pillow() -> ModuleType:
     return Image
 
 
-def _checked_column(column: Any) -> ColumnName:
+def checked_column(column: Any) -> ColumnName:
     if isinstance(column, str) or (type(column) is int and column >= 0):
         return column
     raise ValueError(f"a column is a name or a position from 0, not {column!r}")

@@ -12,14 +12,15 @@ import re
 import sys
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.core.cache import built_once
+from fairseq_ext.core.cache import CacheError, built_once, find_entry
+from fairseq_ext.core.sharing import Patience, patience, with_patience
 
-_REMEMBERED_BYTES = 1 << 26
-_SETTLED_NANOSECONDS = 5 * 10**9
+# The coarsest file systems count time in steps of two seconds.
+_SETTLED_NANOSECONDS = 2 * 10**9
 
 # What these give depends on their arguments and on Python's version alone.
 _PURE_MODULES = frozenset(
@@ -46,24 +47,40 @@ def file_state(path: Path) -> tuple[int, ...]:
     return s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns
 
 
-def file_digest(path: Path) -> str:
-    """Return a key for a file's bytes.
+def remembered(key: str, compute: Callable[[], str]) -> str:
+    """Return a short text that takes long to work out, doing that once for ``key``."""
 
-    A large file is hashed once for each state. Its change time, which no program
-    can set back, must be old enough that a further write would move it.
+    def build(folder: Path) -> None:
+        (folder / "digest").write_text(compute())
+
+    try:
+        # Looking for other entries takes these, so they are made even then.
+        with with_patience(patience.get() or Patience.WAIT):
+            return (built_once("digests", key, build) / "digest").read_text()
+    except CacheError:  # A cache that is read-only may still hold all that is needed.
+        return compute()
+
+
+def file_digest(path: Path) -> str:
+    """Return a key for a file's bytes, which are hashed once for each state.
+
+    The file's change time, which no program can set back, must be old enough that a
+    further write would move it.
     """
     state = file_state(path)
-    if state[2] < _REMEMBERED_BYTES or time.time_ns() - state[4] < _SETTLED_NANOSECONDS:
-        return _hash_file(path)
-    entry = built_once(
-        "digests",
-        digest(str(path), state),
-        lambda folder: (folder / "digest").write_text(_hash_file(path)),
-    )
-    return (entry / "digest").read_text()
+    if time.time_ns() - state[4] < _SETTLED_NANOSECONDS:
+        return hash_file(path)
+
+    def compute() -> str:
+        released = find_entry("digests", digest(str(path), state))
+        return (released / "digest").read_text() if released else hash_file(path)
+
+    # Each machine has its own number for a shared device, so that is left out here,
+    # unlike in release 0.1.0.
+    return remembered(digest(str(path), state[1:]), compute)
 
 
-def _hash_file(path: Path) -> str:
+def hash_file(path: Path) -> str:
     hasher = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(1 << 20):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import re
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -28,19 +29,26 @@ _MARKS = {
 }
 
 
-class _UndecodableError(Exception):
+class UndecodableError(Exception):
     """Raised after the last good text, by code that does not count lines."""
+
+    def at(self, path: PathLike, line: int) -> ValueError:
+        return ValueError(
+            f"{path}, line {line}: {self}. Save the file as UTF-8, or name its "
+            "encoding (in a recipe, for example, `encoding: cp1252`)"
+        )
 
 
 def read_lines(path: PathLike, *, encoding: str | None = None) -> Iterator[str]:
     """Yield each line, blank ones too, without its line end.
 
     Args:
-        path: A plain, gzip, xz or bzip2 file.
+        path: A plain or compressed file.
         encoding: UTF-8 by default. A byte-order mark overrides it.
     """
-    for block in read_blocks(path, encoding=encoding):
-        yield from block[:-1].split("\n")
+    # A symbol of a dictionary may begin with a byte-order mark, so they stay here.
+    for block in _raw_blocks(path, encoding, None):
+        yield from without_cr(block)[:-1].split("\n")
 
 
 def read_text(path: PathLike, *, encoding: str | None = None, max_bytes: int) -> str:
@@ -61,13 +69,44 @@ def read_text(path: PathLike, *, encoding: str | None = None, max_bytes: int) ->
 
 
 def read_blocks(
-    path: PathLike, *, encoding: str | None = None, progress: Progress | None = None
+    path: PathLike,
+    *,
+    encoding: str | None = None,
+    progress: Progress | None = None,
+    keep_cr: bool = False,
 ) -> Iterator[str]:
-    """Yield the text in blocks of whole lines, each line ending in one LF."""
+    """Yield the text in blocks of whole lines, each line ending in one LF.
+
+    A byte-order mark is dropped from the start of any line, for ``cat`` leaves one
+    where each file began. With ``keep_cr``, a CRLF stays as it is.
+    """
+    for block in _raw_blocks(path, encoding, progress):
+        if "\ufeff" in block:
+            block = re.sub("(?m)^\ufeff+", "", block)
+        yield block if keep_cr else without_cr(block)
+
+
+def without_cr(block: str) -> str:
+    return block.replace("\r\n", "\n") if "\r" in block else block
+
+
+def without_lines(blocks: Iterator[str], count: int) -> Iterator[str]:
+    """Yield the blocks without their first ``count`` lines."""
+    for block in blocks:
+        if count:
+            *skipped, block = block.split("\n", count)
+            count -= len(skipped)
+        if block:
+            yield block
+
+
+def _raw_blocks(
+    path: PathLike, encoding: str | None, progress: Progress | None
+) -> Iterator[str]:
     line, pending = 1, ""
     ending = None  # Unknown until the first LF, or more than a line's worth of text.
     try:
-        for text in _decode(path, encoding, progress):
+        for text in read_decoded(path, encoding, progress):
             pending += text
             if "\n" in text:
                 if ending == "\r":
@@ -83,30 +122,22 @@ def read_blocks(
                 raise _too_long(path, line)
             if first >= 0:
                 cut = pending.rfind(ending) + 1
-                block, pending = _with_lf(pending[:cut], ending), pending[cut:]
+                block, pending = pending[:cut].replace(ending, "\n"), pending[cut:]
                 line += block.count("\n")
                 yield block
-    except _UndecodableError as error:
+    except UndecodableError as error:
         line += 0 if ending == "\n" else pending.count("\r")
-        raise ValueError(
-            f"{path}, line {line}: {error}. Save the file as UTF-8, or name its "
-            "encoding (in a recipe, for example, `encoding: cp1252`)"
-        ) from None
-    if pending:
+        raise error.at(path, line) from None
+    # The mark of an empty file that came last is no line.
+    if pending.strip("\ufeff"):
         ending = ending or "\r"
-        yield _with_lf(pending.removesuffix(ending) + ending, ending)
+        yield (pending.removesuffix(ending) + ending).replace(ending, "\n")
 
 
 def lines_array(block: str) -> pa.Array:
     """Return the lines of a block from ``read_blocks`` as an Arrow array."""
     whole = pa.array([block[:-1].encode()], pa.large_binary())
     return pc.split_pattern(whole, b"\n").values.view(pa.large_string())
-
-
-def _with_lf(text: str, ending: str) -> str:
-    if "\r" not in text:
-        return text
-    return text.replace("\r\n" if ending == "\n" else "\r", "\n")
 
 
 def _too_long(path: PathLike, line: int) -> ValueError:
@@ -116,16 +147,17 @@ def _too_long(path: PathLike, line: int) -> ValueError:
     )
 
 
-def _decode(
+def read_decoded(
     path: PathLike, encoding: str | None, progress: Progress | None
 ) -> Iterator[str]:
+    """Yield the text in pieces that may end anywhere in a line."""
     blocks = read_bytes(path, progress=progress)
     head = next(blocks, b"")
     mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
     # UTF-16 with no mark often passes for UTF-8, with a NUL beside each letter.
     sample = head[:4096]
     if not mark and encoding is None and sample.count(0) > max(len(sample) // 4, 1):
-        raise _UndecodableError("it is full of NUL bytes, as UTF-16 or binary data is")
+        raise UndecodableError("it is full of NUL bytes, as UTF-16 or binary data is")
     name = _MARKS.get(mark) or encoding or "utf-8"
     try:
         "".encode(name)
@@ -141,6 +173,6 @@ def _decode(
         except UnicodeDecodeError as error:
             yield error.object[: error.start].decode(name, "replace")
             byte = error.object[error.start]
-            raise _UndecodableError(f"byte {byte:#04x} is not valid {name}") from None
+            raise UndecodableError(f"byte {byte:#04x} is not valid {name}") from None
         except UnicodeError as error:
-            raise _UndecodableError(str(error)) from None
+            raise UndecodableError(str(error)) from None

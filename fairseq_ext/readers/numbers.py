@@ -1,8 +1,9 @@
-"""Numbers as people and spreadsheets write them, a whole column at a time."""
+"""Numbers as people and spreadsheets write them, a batch of cells at a time."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,42 +37,118 @@ def check_decimal(decimal: str | None) -> None:
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
 
 
-def holds_numbers(cells: pa.Array) -> bool:
-    """Say whether text cells are meant as numbers, even if a few are not.
-
-    One "n/a" among scores must be an error: as text, every score would be a class.
-    """
-    text = _trimmed(cells)
-    numeric = _matches(text, f"{_pattern('.')}|{_pattern(',')}")
-    if not numeric.any():
-        return False
-    if (numeric | _matches(text, _ABSENT)).all():
-        return True
-    fractions = numeric & ~_matches(text, _INTEGER)
-    return bool(fractions.any() and numeric.mean() > 0.5)
+def is_numeric(cells: pa.Array) -> np.ndarray:
+    return _matches(_trimmed(cells), f"{_pattern('.')}|{_pattern(',')}")
 
 
-def parse_numbers(
-    cells: pa.Array, *, decimal: str | None = None, semicolons: bool = False
-) -> np.ndarray:
-    """Return int64 if all cells are integers that fit, else float64.
+def is_absent(cells: pa.Array) -> np.ndarray:
+    """Mark what people write in place of a number, such as n/a."""
+    return _matches(_trimmed(cells), _ABSENT)
+
+
+class Verdict(NamedTuple):
+    """What the cells of a column show."""
+
+    #: The decimal mark; both, if both fit.
+    marks: tuple[str, ...]
+    #: Whether they are meant as numbers, even if a few are not. One "n/a" among scores
+    #: must be an error: as text, every score would be a class.
+    holds_numbers: bool
+    #: Whether some would lose something as numbers, as 007 and a 20-digit id would.
+    has_codes: bool
+
+
+class Notation:
+    """How one column of one file writes numbers, learnt batch by batch.
+
+    The cells seen so far fix the verdict when it is first asked for. ``settle`` then
+    says whether those seen since have changed it.
 
     Args:
-        cells: Text with no nulls.
         decimal: The decimal mark. By default, the only one that fits every cell.
-        semicolons: The file has semicolons between cells, as where 1.234 is 1234.
+        delimiter: The file's. Where it is a semicolon, 1.234 may be 1234.
     """
-    text = _trimmed(cells)
-    if not _matches(text, _INTEGER).all():
-        mark = _decimal_mark(cells, text, decimal, semicolons)
-        text = pc.replace_substring_regex(text, f"[{_MARKS[mark]}{_GAPS}]", "")
-        text = pc.replace_substring(text, mark, ".")
-    try:
-        return np.asarray(text.cast(pa.int64()))
-    except pa.ArrowInvalid:
-        values = np.asarray(text.cast(pa.float64()))
-    refuse(cells, ~np.isfinite(values), "{} is too large. Correct it")
-    return values
+
+    def __init__(self, decimal: str | None, delimiter: str | None = None) -> None:
+        self._marks = tuple(decimal or _MARKS)
+        self._prefers_point = not decimal and delimiter != ";"
+        self._counts: Counter[str] = Counter()
+        self._verdict: Verdict | None = None
+
+    @property
+    def is_used(self) -> bool:
+        return self._verdict is not None
+
+    def see(self, cells: pa.Array) -> None:
+        """Take note of text with no nulls."""
+        text = _trimmed(cells)
+        fits = {mark: _matches(text, _pattern(mark)) for mark in _MARKS}
+        numeric = fits["."] | fits[","]
+        numbers = text.filter(numeric)
+        kinds = {
+            **fits,
+            "numeric": numeric,
+            "absent": _matches(text, _ABSENT),
+            "plain": _matches(numbers, _PLAIN),
+            "integer": _matches(numbers, _INTEGER),
+            "code": _matches(numbers, r"0\d+|-?\d{19,}"),
+        }
+        self._counts.update({k: int(v.sum()) for k, v in kinds.items()}, all=len(text))
+
+    def _judged(self) -> Verdict:
+        counts, marks = self._counts, self._marks
+        numeric, cells = counts["numeric"], counts["all"]
+        if self._prefers_point and counts["plain"] == numeric:
+            marks = (".",)
+        best = max(counts[mark] for mark in marks)
+        holds_numbers = numeric + counts["absent"] == cells or (
+            counts["integer"] < numeric and 2 * numeric > cells
+        )
+        return Verdict(
+            tuple(mark for mark in marks if counts[mark] == best),
+            holds_numbers and numeric > 0,
+            counts["code"] > 0,
+        )
+
+    @property
+    def verdict(self) -> Verdict:
+        self._verdict = self._verdict or self._judged()
+        return self._verdict
+
+    def settle(self) -> bool:
+        """End a pass over the column, and say whether the verdict in use has held."""
+        used, final = self._verdict, self._judged()
+        self._counts, self._verdict = Counter(), used and final
+        return used in (None, final)
+
+    def parse(self, cells: pa.Array) -> np.ndarray:
+        """Return int64 if all cells are integers that fit, else float64."""
+        text, marks = _trimmed(cells), self.verdict.marks
+        if not _matches(text, _INTEGER).all():
+            self._check(cells, text, marks)
+            text = pc.replace_substring_regex(text, f"[{_MARKS[marks[0]]}{_GAPS}]", "")
+            text = pc.replace_substring(text, marks[0], ".")
+        try:
+            return np.asarray(text.cast(pa.int64()))
+        except pa.ArrowInvalid:
+            values = np.asarray(text.cast(pa.float64()))
+        refuse(cells, ~np.isfinite(values), "{} is too large. Correct it")
+        return values
+
+    def _check(self, cells: pa.Array, text: pa.Array, marks: tuple[str, ...]) -> None:
+        fits = _matches(text, _pattern(marks[0]))
+        if not fits.all():
+            either = _matches(text, "|".join(map(_pattern, self._marks)))
+            refuse(cells, ~either, "{} is not a number. Correct it")
+            problem = "{} has another decimal mark than other values"
+            refuse(cells, ~fits, f"{problem}. Use the same in all")
+        if len(marks) > 1:
+            refuse(
+                cells,
+                pc.match_substring_regex(text, "[.,]"),
+                "in {} the mark may set off decimals or thousands. Name the decimal "
+                "mark (decimal='.' or decimal=','), or save the numbers as in 1234.5",
+            )
 
 
 def narrow(values: np.ndarray, dtype: np.dtype, cells: pa.Array) -> np.ndarray:
@@ -104,28 +181,3 @@ def _matches(text: pa.Array, pattern: str) -> np.ndarray:
 def _pattern(mark: str) -> str:
     grouped = rf"-?[1-9]\d?\d?([{_MARKS[mark]}{_GAPS}]\d\d\d)+([{mark}]\d+)?"
     return _PLAIN.replace(r"\.", f"[{mark}]") + "|" + grouped
-
-
-def _decimal_mark(
-    cells: pa.Array, text: pa.Array, decimal: str | None, semicolons: bool
-) -> str:
-    if not decimal and not semicolons and _matches(text, _PLAIN).all():
-        return "."
-    fits = {mark: _matches(text, _pattern(mark)) for mark in decimal or _MARKS}
-    marks = [mark for mark in fits if fits[mark].all()]
-    if not marks:
-        neither = ~np.logical_or.reduce(list(fits.values()))
-        refuse(cells, neither, "{} is not a number. Correct it")
-        refuse(
-            cells,
-            ~max(fits.values(), key=np.sum),
-            "{} has another decimal mark than other values. Use the same in all",
-        )
-    if len(marks) > 1:
-        refuse(
-            cells,
-            pc.match_substring_regex(text, "[.,]"),
-            "in {} the mark may set off decimals or thousands. Name the decimal mark "
-            "(decimal='.' or decimal=','), or save the numbers as in 1234.5",
-        )
-    return marks[0]

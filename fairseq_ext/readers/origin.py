@@ -16,7 +16,8 @@ class Origin:
     Args:
         files: The files, in the order in which their rows come.
         counts: How many rows each has.
-        lines: A file of int64 line numbers, if rows are not simply lines.
+        lines: If rows are not simply lines: files of int64 line numbers, each with
+            its number of rows.
         units: For each file, what it is counted in; ``line`` by default.
     """
 
@@ -25,19 +26,22 @@ class Origin:
         files: Sequence[Path],
         counts: Sequence[int],
         *,
-        lines: Path | None = None,
+        lines: Sequence[tuple[Path, int]] = (),
         units: Sequence[str] = (),
     ) -> None:
         self.files = [str(file) for file in files]
         self.counts = [int(count) for count in counts]
-        self._lines, self._units = lines and str(lines), units
+        self._lines, self._units = [(str(path), n) for path, n in lines], units
 
     def __call__(self, row: int) -> str:
         ends = np.cumsum(self.counts)
         number = int(ends.searchsorted(row, "right"))
         line = row - (ends[number] - self.counts[number]) + 1
-        if self._lines:
-            line = map_file(self._lines).view("<i8")[row]
+        for path, count in self._lines:
+            if row < count:
+                line = map_file(path).view("<i8")[row]
+                break
+            row -= count
         unit = self._units[number] if self._units else "line"
         return f"{self.files[number]}, {unit} {line}"
 

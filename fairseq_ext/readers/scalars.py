@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.readers.lines import lines_array, read_blocks
-from fairseq_ext.readers.numbers import CellError, narrow, parse_numbers, refuse
+from fairseq_ext.readers.numbers import CellError, Notation, narrow, refuse
 
 
 def read_scalars(
@@ -26,6 +26,8 @@ def read_scalars(
     cells = cells[:count]
     try:
         refuse(cells, blank[:count], "the line is blank. Give every row a number")
-        return narrow(parse_numbers(cells, decimal=decimal), dtype, cells)
+        notation = Notation(decimal)
+        notation.see(cells)
+        return narrow(notation.parse(cells), dtype, cells)
     except CellError as error:
         raise ValueError(f"{path}, line {error.row + 1}: {error}") from None

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import bz2
 import glob
-import gzip
 import io
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+from xopen import xopen
 
 from fairseq_ext.core.files import PathLike
 
 BLOCK_BYTES = 1 << 20
 Progress = Callable[[int], object]
 
-_COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2")
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-}
+COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 _ARCHIVES = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook",
-    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive",
 }
 
@@ -40,7 +32,7 @@ def list_files(files: PathLike | Iterable[PathLike]) -> list[Path]:
     paths: list[Path] = []
     for name in [files] if isinstance(files, (str, os.PathLike)) else files:
         path = Path(name).expanduser().absolute()
-        matches = [path] if path.exists() else _matches(path)
+        matches = [path] if path.exists() else matching_files(path)
         if not matches:
             raise _missing(path)
         paths += matches
@@ -53,7 +45,8 @@ def list_files(files: PathLike | Iterable[PathLike]) -> list[Path]:
     return paths
 
 
-def _matches(pattern: Path) -> list[Path]:
+def matching_files(pattern: Path) -> list[Path]:
+    """Return the files that a glob matches, in the order of their names."""
     # Brackets in the name of a folder that exists are not part of the pattern.
     root = next(parent for parent in pattern.parents if parent.exists())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
@@ -67,13 +60,11 @@ def _missing(path: PathLike) -> FileNotFoundError:
 def plain_suffix(path: PathLike) -> str:
     """Return the extension in lower case: ``.csv`` for ``A.CSV.gz``."""
     name = Path(os.fspath(path).lower())
-    return (
-        Path(name.stem).suffix if name.suffix in _COMPRESSED_SUFFIXES else name.suffix
-    )
+    return Path(name.stem).suffix if name.suffix in COMPRESSED_SUFFIXES else name.suffix
 
 
 def read_bytes(path: PathLike, *, progress: Progress | None = None) -> Iterator[bytes]:
-    """Yield a file's bytes in blocks, decompressed if it is gzip, xz or bzip2.
+    """Yield a file's bytes in blocks, decompressed if it is gzip, xz, bzip2 or zstd.
 
     Args:
         path: The file. Its first bytes tell the compression, not its name.
@@ -97,7 +88,8 @@ def read_bytes(path: PathLike, *, progress: Progress | None = None) -> Iterator[
 
 def _open(path: PathLike) -> io.BufferedReader:
     try:
-        return open(path, "rb")
+        # By descriptor it has no name, so that xopen goes by its content.
+        return open(os.open(path, os.O_RDONLY), "rb")
     except FileNotFoundError:
         raise _missing(path) from None
     except IsADirectoryError:
@@ -106,19 +98,20 @@ def _open(path: PathLike) -> io.BufferedReader:
 
 def _decompressed(raw: io.BufferedReader, path: PathLike) -> Any:
     head = raw.peek(16)
-    for magic, opener in _OPENERS.items():
-        if re.match(magic, head):
-            return opener(raw)
-    if len(head) < 10 and os.fspath(path).lower().endswith(_COMPRESSED_SUFFIXES):
+    if len(head) < 10 and os.fspath(path).lower().endswith(COMPRESSED_SUFFIXES):
         raise _damaged(path, f"it has only {len(head)} bytes")
-    return raw
+    if re.match(rb"BZh(?![1-9](1AY&SY|\x17rE8P\x90))", head):
+        return raw  # A text that happens to begin as bzip2 does.
+    # pzstd begins with a skippable frame, which xopen does not look for.
+    is_zstd = re.match(rb"[P-_]\*M\x18", head)
+    return xopen(raw, "rb", threads=0, format="zst" if is_zstd else None)
 
 
 def _read(stream: Any, path: PathLike) -> bytes:
     try:
         block: bytes = stream.read(BLOCK_BYTES)
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-        if getattr(error, "errno", None):
+    except Exception as error:  # Each library behind xopen has a class of its own.
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise _damaged(path, str(error)) from None
     return block
@@ -128,8 +121,8 @@ def _refuse_archive(head: bytes, path: PathLike) -> None:
     for magic, kind in _ARCHIVES.items():
         if re.match(magic, head):
             raise ValueError(
-                f"{path} is {kind}. Unpack or export it: plain, gzip, xz and bzip2 "
-                "files can be read"
+                f"{path} is {kind}. Unpack or export it: plain, gzip, xz, bzip2 and "
+                "zstd files can be read"
             )
 
 

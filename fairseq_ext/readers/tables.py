@@ -1,74 +1,109 @@
-"""Tables, read once into an Arrow file in the cache.
-
-An entry holds ``table.arrow`` (one column for each field), ``lines`` (int64: where
-each row starts in its file) and ``files.json`` (rows, unit and delimiter by file).
-"""
+"""Tables, each file read once into an Arrow file in the cache."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import json
+import functools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fairseq_ext.core.files import map_file
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.readers.columns import ColumnName, RawTable, TableOptions, joined
-from fairseq_ext.readers.conversion import Converter, as_text, is_number
-from fairseq_ext.readers.delimited import read_delimited
-from fairseq_ext.readers.entries import cached_entry, unchanged_check
-from fairseq_ext.readers.features import Feature, ImageFeature
+from fairseq_ext.core.sharing import shared_map
+from fairseq_ext.readers.columns import TEXT, TableOptions, widened
+from fairseq_ext.readers.conditions import checked_test
+from fairseq_ext.readers.conversion import column_numbers, is_number
+from fairseq_ext.readers.entries import cached_entry, existing_entry, unchanged_check
+from fairseq_ext.readers.features import Feature, ImageFeature, checked_column
 from fairseq_ext.readers.fingerprint import digest, file_digest
-from fairseq_ext.readers.jsonl import read_jsonl
-from fairseq_ext.readers.numbers import CellError, check_decimal
+from fairseq_ext.readers.numbers import CellError, Notation, check_decimal
 from fairseq_ext.readers.origin import Origin
-from fairseq_ext.readers.parquet import read_parquet
 from fairseq_ext.readers.streams import plain_suffix
+from fairseq_ext.readers.table_parts import ColumnText, TablePart
+from fairseq_ext.readers.table_writer import Features, RowRules, TableWriter
+from fairseq_ext.readers.token_files import by_part
 
-# Raise this whenever the same input would give other cells.
-TABLES_VERSION = 1
+logger = logging.getLogger(__name__)
+
+# Raise this whenever the same input would give other cells. In version 1, one entry
+# held all the files of a glob; such an entry is still used where it exists.
+TABLES_VERSION = 2
+MAX_BAD_SHARE = 0.1
 _FORMATS = {
     "csv": (".csv",),
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "parquet": (".parquet", ".pq"),
+    "tmx": (".tmx",),
 }
 
-Features = Mapping[str, Feature | ImageFeature]
+
+class TooManyBadRowsError(ValueError):
+    """The files are in the cache, but together they are not fit to be used."""
 
 
 class Table:
-    """Typed columns, mapped from the cache. It pickles as a path."""
+    """Typed columns, mapped from the cache. It pickles as paths.
+
+    Attributes:
+        key: Changes whenever the rows do. It is part of saved positions.
+        dropped: How many rows ``bad_rows`` and ``where`` left out.
+    """
 
     def __init__(
-        self, files: Sequence[Path], features: Features | None, options: TableOptions
+        self,
+        files: Sequence[Path],
+        features: Features | None,
+        options: TableOptions,
+        rules: RowRules,
     ) -> None:
-        _check(options)
-        check_unchanged = unchanged_check(files)
-        formats = [_format_of(file, options) for file in files]
-
-        def build(folder: Path) -> None:
-            _write(folder, files, formats, features, options)
-            check_unchanged()
-
-        contents = [file_digest(file) for file in files]
-        key = digest(TABLES_VERSION, contents, formats, repr(features), repr(options))
-        self.folder, self._decimal = cached_entry("tables", key, build), options.decimal
-        counts, units, self._delimiters = json.loads(
-            (self.folder / "files.json").read_text()
+        if options.header is not None:
+            options = dataclasses.replace(options, header=bool(options.header))
+        rules, self._decimal = _checked(options, rules), options.decimal
+        sources = shared_map(lambda file: _Source(file, options, rules), files)
+        named = dataclasses.replace(options, header=options.header is not False)
+        contents, formats = zip(*((s.digest, s.format) for s in sources), strict=True)
+        self.key = digest(1, contents, formats, repr(features), repr(named))
+        released = None
+        if rules.where or rules.bad_rows != "error":
+            self.key = digest(self.key, repr(rules))
+        else:
+            released = existing_entry("tables", self.key)
+        self._parts = [TablePart(released)] if released else _parts(sources, features)
+        self._features, self.fields = features or {}, self._parts[0].schema.names
+        self.origin = Origin(
+            files,
+            [count for part in self._parts for count in part.counts],
+            lines=[(part.folder / "lines", len(part)) for part in self._parts],
+            units=[unit for part in self._parts for unit in part.units],
         )
-        self.origin = Origin(files, counts, lines=self.folder / "lines", units=units)
-        self._map()
+        self.dropped = {
+            reason: sum(part.notes.get(reason, 0) for part in self._parts)
+            for reason in ("bad_rows", "where")
+        }
+        if note := self._first("header", files, ": "):
+            logger.warning("%s", note)
+        self._judge(self._first("first_fault", files, ""))
 
-    def _map(self) -> None:
-        data = pa.py_buffer(map_file(self.folder / "table.arrow"))
-        batch = pa.ipc.open_file(data).get_batch(0)
-        self.columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    def _first(self, note: str, files: Sequence[Path], joint: str) -> str | None:
+        notes = zip(files, (part.notes.get(note) for part in self._parts), strict=False)
+        return next((f"{file}{joint}{text}" for file, text in notes if text), None)
+
+    def _judge(self, fault: str | None) -> None:
+        bad, rows = self.dropped["bad_rows"], len(self) + sum(self.dropped.values())
+        if bad > MAX_BAD_SHARE * rows:
+            raise TooManyBadRowsError(
+                f"{bad:,} of {rows:,} rows are bad, and `bad_rows: skip` allows "
+                f"{MAX_BAD_SHARE:.0%}: so many suggest that the file is misread. The "
+                f"first is {fault}"
+            )
+        if bad:
+            logger.warning("skipped %d of %d rows; the first is %s", bad, rows, fault)
 
     def __len__(self) -> int:
         return sum(self.origin.counts)
@@ -76,19 +111,91 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "columns"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._map()
+    @cached_property
+    def columns(self) -> dict[str, pa.ChunkedArray]:
+        table = pa.concat_tables([part.table for part in self._filled])
+        return dict(zip(self.fields, table.columns, strict=True))
+
+    @cached_property
+    def _filled(self) -> list[TablePart]:
+        """The parts whose types count: a file with no rows shows none."""
+        return [part for part in self._parts if len(part)] or self._parts[:1]
+
+    def type_of(self, field: str) -> pa.DataType:
+        return self._filled[0].schema.field(field).type
+
+    def shape_of(self, field: str) -> tuple[int | None, ...] | None:
+        """Return the shape of a field's tensors, or None if it holds objects."""
+        kind, depth = self.type_of(field), 0
+        while pa.types.is_large_list(kind):
+            kind, depth = kind.value_type, depth + 1
+        shape = getattr(self._features.get(field), "shape", None) or (None,) * depth
+        # Lists of lists of any length do not make a tensor.
+        return shape if is_number(kind) and None not in shape[1:] else None
+
+    def images(
+        self, field: str, feature: ImageFeature, rows: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        for cell, row in zip(self.take(field, rows), rows.tolist(), strict=True):
+            try:
+                yield feature.decode(
+                    cell.as_py(), Path(self.origin.file_of(row)).parent
+                )
+            except ValueError as error:
+                where = f"{self.origin(row)}, column {feature.column!r}"
+                raise ValueError(f"{where}: {error}") from None
+
+    def take(self, field: str, rows: np.ndarray) -> pa.Array:
+        """Return some cells. Arrow's own ``take`` would first join all the chunks."""
+        column = self.columns[field]
+        if not len(rows):
+            return pa.array([], column.type)
+        groups = list(by_part(self._chunk_starts, rows))
+        cells = [column.chunk(number).take(inner) for number, _, inner in groups]
+        if len(cells) == 1:
+            return cells[0]
+        order = np.concatenate([places for _, places, _ in groups])
+        return pa.concat_arrays(cells).take(order.argsort())
+
+    @cached_property
+    def _chunk_starts(self) -> np.ndarray:
+        return offsets_of(list(map(len, self.columns[self.fields[0]].chunks)))
+
+    def list_lengths(self, field: str, rows: np.ndarray) -> np.ndarray:
+        lengths = np.empty(len(rows), np.int64)
+        for number, places, inner in by_part(self._chunk_starts, rows):
+            offsets = np.asarray(self.columns[field].chunk(number).offsets)
+            lengths[places] = offsets[inner + 1] - offsets[inner]
+        return lengths
+
+    def texts(self, field: str) -> list[ColumnText]:
+        """Return a text field, file by file."""
+        if self.type_of(field) != TEXT:
+            raise ValueError(
+                f"field {field!r} of {self.origin.files[0]} holds "
+                f"{self.type_of(field)}, not text. Declare it as Feature(column, str)"
+            )
+        starts = offsets_of(list(map(len, self._parts))).tolist()
+        return [
+            ColumnText(part, field, Path(file), functools.partial(self._at, start))
+            for part, file, start in zip(
+                self._parts, self.origin.files, starts, strict=False
+            )
+        ]
+
+    def _at(self, start: int, row: int) -> str:
+        return self.origin(start + row)
 
     def numbers(self, field: str) -> np.ndarray | None:
         """Return a field as numbers, or None. Each file has its own decimal mark."""
         parts, starts = [], offsets_of(self.origin.counts).tolist()
-        for number, delimiter in enumerate(self._delimiters):
+        delimiters = [mark for part in self._parts for mark in part.delimiters]
+        for number, delimiter in enumerate(delimiters):
             cells = self.columns[field][starts[number] : starts[number + 1]]
             if not len(cells):
                 continue
             try:
-                values = Converter(self._decimal, delimiter).numbers(cells)
+                values = column_numbers(cells, Notation(self._decimal, delimiter))
             except CellError as error:
                 where = self.origin(starts[number] + error.row)
                 raise ValueError(f"{where}, field {field!r}: {error}") from None
@@ -98,98 +205,86 @@ class Table:
         return np.concatenate([np.empty(0, np.int64), *parts])
 
 
-def _check(options: TableOptions) -> None:
+class _Source:
+    """A file as it is now, and how to read it."""
+
+    def __init__(self, file: Path, options: TableOptions, rules: RowRules) -> None:
+        self.file, self.format = file, format_of(file, options)
+        self._options = dataclasses.replace(options, format=self.format)
+        self._rules, self._check_unchanged = rules, unchanged_check(file)
+        self.digest = file_digest(file)
+
+    def part(
+        self, features: Features | None, kinds: Mapping[str, pa.DataType]
+    ) -> TablePart:
+        def build(folder: Path) -> None:
+            TableWriter(self.file, features, self._options, self._rules, kinds).write(
+                folder
+            )
+            self._check_unchanged()
+
+        settings = repr((features, self._options, self._rules, kinds))
+        key = digest(TABLES_VERSION, self.digest, settings)
+        return TablePart(cached_entry("tables", key, build, [self.file]))
+
+
+def _parts(sources: Sequence[_Source], features: Features | None) -> list[TablePart]:
+    """Return a part for each file, in types that hold the values of them all."""
+    first = [] if features else [sources[0].part(None, {})]
+    fields = dict(features or {name: Feature(name) for name in first[0].schema.names})
+    rest = sources[len(first) :]
+    parts = first + shared_map(lambda source: source.part(fields, {}), rest)
+    kinds, odd = {}, set()
+    for name, feature in fields.items():
+        if feature == Feature(feature.column, str):
+            continue
+        found = {n: p.schema.field(name).type for n, p in enumerate(parts) if len(p)}
+        types = set(found.values())
+        if len(types) < 2:
+            continue
+        if (wide := widened(*types)) is not None:
+            kinds[name] = wide
+        elif all(is_number(kind) or kind == TEXT for kind in types):
+            # Class names in one file may all look like numbers.
+            fields[name], wide = Feature(feature.column, str), TEXT
+        else:
+            raise ValueError(
+                f"column {feature.column!r} has several types "
+                f"({sorted(map(str, types))}) in {sources[0].file} and the files after "
+                "it. Give it a dtype and a shape"
+            )
+        odd |= {number for number, kind in found.items() if kind != wide}
+    return [
+        sources[number].part(fields, kinds) if number in odd else part
+        for number, part in enumerate(parts)
+    ]
+
+
+def _checked(options: TableOptions, rules: RowRules) -> RowRules:
     check_decimal(options.decimal)
     delimiter, skip = options.delimiter, options.skip_lines
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(f"delimiter must be one character, such as ';': {delimiter!r}")
-    if options.format not in (None, *_FORMATS):
+    if options.format not in (None, "json", *_FORMATS):
         raise ValueError(f"format must be in {list(_FORMATS)}, not {options.format!r}")
     if not isinstance(skip, int) or skip < 0:
         raise ValueError(f"skip_lines must be a number of lines, not {skip!r}")
+    if rules.bad_rows not in ("error", "skip"):
+        raise ValueError(f"bad_rows must be 'error' or 'skip', not {rules.bad_rows!r}")
+    if not isinstance(rules.where, Mapping):
+        raise ValueError(f"where must map columns to tests, not {rules.where!r}")
+    columns = sorted(map(checked_column, rules.where), key=repr)
+    where = {column: checked_test(rules.where[column]) for column in columns}
+    return RowRules(where, rules.bad_rows, sorted(rules.required))
 
 
-def _format_of(file: Path, options: TableOptions) -> str:
+def format_of(file: Path, options: TableOptions) -> str:
     by_name = [name for name, ends in _FORMATS.items() if plain_suffix(file) in ends]
+    if options.format == "json":
+        return "jsonl"
     if options.format or by_name or options.delimiter:
         return options.format or next(iter(by_name), "csv")
     raise ValueError(
-        f"the name of {file} does not tell its format. End it in .csv, .tsv, .jsonl or "
-        ".parquet, or give the format"
+        f"the name of {file} does not tell its format. End it in .csv, .tsv, .jsonl, "
+        ".json, .parquet or .tmx, or give the format"
     )
-
-
-def _read(file: Path, features: Features | None, options: TableOptions) -> RawTable:
-    used = list(features.values()) if features else []
-    wanted = list(dict.fromkeys(feature.column for feature in used)) or None
-    if options.format == "parquet":
-        return read_parquet(file, wanted)
-    if options.format == "jsonl":
-        typed = {f.column for f in used if f != Feature(f.column, str)}
-        return read_jsonl(file, wanted, options, set(wanted or ()) - typed)
-    return read_delimited(file, wanted, options)
-
-
-def _write(
-    folder: Path,
-    files: Sequence[Path],
-    formats: Sequence[str],
-    features: Features | None,
-    options: TableOptions,
-) -> None:
-    tables: list[RawTable] = []
-    for file, name in zip(files, formats, strict=True):
-        tables.append(_read(file, features, dataclasses.replace(options, format=name)))
-        features = features or {str(c): Feature(c) for c in tables[0].columns}
-    if not features:
-        raise ValueError(f"{files[0]} has no columns. Check that it is the right file")
-    columns = {
-        field: _column(feature, files, tables, options.decimal)
-        for field, feature in features.items()
-    }
-    batch = pa.record_batch(columns)
-    with open(folder / "table.arrow", "wb") as stream:
-        writer = pa.ipc.new_file(stream, batch.schema)
-        writer.write_batch(batch)
-        writer.close()
-    lines = np.concatenate([table.lines for table in tables]).astype("<i8")
-    (folder / "lines").write_bytes(lines.data)
-    by_file = [(len(table.lines), table.unit, table.delimiter) for table in tables]
-    (folder / "files.json").write_text(json.dumps(list(zip(*by_file, strict=True))))
-
-
-def _column(
-    feature: Feature | ImageFeature,
-    files: Sequence[Path],
-    tables: Sequence[RawTable],
-    decimal: str | None,
-) -> pa.Array:
-    parts = []
-    for file, table in zip(files, tables, strict=True):
-        untyped = feature.column in table.untyped
-        converter = Converter(decimal, table.delimiter, untyped=untyped)
-        with _located(file, table, feature.column):
-            parts.append(converter.convert(table.columns[feature.column], feature))
-    parts = [part for part in parts if len(part)] or parts[:1]
-    try:
-        return joined(parts)
-    except pa.ArrowException:
-        kinds = {part.type for part in parts}
-    # Class names in one file may all look like numbers.
-    if all(is_number(kind) or kind == pa.large_string() for kind in kinds):
-        raw = [as_text(table.columns[feature.column]) for table in tables]
-        if not any(cells.null_count for cells in raw):
-            return joined(raw)
-    raise ValueError(
-        f"column {feature.column!r} has several types ({sorted(map(str, kinds))}) in "
-        f"{files[0]} and the files after it. Give it a dtype and a shape"
-    )
-
-
-@contextlib.contextmanager
-def _located(file: Path, table: RawTable, column: ColumnName) -> Iterator[None]:
-    try:
-        yield
-    except CellError as error:
-        where = f"{file}, {table.unit} {table.lines[error.row]}"
-        raise ValueError(f"{where}, column {column!r}: {error}") from None

@@ -1,32 +1,30 @@
-"""Text, tokenised once into fairseq's ``.bin``/``.idx`` format.
+"""Text, tokenised once into fairseq's ``.bin``/``.idx`` format: an entry for each file.
 
 An entry holds ``tokens0.bin`` and ``tokens0.idx`` (one pair for each sampled
 variant), ``overlong`` (int64 numbers of the rows beyond the length limit) and
-``rows`` (int64 count of the rows of each input file).
+``rows`` (int64 count of the rows of each input file). Release 0.1.0 made one entry
+for all the files of a glob, and such an entry is still used where it exists.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from tqdm import tqdm
 
-from fairseq_ext.core.files import map_file
 from fairseq_ext.core.indexed import IndexedWriter
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.core.sharing import shared_map
 from fairseq_ext.readers.encoder import Encoded, Encoder
-from fairseq_ext.readers.entries import cached_entry, unchanged_check
-from fairseq_ext.readers.fingerprint import digest, file_digest
-from fairseq_ext.readers.lines import lines_array, read_blocks
-from fairseq_ext.readers.origin import Origin
+from fairseq_ext.readers.entries import cached_entry, existing_entry, progress_bar
+from fairseq_ext.readers.fingerprint import digest
 from fairseq_ext.readers.parallel import ordered_map
-from fairseq_ext.readers.streams import BLOCK_BYTES, Progress
+from fairseq_ext.readers.texts import Text
 
 # Raise this whenever the same input would give other bytes.
 TOKENS_VERSION = 1
@@ -39,13 +37,17 @@ class TokenEntry(NamedTuple):
     folder: Path
 
     def prefix(self, variant: int = 0) -> str:
-        return str(self.folder / f"tokens{variant}")
+        return f"{self.folder}/tokens{variant}"
 
     def overlong_rows(self) -> np.ndarray:
-        return map_file(self.folder / "overlong").view("<i8")
+        return self._integers("overlong")
 
     def rows_by_file(self) -> np.ndarray:
-        return map_file(self.folder / "rows").view("<i8")
+        return self._integers("rows")
+
+    def _integers(self, name: str) -> np.ndarray:
+        with open(f"{self.folder}/{name}", "rb") as file:
+            return np.frombuffer(file.read(), "<i8")
 
 
 class _Block(NamedTuple):
@@ -57,97 +59,68 @@ class _RowError(Exception):
     """A user's function failed on a row. Arguments: the row, and what it raised."""
 
 
-def tokenize_files(
-    files: Sequence[Path],
+def tokenize(
+    texts: Sequence[Text],
     encoder: Encoder,
-    *,
-    encoding: str | None = None,
+    split_lines: bool = False,
     workers: int | None = None,
-) -> TokenEntry:
-    """Return the entry with a row for every line of the files, building it once."""
-    check_unchanged = unchanged_check(files)
-    counts = np.zeros(len(files), "<i8")
+) -> list[TokenEntry]:
+    """Return entries that hold the rows of the texts in order, building each once."""
 
-    def read(progress: Progress) -> Iterator[pa.Array]:
-        for number, file in enumerate(files):
-            for text in read_blocks(file, encoding=encoding, progress=progress):
-                lines = lines_array(text)
-                counts[number] += len(lines)
-                yield lines
+    def entry(text: Text, first_row: int = 0) -> TokenEntry:
+        chosen = encoder.by_lines() if split_lines and text.has_line_breaks else encoder
+        return _entry(text, chosen, first_row, workers)
 
-    def locate(row: int) -> str:
-        return Origin(files, counts.tolist())(row)
-
-    def build(folder: Path) -> None:
-        size = sum(file.stat().st_size for file in files)
-        with _progress_bar(files[0].name, size) as bar:
-            _write(folder, read(bar.update), encoder, locate, workers)
-        (folder / "rows").write_bytes(counts.tobytes())
-        check_unchanged()
-
-    return _entry([[file_digest(file) for file in files], encoding], encoder, build)
+    contents = shared_map(lambda text: text.content, texts)
+    if len(texts) > 1 and (whole := texts[0].joined_content(contents)):
+        key = _key(whole, encoder)
+        if found := key and existing_entry("tokens", key):
+            return [TokenEntry(found)]
+    if not encoder.samples:
+        return shared_map(entry, texts)
+    # What is sampled depends on a row's number, and so on the files before it.
+    entries, first_row = [], 0
+    for text in texts:
+        entries.append(entry(text, first_row))
+        first_row += int(entries[-1].rows_by_file().sum())
+    return entries
 
 
-def tokenize_column(
-    column: pa.ChunkedArray,
-    encoder: Encoder,
-    *,
-    name: str,
-    locate: Callable[[int], str],
-    workers: int | None = None,
-) -> TokenEntry:
-    """Return the entry with a row for every cell, line breaks or not."""
-    lengths, content = hashlib.sha256(), hashlib.sha256()
-    for cells in _column_blocks(column):
-        offsets = np.frombuffer(cells.buffers()[1], np.int64)[cells.offset :]
-        lengths.update(np.diff(offsets[: len(cells) + 1]).data)
-        content.update(memoryview(cells.buffers()[2])[offsets[0] : offsets[len(cells)]])
-
-    def read(progress: Progress) -> Iterator[pa.Array]:
-        for cells in _column_blocks(column):
-            progress(cells.nbytes)
-            # A slice would take the whole column with it to a worker.
-            yield pa.concat_arrays([cells])
-
-    def build(folder: Path) -> None:
-        with _progress_bar(name, column.nbytes) as bar:
-            _write(folder, read(bar.update), encoder, locate, workers)
-        (folder / "rows").write_bytes(np.array([len(column)], "<i8").tobytes())
-
-    return _entry(["column", lengths.hexdigest(), content.hexdigest()], encoder, build)
+def overlong_rows(entries: Sequence[TokenEntry]) -> np.ndarray:
+    """Return the numbers, among all the entries' rows, of those beyond the limit."""
+    starts = offsets_of([entry.rows_by_file().sum() for entry in entries])
+    return np.concatenate(
+        [e.overlong_rows() + n for e, n in zip(entries, starts, strict=False)]
+    )
 
 
-def _column_blocks(column: pa.ChunkedArray) -> Iterator[pa.Array]:
-    for chunk in column.cast(pa.large_string()).chunks:
-        step = max(1, len(chunk) * BLOCK_BYTES // max(chunk.nbytes, 1))
-        for start in range(0, len(chunk), step):
-            yield chunk.slice(start, step)
+def _key(content: object, encoder: Encoder) -> str | None:
+    return encoder.key and digest(TOKENS_VERSION, content, encoder.key)
 
 
 def _entry(
-    content: object, encoder: Encoder, build: Callable[[Path], None]
+    text: Text, encoder: Encoder, first_row: int, workers: int | None
 ) -> TokenEntry:
-    key = encoder.key()
-    key = key and digest(TOKENS_VERSION, content, key)
-    return TokenEntry(cached_entry("tokens", key, build))
+    def build(folder: Path) -> None:
+        with progress_bar("tokenising", text.file, text.size) as bar:
+            blocks = _numbered(text.blocks(bar.update), first_row)
+            _write(folder, blocks, encoder, first_row, text.locate, workers)
 
-
-def _progress_bar(name: str, size: int) -> tqdm:
-    return tqdm(
-        desc=f"tokenising {name}", total=size, unit="B", unit_scale=True, delay=1
-    )
+    key = _key([text.content, first_row] if first_row else text.content, encoder)
+    return TokenEntry(cached_entry("tokens", key, build, [text.file]))
 
 
 def _write(
     folder: Path,
-    arrays: Iterator[pa.Array],
+    blocks: Iterator[_Block],
     encoder: Encoder,
+    first_row: int,
     locate: Callable[[int], str],
     workers: int | None,
 ) -> None:
     results = ordered_map(
         functools.partial(_encode, encoder),
-        _numbered(arrays),
+        blocks,
         holds_gil=encoder.holds_gil,
         workers=workers,
     )
@@ -161,18 +134,19 @@ def _write(
         ]
         try:
             for encoded in results:
-                overlong.write(encoded.overlong.astype("<i8").tobytes())
+                overlong.write((encoded.overlong - first_row).astype("<i8").tobytes())
                 for writer, rows in zip(writers, encoded.variants, strict=True):
                     writer.write(rows.flat(), rows.lengths)
         except _RowError as error:
             row, cause = error.args
             raise ValueError(
-                f"{locate(row)}: the tokenizer or a transform failed ({cause})"
+                f"{locate(row - first_row)}: the tokenizer or a transform failed "
+                f"({cause})"
             ) from error.__cause__
+    (folder / "rows").write_bytes(np.array([writers[0].rows], "<i8").tobytes())
 
 
-def _numbered(arrays: Iterator[pa.Array]) -> Iterator[_Block]:
-    row = 0
+def _numbered(arrays: Iterator[pa.Array], row: int) -> Iterator[_Block]:
     for lines in arrays:
         # Many short lines can grow a great deal when they are padded.
         for start in range(0, len(lines), _BLOCK_ROWS):

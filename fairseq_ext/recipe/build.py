@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from, explained
 from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.sharing import shared_map
 from fairseq_ext.datasets.combine.transformed import Transform, Transformed
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.mixing.concat import ConcatDataset
@@ -19,6 +21,8 @@ from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import rebuilt
 from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.recipe import cleaning
+from fairseq_ext.recipe.documents import as_lines
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.maps import apply_step
 from fairseq_ext.recipe.nodes import Node
@@ -61,6 +65,7 @@ class Builder:
         # A corpus listed many times is opened, and scanned, once.
         self._opened: dict[str, Corpus] = {}
         self._adjusted: dict[tuple[Any, ...], Corpus] = {}
+        self._held_out: dict[str, list[Corpus]] = {}
         #: The maps that sources came with, as opposed to those of the recipe.
         self._own_maps: set[Transform] = set()
 
@@ -71,6 +76,10 @@ class Builder:
         """
         judged = vars(self._schema).setdefault("_judged", {})
         key = self._split, repr(root)
+        if key not in judged:
+            # On a cold cache, each rank takes the corpora that no other has in hand.
+            files = (node for node in root.walk() if node.kind in ("text", "records"))
+            shared_map(self._opened_early, files)
         found, own_maps = judged.get(key) or (self._below(root), self._own_maps)
         if any("python" in node.options.get("filter", ()) for node in root.walk()):
             judged[key] = found, own_maps
@@ -89,7 +98,12 @@ class Builder:
                 parts = sliced([corpus.rows for corpus in found], node.options["slice"])
                 pairs = zip(found, parts, strict=True)
                 found = [dataclasses.replace(c, rows=rows) for c, rows in pairs]
-            return [self._adjust(c, node, len(found) == 1) for c in found]
+            found = [self._filtered(c, node, len(found) == 1) for c in found]
+            return [self._mapped(c, node) for c in self._cleaned(found, node)]
+
+    def _opened_early(self, node: Node) -> None:
+        with errors_from(node.context):
+            self._open(node)
 
     def _open(self, node: Node) -> Corpus:
         if node.kind in ("synthetic", "python", "task"):  # These are keyed by name.
@@ -99,25 +113,63 @@ class Builder:
             self._opened[key] = self._sources.open(node)
         return dataclasses.replace(self._opened[key], node=node)
 
-    def _adjust(self, corpus: Corpus, node: Node, slices: bool) -> Corpus:
+    def _filtered(self, corpus: Corpus, node: Node, slices: bool) -> Corpus:
         part = node.options.get("slice") if slices else None
-        tests, steps = dict(node.options.get("filter", {})), node.steps
-        is_noisy = any(step.name in _NOISE for step in steps)
-        settings = repr((part, tests, [step[:2] for step in steps]))
-        key = corpus.rows, corpus.pair, settings, is_noisy and corpus.node.name
+        given = node.options.get("filter", {})
+        tests = {k: v for k, v in given.items() if k not in ("unique", "not_in")}
+        key = corpus.rows, corpus.pair, repr((part, tests))
         if key not in self._adjusted:
             rows = corpus.rows if part is None else sliced([corpus.rows], part)[0]
             if tests:
                 predicate = resolve(tests.pop("python")) if "python" in tests else None
                 rows = FilteredDataset(rows, predicate, **tests)
-            adjusted = dataclasses.replace(corpus, rows=rows)
-            for number, step in enumerate(steps):
+            self._adjusted[key] = dataclasses.replace(corpus, rows=rows)
+        return dataclasses.replace(self._adjusted[key], node=corpus.node)
+
+    def _cleaned(self, corpora: list[Corpus], node: Node) -> list[Corpus]:
+        fields = node.options.get("filter", {}).get("unique")
+        if not (fields or node.held_out):
+            return corpora
+        # A corpus that training never sees must not claim a row from one that it does.
+        off = {id(n) for child in node.children.values() for n in _switched_off(child)}
+        used = [corpus for corpus in corpora if id(corpus.node) not in off]
+        if fields and used:
+            used = cleaning.unique(
+                used, None if fields is True else fields, self._schema
+            )
+        if node.held_out and used:
+            held_out = [c for split in node.held_out for c in self._split_named(split)]
+            used = cleaning.not_in(used, held_out, self._schema)
+        kept = iter(used)
+        return [c if id(c.node) in off else next(kept) for c in corpora]
+
+    def _split_named(self, split: str) -> list[Corpus]:
+        """Return the corpora of another split: the recipe's, or the data folder's."""
+        if split not in self._held_out:
+            task = self._schema.task
+            kind = "binarized" if "binarized" in self._schema.kinds else "task"
+            options = {kind: Path(task.data_folder), "split": split}
+            root = task.recipe.splits.get(split) or Node(
+                split, kind, "`not_in`", options
+            )
+            self._held_out[split] = Builder(self._schema, split, self._seed).corpora(
+                root
+            )
+        return self._held_out[split]
+
+    def _mapped(self, corpus: Corpus, node: Node) -> Corpus:
+        is_noisy = any(step.name in _NOISE for step in node.steps)
+        settings = repr([step[:2] for step in node.steps])
+        key = corpus.rows, corpus.pair, settings, is_noisy and corpus.node.name
+        if key not in self._adjusted:
+            mapped = corpus
+            for number, step in enumerate(node.steps):
                 seed = key_of(self._seed, corpus.node.name, node.name, number)
                 with errors_from(
                     f"map `{step.name}` on {step.where.rpartition(', ')[2]}"
                 ):
-                    adjusted = apply_step(adjusted, step, self._schema, seed)
-            self._adjusted[key] = adjusted
+                    mapped = apply_step(mapped, step, self._schema, seed)
+            self._adjusted[key] = mapped
         return dataclasses.replace(self._adjusted[key], node=corpus.node)
 
     def build(self, root: Node) -> DatasetView:
@@ -130,7 +182,8 @@ class Builder:
         for corpus in corpora:
             if (corpus.rows, corpus.pair) not in done:
                 with errors_from(corpus.node.context):
-                    rows = schema.finish(corpus, self._split)
+                    lines = dataclasses.replace(corpus, rows=as_lines(corpus, schema))
+                    rows = schema.finish(lines, self._split)
                 if not is_shared and not corpus.is_finished:
                     rows = rows.collate(collator)
                 done[corpus.rows, corpus.pair] = rows
@@ -181,6 +234,15 @@ def _unmapped(rows: DatasetView, kept: set[Transform]) -> DatasetView:
     if is_step or isinstance(rows, Facade):
         return _unmapped(rows.inner, kept)
     return rebuilt(rows, lambda child: _unmapped(child, kept))
+
+
+def _switched_off(node: Node) -> Iterator[Node]:
+    """Yield the nodes that a ratio or a weight of 0 keeps out of every epoch."""
+    share = node.options.get("ratio", node.options.get("weight", 1))
+    if not any(share.values() if isinstance(share, dict) else [share]):
+        yield from node.walk()
+    for child in node.children.values():
+        yield from _switched_off(child)
 
 
 def _transforms(rows: DatasetView) -> set[Transform]:

@@ -153,11 +153,11 @@ class Value:
         return {**merged, **own}
 
     def plain(self) -> Any:
-        """Return ordinary Python values, as ``yaml.safe_load`` would."""
+        """Return ordinary Python values: ``no`` is text, and ``1e-3`` a number."""
         if self.is_mapping:
             self.entries()
         try:
-            return yaml.SafeLoader("").construct_document(self._node)
+            return _Loader("").construct_document(self._node)
         except (yaml.YAMLError, ValueError) as error:
             raise self.error(f"`{self.key}` cannot be read: {error}") from None
 
@@ -178,6 +178,23 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self._depth = self._values = 0
         self._extents: dict[int, tuple[int, int]] = {}
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """Type a bare word as YAML 1.2 does, where 1.1 would surprise."""
+        tag = super().resolve(kind, value, implicit)
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return tag
+        if _DECIMAL.fullmatch(value):
+            return _TAG + ("int" if re.fullmatch(r"[-+\d_]+", value) else "float")
+        is_word = tag == _TAG + "bool" and value.lower() not in ("true", "false")
+        is_time = tag in (_TAG + "int", _TAG + "float") and ":" in value
+        return _TAG + "str" if is_word or is_time else tag
+
+    def construct_integer(self, node: Any) -> int:
+        """A leading zero does not make a number octal."""
+        if _INTEGER.fullmatch(node.value):
+            return int(node.value.replace("_", ""))
+        return int(self.construct_yaml_int(node))
 
     def fetch_more_tokens(self) -> Any:
         # The scanner looks ahead over a run of brackets, in quadratic time.
@@ -213,6 +230,9 @@ class _Loader(yaml.SafeLoader):
                 f"it has more than {MAX_VALUES:,} values, aliases counted", mark
             )
         return node
+
+
+_Loader.add_constructor(_TAG + "int", _Loader.construct_integer)
 
 
 def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:

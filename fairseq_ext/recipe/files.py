@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ext.datasets.sources.records import Feature, RecordDataset
+from fairseq_ext.readers.streams import (
+    COMPRESSED_SUFFIXES,
+    matching_files,
+    plain_suffix,
+)
 from fairseq_ext.readers.tokenizers import Tokenizer, make_tokenizer
 from fairseq_ext.recipe.document import suggestion
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.recipe.schema import Schema
 
-_ENDINGS = ("", ".gz", ".xz", ".bz2")
+_ENDINGS = ("", *COMPRESSED_SUFFIXES)
 _TABLE_KEYS = (
     "format",
     "header",
@@ -23,6 +28,8 @@ _TABLE_KEYS = (
     "decimal",
     "quoting",
     "skip_lines",
+    "where",
+    "bad_rows",
 )
 
 
@@ -44,25 +51,32 @@ def _expanded(path: Path, suffix: str) -> list[str]:
     if _existing(f"{path}{suffix}") or not glob.has_magic(str(path)):
         return [str(path)]
     found = {
-        match.removesuffix(suffix + end)
+        str(match).removesuffix(suffix + end)
         for end in (_ENDINGS if suffix else [""])
-        for match in glob.glob(f"{path}{glob.escape(suffix + end)}")
+        for match in matching_files(Path(f"{path}{glob.escape(suffix + end)}"))
     }
     return sorted(found)
+
+
+def _suffixes(pair: Pair | None) -> list[str]:
+    return [f".{language}" for language in pair] if pair else [""]
+
+
+def text_prefixes(node: Node, pair: Pair | None) -> list[str]:
+    prefixes = []
+    for path in node.options["text"]:
+        # Both sides are expanded, so that a file without its partner is noticed.
+        found = {p for suffix in _suffixes(pair) for p in _expanded(path, suffix)}
+        prefixes += sorted(found) or [str(path)]
+    return prefixes
 
 
 def text_files(
     node: Node, fields: tuple[str, ...], pair: Pair | None, *, needs_target: bool = True
 ) -> dict[str, list[Path]]:
     """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the one file."""
-    suffixes = [f".{language}" for language in pair] if pair else [""]
-    prefixes = []
-    for path in node.options["text"]:
-        # Both sides are expanded, so that a file without its partner is noticed.
-        found = sorted({p for suffix in suffixes for p in _expanded(path, suffix)})
-        prefixes += found or [str(path)]
-    files = {}
-    for field, suffix in zip(fields, suffixes, strict=False):
+    prefixes, files = text_prefixes(node, pair), {}
+    for field, suffix in zip(fields, _suffixes(pair), strict=False):
         paths = [_existing(prefix + suffix) for prefix in prefixes]
         if field == "target" and not needs_target and not any(paths):
             continue
@@ -81,9 +95,11 @@ def text_files(
     return files
 
 
-def open_records(node: Node, schema: type[Schema]) -> RecordDataset:
+def open_records(
+    node: Node, schema: type[Schema], pair: Pair | None = None
+) -> RecordDataset:
     """Open a table with the task's fields as text; labels are ``label0`` and on."""
-    known = [*schema.fields, *(["label"] if schema.labels is not Schema.labels else [])]
+    known = [*schema.fields, *["label"] * schema.has_labels()]
     columns = dict(node.options.get("fields", {}))
     if len(known) == 1 and "text" in columns:
         columns = {
@@ -94,6 +110,9 @@ def open_records(node: Node, schema: type[Schema]) -> RecordDataset:
             raise ValueError(
                 f"this task has no field `{field}`. {suggestion(field, known)}"
             )
+    suffixes = {plain_suffix(path) for path in node.options["records"]}
+    if pair and (node.options.get("format") == "tmx" or suffixes == {".tmx"}):
+        columns = {**dict(zip(schema.fields, pair, strict=False)), **columns}
     features = {}
     for field in known:
         if field in columns or field not in schema.optional_fields:
@@ -106,4 +125,5 @@ def open_records(node: Node, schema: type[Schema]) -> RecordDataset:
                     name, str
                 )
     options = {key: node.options[key] for key in _TABLE_KEYS if key in node.options}
-    return RecordDataset(node.options["records"], features, **options)
+    labels = [field for field in features if field not in schema.fields]
+    return RecordDataset(node.options["records"], features, required=labels, **options)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 from fairseq_ext.datasets.sources.synthetic_tokens import KINDS
+from fairseq_ext.readers.conditions import checked_test
 from fairseq_ext.recipe.document import Value, suggestion
 from fairseq_ext.recipe.nodes import Function, Pair, Step
 
@@ -103,6 +105,37 @@ def _column(value: Value) -> Any:
     return value.integer(0) if value.is_integer else value.text("a column")
 
 
+def _test(value: Value) -> Any:
+    if value.is_mapping:
+        readers: Readers = {"min": _position, "max": _position, "not": _test}
+        return read_options(value, readers)
+    if value.is_list:
+        return [_test(item) for item in _filled(value)]
+    test = value.plain()
+    return test if test is None or isinstance(test, (int, float)) else value.text()
+
+
+def _where(value: Value) -> dict[Any, Any]:
+    tests = {}
+    keys = value.keys() if value.is_mapping else []
+    positions = {key.text().strip() for key in keys if key.is_integer}
+    for name, entry in value.entries().items():
+        test = _test(entry)
+        try:
+            tests[int(name) if name in positions else name] = checked_test(test)
+        except ValueError as error:
+            raise entry.error(str(error)) from None
+    return tests
+
+
+def _unique(value: Value) -> Any:
+    """Return true, false, or the names of the fields to compare."""
+    if not value.is_list:
+        with contextlib.suppress(ValueError):
+            return value.flag()
+    return _texts(value)
+
+
 def _declared(value: Value) -> Any:
     if ":" in value.text():
         return _function(value)
@@ -169,6 +202,8 @@ _FILTER: Readers = {
     "min_length": _bound,
     "max_length": _bound,
     "max_length_ratio": lambda value: value.number(1),
+    "unique": _unique,
+    "not_in": _texts,
     "python": _function,
 }
 _SYNTHETIC: Readers = {
@@ -218,6 +253,9 @@ BY_KIND: dict[str, Readers] = {
         "decimal": Value.text,
         "quoting": Value.flag,
         "skip_lines": _natural,
+        "where": _where,
+        "bad_rows": lambda value: value.choice(("error", "skip")),
+        "documents": Value.flag,
         **_TEXT,
     },
     "synthetic": {"synthetic": lambda value: read_options(value, _SYNTHETIC, "length")},

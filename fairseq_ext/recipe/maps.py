@@ -55,7 +55,10 @@ def apply_step(corpus: Corpus, step: Step, schema: Schema, seed: int) -> Corpus:
                     f"this task has no field `{field}`. {suggestion(field, fields)}"
                 )
             rows = rows.map(_built_in(corpus, step, field, schema, key_of(seed, field)))
-    return dataclasses.replace(corpus, rows=rows, pair=pair)
+    is_swapped = corpus.is_swapped != (step.name == "swap")
+    return dataclasses.replace(
+        corpus, rows=rows, pair=pair, is_mapped=True, is_swapped=is_swapped
+    )
 
 
 def _built_in(

@@ -41,6 +41,8 @@ class Node:
     where: str
     options: dict[str, Any]
     children: dict[str, Node] = field(default_factory=dict)
+    #: The splits that its ``not_in`` stands for.
+    held_out: list[str] = field(default_factory=list)
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -60,6 +62,9 @@ class Node:
         settings = {}
         for node in self.walk():
             shown = {**node.options, "kind": node.kind}
+            # The data's checksum shows what this does, and a run from before there
+            # were documents needs it in order to resume.
+            shown.pop("documents", None)
             if node.children:
                 shown["corpora"] = list(node.children)
             for key, value in shown.items():

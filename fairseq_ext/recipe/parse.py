@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import os
 import re
 from pathlib import Path
@@ -56,7 +57,35 @@ def load_recipe(path: PathLike) -> Recipe:
     for root in splits.values():
         if "weight" in root.options:
             raise ValueError(f"{root.context} has no siblings, so it takes no `weight`")
+    _resolve_held_out(splits)
     return Recipe(document.file, splits, sides, inherited.get("tokenizer"))
+
+
+def _resolve_held_out(splits: dict[str, Node]) -> None:
+    """Work out the splits that each ``not_in`` names. None may lead back to itself."""
+    needs: dict[str, list[str]] = {name: [] for name in splits}
+    for split, root in splits.items():
+        for node in root.walk():
+            for name in node.options.get("filter", {}).get("not_in", ()):
+                if split_kind(name) is None:
+                    raise ValueError(
+                        f"{node.context}: `not_in` takes splits, but `{name}` is none. "
+                        + suggestion(name, splits)
+                    )
+                # `valid` stands for valid_news and valid_wiki, if there is no `valid`.
+                kin = [
+                    s for s in splits if split_kind(s) == name and name not in splits
+                ]
+                node.held_out += kin or [name]
+            needs[split] += node.held_out
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        circle = error.args[1]
+        raise ValueError(
+            f"{splits[circle[0]].where}: `not_in` goes in a circle: "
+            f"{', '.join(circle)}. Keep it on the split that should lose the rows"
+        ) from None
 
 
 def _node(value: Value, name: str, prefix: str, inherited: dict[str, Any]) -> Node:

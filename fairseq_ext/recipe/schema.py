@@ -10,7 +10,9 @@ from typing import Any
 from fairseq.data import Dictionary
 
 from fairseq_ext.datasets.view import Collator, DatasetView
+from fairseq_ext.readers.encoder import Symbols
 from fairseq_ext.recipe.nodes import Node, Pair
+from fairseq_ext.recipe.originals import Original
 from fairseq_ext.transforms import Words
 
 
@@ -24,6 +26,18 @@ class Corpus:
     pair: Pair | None
     #: Whether its rows are a stock loader's finished samples, not lines of tokens.
     is_finished: bool = False
+    #: What it was made from, if that is files.
+    original: Original | None = None
+    #: Whether maps have been applied, and whether they have exchanged its sides.
+    is_mapped: bool = False
+    is_swapped: bool = False
+    #: Whether each row is a document, which may have several lines.
+    has_documents: bool = False
+
+    @property
+    def files(self) -> list[Path]:
+        texts = self.original.texts.values() if self.original else ()
+        return list(dict.fromkeys(text.file for side in texts for text in side))
 
 
 class Schema:
@@ -44,10 +58,19 @@ class Schema:
     units_per_second: float | None = None
     #: The task's own languages, if it translates.
     pair: Pair | None = None
+    #: fairseq's ``--sample-break-mode``, if the task takes a record for a document.
+    break_mode: str | None = None
+    #: A longer line of a document is cut, for a task that would otherwise drop it.
+    longest_line: int | None = None
 
     def __init__(self, task: Any) -> None:
         self.task = task
         self._words: dict[tuple[int, bool | None], Words] = {}
+        self._symbols: dict[tuple[int, int], Symbols] = {}
+
+    @classmethod
+    def has_labels(cls) -> bool:
+        return cls.labels is not Schema.labels
 
     def dictionary(self, field: str) -> Dictionary:
         side = "target" if field == "target" else "source"
@@ -55,6 +78,12 @@ class Schema:
         if dictionary is None:
             raise ValueError(f"this task has no dictionary for the field {field!r}")
         return dictionary
+
+    def symbols(self, field: str) -> Symbols:
+        """Return a field's dictionary for tokenising, read once for all corpora."""
+        dictionary = self.dictionary(field)
+        key = id(dictionary), len(dictionary)
+        return self._symbols.setdefault(key, Symbols(dictionary))
 
     def dictionary_name(self, field: str) -> str:
         """Return the path of a field's dictionary, for messages."""

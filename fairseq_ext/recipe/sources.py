@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,27 @@ import torch
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.sharing import shared_map
 from fairseq_ext.datasets.combine.zip import ZipDataset
 from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.datasets.sources.stream import StreamDataset
 from fairseq_ext.datasets.sources.synthetic_tokens import SyntheticTokens
-from fairseq_ext.datasets.sources.text import TextDataset
+from fairseq_ext.datasets.sources.text import TextDataset, Texts
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.readers.fingerprint import file_digest
+from fairseq_ext.readers.texts import FileText
 from fairseq_ext.readers.tokenizers import Tokenizer
 from fairseq_ext.recipe import preprocessed
-from fairseq_ext.recipe.files import open_records, text_files, tokenizer_of
+from fairseq_ext.recipe.files import (
+    open_records,
+    text_files,
+    text_prefixes,
+    tokenizer_of,
+)
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Node, Pair, split_kind
+from fairseq_ext.recipe.originals import Original, Unread
 from fairseq_ext.recipe.schema import Corpus, Schema
 
 
@@ -33,21 +44,53 @@ class Sources:
         self._kind = split_kind(split) or split
         self._tokenizers: dict[str, Tokenizer] = {}
 
-    def open(self, node: Node) -> Corpus:
+    def _pair(self, node: Node) -> Pair | None:
+        """Return a node's languages, having checked that the task can read it."""
         schema = self._schema
         if node.kind not in schema.kinds:
             kinds = ", ".join(f"`{kind}`" for kind in schema.kinds)
             raise ValueError(f"this task cannot read `{node.kind}`. It takes {kinds}")
         if "pair" in node.options and schema.pair is None:
             raise ValueError("`pair` is for translation tasks. Remove it")
-        pair = node.options.get("pair", schema.pair)
+        return node.options.get("pair", schema.pair)
+
+    def open(self, node: Node) -> Corpus:
+        pair = self._pair(node)
         rows = getattr(self, node.kind)(node, pair)
+        if isinstance(rows, Original):
+            documents = self._has_documents(node)
+            return Corpus(rows.rows, node, pair, original=rows, has_documents=documents)
         is_finished = node.kind == "task"
         if node.kind == "python":
             rows, is_finished = self._as_fields(rows, node)
         return Corpus(rows, node, pair, is_finished)
 
-    def binarized(self, node: Node, pair: Pair | None) -> DatasetView:
+    def fill(self, node: Node) -> Original:
+        """Cache the text of a node. Labels are left out: they depend on other nodes."""
+        pair = self._pair(node)
+        if node.kind == "text":
+            return self.text(node, pair)
+        return self._columns(node, open_records(node, type(self._schema), pair), {})
+
+    def text_groups(self, node: Node) -> dict[Path, list[Path]]:
+        """Return each prefix of a ``text`` node, with its one or two files."""
+        pair = self._pair(node)
+        groups = zip(*self._text_files(node, pair).values(), strict=True)
+        return dict(
+            zip(map(Path, text_prefixes(node, pair)), map(list, groups), strict=True)
+        )
+
+    def _text_files(self, node: Node, pair: Pair | None) -> dict[str, list[Path]]:
+        fields = self._schema.fields
+        return text_files(node, fields, pair, needs_target=self._kind != "test")
+
+    def _has_documents(self, node: Node) -> bool:
+        is_possible = node.kind == "records" and self._schema.break_mode is not None
+        if node.options.get("documents") and not is_possible:
+            raise ValueError("`documents` is for language models. Remove it")
+        return bool(is_possible and node.options.get("documents", True))
+
+    def binarized(self, node: Node, pair: Pair | None) -> Original:
         folder, split = node.options["binarized"], node.options.get("split", self._kind)
         is_default = "split" not in node.options and split == "train"
         if is_default and preprocessed.find_prefix(folder, "train1", pair):
@@ -57,6 +100,7 @@ class Sources:
                 "and so on"
             )
         sides = {}
+        files: list[Any] = []
         for side, field in enumerate(self._schema.fields):
             prefix = preprocessed.find_prefix(folder, split, pair, side)
             if prefix is None and side and self._kind == "test":
@@ -68,7 +112,14 @@ class Sources:
             sides[field] = preprocessed.open_side(
                 self._schema, field, prefix, dictionary, remap=remap
             )
-        return ZipDataset(sides)
+            files += [f"{prefix}.bin", f"{prefix}.idx", *[dictionary] * remap]
+
+        def content() -> Any:
+            # What `remap` merges into <unk> depends on the task's dictionary too.
+            ours = [self._schema.symbols(f).key(None, None) for f in sides if remap]
+            return [[file_digest(Path(f)) for f in files if Path(f).exists()], ours]
+
+        return Original(ZipDataset(sides), content)
 
     def _tokenizer(self, node: Node) -> Tokenizer:
         spec = node.options.get("tokenizer")
@@ -76,21 +127,25 @@ class Sources:
             self._tokenizers[repr(spec)] = tokenizer_of(spec)
         return self._tokenizers[repr(spec)]
 
-    def _text_options(self, node: Node) -> dict[str, Any]:
-        return {
+    def _tokenized(self, node: Node, texts: dict[str, Texts]) -> dict[str, TextDataset]:
+        options: dict[str, Any] = {
             "tokenizer": self._tokenizer(node),
             "transforms": [resolve(f) for f in node.options.get("preprocess", ())],
             "sampling": node.options.get("sampling"),
         }
 
-    def text(self, node: Node, pair: Pair | None) -> DatasetView:
-        schema, encoding = self._schema, node.options.get("encoding")
-        files = text_files(node, schema.fields, pair, needs_target=self._kind != "test")
-        options = {**self._text_options(node), "encoding": encoding}
-        sides = {
-            field: TextDataset(paths, schema.dictionary(field), **options)
+        def side(field: str) -> TextDataset:
+            return TextDataset(texts[field], self._schema.symbols(field), **options)
+
+        return dict(zip(texts, shared_map(side, texts), strict=True))
+
+    def text(self, node: Node, pair: Pair | None) -> Original:
+        files, encoding = self._text_files(node, pair), node.options.get("encoding")
+        texts = {
+            field: Texts([FileText(path, encoding) for path in paths])
             for field, paths in files.items()
         }
+        sides = self._tokenized(node, texts)
         if len(sides) == 2:
             # File by file: equal totals could hide two faults that cancel out.
             source, target = (side.origin.counts for side in sides.values())
@@ -102,22 +157,26 @@ class Sources:
                         f"{paths[0]} has {ours:,} lines, but {paths[1]} has "
                         f"{theirs:,}. The two need a line for each pair"
                     )
-        return ZipDataset(sides)
+        return _original(ZipDataset(sides), texts, sides)
 
-    def records(self, node: Node, pair: Pair | None) -> DatasetView:
-        schema, options = self._schema, self._text_options(node)
-        table = open_records(node, type(schema))
-        fields: dict[str, DatasetView] = {
-            field: TextDataset.from_column(
-                table, field, schema.dictionary(field), **options
-            )
-            for field in schema.fields
-            if field in table.fields
-        }
-        labels = schema.labels(node, table)
+    def records(self, node: Node, pair: Pair | None) -> Original:
+        table = open_records(node, type(self._schema), pair)
+        labels = self._schema.labels(node, table)
         if labels is None and "labels" in node.options:
             raise ValueError("`labels` is for classification. Remove it")
-        return ZipDataset(fields if labels is None else {**fields, "label": labels})
+        return self._columns(node, table, {} if labels is None else {"label": labels})
+
+    def _columns(
+        self, node: Node, table: RecordDataset, others: dict[str, DatasetView]
+    ) -> Original:
+        texts = {
+            field: Texts(table.texts(field), table.origin, self._has_documents(node))
+            for field in self._schema.fields
+            if field in table.fields
+        }
+        sides = self._tokenized(node, texts)
+        rows, drops = ZipDataset({**sides, **others}), table.drops(1)
+        return _original(Unread(rows, drops) if drops else rows, texts, sides)
 
     def synthetic(self, node: Node, pair: Pair | None) -> DatasetView:
         schema, options = self._schema, node.options["synthetic"]
@@ -183,6 +242,19 @@ class Sources:
             encode = _Encode(dictionaries, tokenizer_of(spec))
             rows = rows.map(encode, lengths="measure", batched=True)
         return rows, False
+
+
+def _original(
+    rows: DatasetView, texts: dict[str, Texts], sides: dict[str, TextDataset]
+) -> Original:
+    parts = {field: side.parts for field, side in texts.items()}
+
+    def content() -> Any:
+        text = [[part.content for part in side] for side in parts.values()]
+        # The checksum covers the labels.
+        return [text, [side.entries for side in sides.values()], rows.checksum(1)]
+
+    return Original(rows, content, parts)
 
 
 class _Encode:

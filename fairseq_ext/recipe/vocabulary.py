@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import itertools
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,43 +17,67 @@ import sentencepiece
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.errors import errors_from
+from fairseq_ext.core.lengths import blocks
 from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.readers import texts as readers
 from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.readers.lines import read_lines
 from fairseq_ext.readers.tokenizers import Tokenizer
 from fairseq_ext.recipe.build import sliced
 from fairseq_ext.recipe.files import open_records, text_files
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, language_tag
+from fairseq_ext.recipe.originals import original_rows
 from fairseq_ext.recipe.preprocessed import dictionary_path
 from fairseq_ext.recipe.schema import Schema, tags_of
 
-_LINES = 20_000
 _TRAINING_LINES = 5_000_000
 
 
 class Text(NamedTuple):
-    """One corpus: a way to read the lines of each field, and the rows to use."""
+    """One corpus: the text of each field, and the rows that its slices leave."""
 
     node: Node
-    fields: list[Callable[[], Iterable[str]]]
-    rows: np.ndarray | None = None
+    fields: list[Sequence[readers.Text]]
+    rows: DatasetView | None = None
 
-    def lines(self) -> Iterator[str]:
+    def blocks(self) -> Iterator[pa.Array]:
+        """Yield the rows in use, field by field, about a megabyte at a time."""
         steps = [resolve(step) for step in self.node.options.get("preprocess", ())]
+        used = self._used()
         with errors_from(self.node.context):
-            for read in self.fields:
-                lines = iter(read())
-                if self.rows is not None:
-                    lines = itertools.compress(lines, np.bincount(self.rows))
-                for line in lines:
-                    yield reduce(lambda text, step: step(text), steps, line)
+            for texts in self.fields:
+                start = 0
+                for cells in (cells for text in texts for cells in text.blocks()):
+                    start += len(cells)
+                    if used is not None:
+                        marks = used[start - len(cells) : start]
+                        cells = cells[: len(marks)].filter(marks)
+                    if steps:
+                        lines = [reduce(_applied, steps, s) for s in cells.to_pylist()]
+                        cells = pa.array(lines, cells.type)
+                    yield cells
 
-    def numbers(self) -> np.ndarray:
-        """Return the numbers of the rows in use, in the order that slices see them."""
+    def _used(self) -> np.ndarray | None:
+        if self.rows is None:
+            return None
+        parts = (original_rows(self.rows, p) for p in blocks(0, len(self.rows)))
+        used = np.zeros(0, bool)
+        for rows in parts:
+            used.resize(max(len(used), rows.max() + 1), refcheck=False)
+            used[rows] = True
+        return used
+
+    def numbered(self) -> DatasetView:
+        """Return the rows in use, in the order that slices see them."""
         if self.rows is not None:
             return self.rows
-        return np.arange(sum(1 for _ in self.fields[0]()))
+        count = sum(len(cells) for text in self.fields[0] for cells in text.blocks())
+        return as_view(range(count))
+
+
+def _applied(line: str, step: Any) -> str:
+    return step(line)
 
 
 def texts_of(node: Node, schema: type[Schema], pair: Pair | None) -> list[Text]:
@@ -61,38 +85,21 @@ def texts_of(node: Node, schema: type[Schema], pair: Pair | None) -> list[Text]:
     texts = [
         t for child in node.children.values() for t in texts_of(child, schema, pair)
     ]
+    pair = pair and node.options.get("pair", pair)
     with errors_from(node.context):
         if node.kind == "text":
             encoding = node.options.get("encoding")
-            files = text_files(
-                node, schema.fields, pair and node.options.get("pair", pair)
-            )
-            texts = [Text(node, [_reader(paths, encoding) for paths in files.values()])]
+            sides = text_files(node, schema.fields, pair).values()
+            fields = [[readers.FileText(p, encoding) for p in paths] for paths in sides]
+            texts = [Text(node, [*fields])]
         elif node.kind == "records":
-            table = open_records(node, schema)
-            columns = [table.column(f) for f in schema.fields if f in table.fields]
-            texts = [Text(node, [_cells(column) for column in columns])]
+            table = open_records(node, schema, pair)
+            names = [field for field in schema.fields if field in table.fields]
+            texts = [Text(node, [table.texts(field) for field in names])]
         if "slice" in node.options and texts:
-            numbers = [text.numbers() for text in texts]
-            parts = sliced([as_view(rows) for rows in numbers], node.options["slice"])
-            texts = [
-                text._replace(rows=rows[part.rows(np.arange(len(part)), 1)])
-                for text, rows, part in zip(texts, numbers, parts, strict=True)
-            ]
+            parts = sliced([text.numbered() for text in texts], node.options["slice"])
+            texts = [t._replace(rows=p) for t, p in zip(texts, parts, strict=True)]
     return texts
-
-
-def _reader(paths: list[Path], encoding: str | None) -> Callable[[], Iterable[str]]:
-    return lambda: (
-        line for path in paths for line in read_lines(path, encoding=encoding)
-    )
-
-
-def _cells(column: pa.ChunkedArray) -> Callable[[], Iterable[str]]:
-    starts = range(0, len(column), _LINES)
-    return lambda: (
-        cell for at in starts for cell in column.slice(at, _LINES).to_pylist()
-    )
 
 
 def train_sentencepiece(
@@ -103,8 +110,9 @@ def train_sentencepiece(
 
     def lines() -> Iterator[str]:
         try:
-            for text in texts:
-                for line in text.lines():
+            for cells in (cells for text in texts for cells in text.blocks()):
+                # Line by line, for the trainer passes over a long document.
+                for line in pc.split_pattern(cells, "\n").flatten().to_pylist():
                     yield " ".join(line.replace("<unk>", " ").split())
         except Exception as error:  # SentencePiece would hide it.
             faults.append(error)
@@ -124,6 +132,8 @@ def train_sentencepiece(
         )
     except (RuntimeError, ValueError) as error:
         cause = str(error).rpartition("] ")[2] or "there is no text to train on"
+        cause = re.sub("(--)?character_coverage", "--character-coverage", cause)
+        cause = re.sub("(--)?vocab_size", "--sentencepiece", cause)
         faults.append(ValueError(f"cannot train --sentencepiece {size}: {cause}"))
     if faults:
         raise faults[0]
@@ -131,9 +141,8 @@ def train_sentencepiece(
 
 
 def count_tokens(text: Text, tokenizer: Tokenizer, counts: Counter[str]) -> None:
-    lines = text.lines()
-    while part := list(itertools.islice(lines, _LINES)):
-        tokens = tokenizer.split_array(pa.array(part, pa.large_string())).flatten()
+    for cells in text.blocks():
+        tokens = tokenizer.split_array(cells).flatten()
         found = pc.value_counts(tokens)
         counts.update(
             dict(zip(*(column.to_pylist() for column in found.flatten()), strict=True))

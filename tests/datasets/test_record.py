@@ -98,7 +98,7 @@ def test_header_names_match_in_any_case_and_order(load):
         ("a.jsonl", '{"text": "a", "score": NaN}', "line 1, .* not a finite"),
         ("a.jsonl", '{"text": "a", "text": "b"}', "line 1: .* appears twice"),
         ("a.jsonl", '{"text": "\\ud83d", "score": 1}', "line 1: .*surrogate"),
-        ("a.json", '[{"text": "a", "score": 1}]', "line 1: .* one whole object a line"),
+        ("a.json", '[["a", 1]]', "line 1: .* one whole object a line"),
         ("a.parquet", {"text": ["a", None], "score": [1, 2]}, "row 2, .* missing"),
         ("a.parquet", b"PAR1 cut short", "not a Parquet file, or is damaged"),
         ("a.parquet", b"", "not a Parquet file"),

@@ -57,10 +57,7 @@ def test_a_declared_key_is_trusted_and_library_functions_have_one():
     assert len({None, *map(function_key, functions)}) == 4
 
 
-def test_a_large_file_is_hashed_again_even_if_its_date_is_set_back(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr(fingerprint, "_REMEMBERED_BYTES", 0)
+def test_a_file_is_hashed_again_even_if_its_date_is_set_back(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprint, "_SETTLED_NANOSECONDS", 0)
     path = tmp_path / "a"
     path.write_text("one")

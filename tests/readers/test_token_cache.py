@@ -7,9 +7,9 @@ import pytest
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.indexed import IndexedFile
-from fairseq_ext.readers import streams
+from fairseq_ext.readers import streams, token_cache
 from fairseq_ext.readers.encoder import Encoder, RowShape
-from fairseq_ext.readers.token_cache import tokenize_files
+from fairseq_ext.readers.texts import FileText
 from fairseq_ext.readers.tokenizers import make_tokenizer
 
 FORK = multiprocessing.get_context("fork")
@@ -31,7 +31,7 @@ def text(tmp_path):
 def tokenize(path, tokenizer=None, symbols="ab", workers=None, **shape):
     dictionary = Dictionary(extra_special_symbols=symbols)
     encoder = Encoder(dictionary, make_tokenizer(tokenizer), RowShape(**shape))
-    return tokenize_files([path], encoder, workers=workers)
+    return token_cache.tokenize([FileText(path)], encoder, workers=workers)[0]
 
 
 def tokens(entry):
@@ -137,13 +137,15 @@ def test_a_failure_in_a_worker_names_the_line(text, monkeypatch):
         tokenize(text, lambda line: [str(int(line))], workers=2)
 
 
-def test_a_file_that_changes_during_the_build_is_refused(text):
+def test_a_file_that_changes_during_the_build_is_refused(text, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 4)
+
     def split(line):
         os.utime(text, (0, 0))
         return line.split()
 
     with pytest.raises(ValueError, match="changed while it was being read"):
-        tokenize(text, split)
+        tokenize(text, split, workers=1)
 
 
 def test_nothing_is_written_beside_the_data(tmp_path, text):

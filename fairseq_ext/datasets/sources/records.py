@@ -1,4 +1,4 @@
-"""CSV, TSV, JSON Lines and Parquet, as a source of rows."""
+"""CSV, TSV, JSON, Parquet and TMX, as a source of rows."""
 
 from __future__ import annotations
 
@@ -14,14 +14,16 @@ from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.rules import flag
+from fairseq_ext.datasets.contract import Drop
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.columns import ColumnName, TableOptions
-from fairseq_ext.readers.conversion import is_number
 from fairseq_ext.readers.features import Feature, ImageFeature
 from fairseq_ext.readers.origin import Origin
 from fairseq_ext.readers.streams import list_files
+from fairseq_ext.readers.table_writer import RowRules
 from fairseq_ext.readers.tables import Table
+from fairseq_ext.readers.texts import Text
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Column, Rows, Samples
 
@@ -38,11 +40,11 @@ class RecordDataset(DatasetView):
     or unfit value in a column that is used is an error with its line.
 
     Args:
-        files: A path, a glob, or several; plain, gzip, xz or bzip2.
+        files: A path, a glob, or several; plain or compressed.
         features: For each field, a ``Feature`` or ``ImageFeature``, or just a column's
             name or position. By default, every column under its own name.
-        format: ``csv``, ``tsv``, ``jsonl`` or ``parquet``; by default the extension.
-        header: Whether CSV and TSV files name their columns.
+        format: ``csv``, ``tsv``, ``jsonl``, ``parquet`` or ``tmx``; else the extension.
+        header: Whether CSV and TSV files name their columns. By default they do.
         delimiter: What is between cells; by default comma, semicolon, tab or bar,
             whichever fits.
         encoding: UTF-8 by default. A byte-order mark overrides it.
@@ -50,6 +52,9 @@ class RecordDataset(DatasetView):
         quoting: Whether quotes enclose cells. By default they do in CSV, and in TSV
             only if the file shows that a spreadsheet wrote them.
         skip_lines: Lines to pass over at the top of each file.
+        where: Keeps the rows whose columns match, as in ``{"score": {"min": 1}}``.
+        bad_rows: ``"skip"`` drops and counts rows that are broken or lack a value.
+        required: The fields of text in which an empty cell is a missing value.
         prefix: Put before the name of every field.
         transforms: Functions from a sample to a sample, applied at each read.
 
@@ -66,12 +71,15 @@ class RecordDataset(DatasetView):
         features: Mapping[str, Feature | ImageFeature | ColumnName] | None = None,
         *,
         format: str | None = None,
-        header: bool = True,
+        header: bool | None = None,
         delimiter: str | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
         quoting: bool | None = None,
         skip_lines: int = 0,
+        where: Mapping[ColumnName, Any] | None = None,
+        bad_rows: str = "error",
+        required: Sequence[str] = (),
         prefix: str = "",
         transforms: Transform | Sequence[Transform] = (),
     ) -> None:
@@ -84,17 +92,13 @@ class RecordDataset(DatasetView):
             field: spec if isinstance(spec, (Feature, ImageFeature)) else Feature(spec)
             for field, spec in (features or {}).items()
         }
+        header = header if header is None else flag(header, "header")
         options = TableOptions(
-            format,
-            flag(header, "header"),
-            delimiter,
-            encoding,
-            decimal,
-            quoting,
-            skip_lines,
+            format, header, delimiter, encoding, decimal, quoting, skip_lines
         )
-        self._table = Table(list_files(files), self._features or None, options)
-        self._fields = {prefix + name: name for name in self._table.columns}
+        rules = RowRules(where or {}, bad_rows, required)
+        self._table = Table(list_files(files), self._features or None, options, rules)
+        self._fields = {prefix + name: name for name in self._table.fields}
         steps = [transforms] if callable(transforms) else list(transforms)
         self._transforms = Portable(steps)
 
@@ -113,7 +117,10 @@ class RecordDataset(DatasetView):
 
     def column(self, field: str) -> pa.ChunkedArray:
         """Return a field's cells in all rows, before any transform."""
-        return pa.chunked_array([self._table.columns[self._stored_name(field)]])
+        return self._table.columns[self._stored_name(field)]
+
+    def texts(self, field: str) -> Sequence[Text]:
+        return self._table.texts(self._stored_name(field))
 
     def numbers(self, field: str) -> np.ndarray | None:
         """Return a field as int64 if it holds integers, float64 if other numbers.
@@ -135,7 +142,10 @@ class RecordDataset(DatasetView):
         return self.origin(index)
 
     def checksum(self, epoch: int) -> str:
-        return f"{len(self)}:{self._table.folder.name}"
+        return f"{len(self)}:{self._table.key}"
+
+    def drops(self, epoch: int) -> list[Drop]:
+        return [Drop(why, rows, 0) for why, rows in self._table.dropped.items() if rows]
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         rows = Rows({f: self._cells(name, indices) for f, name in self._fields.items()})
@@ -147,40 +157,26 @@ class RecordDataset(DatasetView):
         return samples
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        images = self._images()
+        images = {
+            n: f for n, f in self._features.items() if isinstance(f, ImageFeature)
+        }
         if self._transforms.value or not all(i.size for i in images.values()):
             return super().lengths(indices, epoch)
         lengths: Lengths = {}
         for field, name in self._fields.items():
-            cells = self._table.columns[name]
             if name in images:
                 lengths[field] = np.full(len(indices), images[name].size[0])
-            elif self._dimensions(name):
-                offsets = np.asarray(cells.offsets)
-                lengths[field] = offsets[indices + 1] - offsets[indices]
+            elif self._table.shape_of(name):
+                lengths[field] = self._table.list_lengths(name, indices)
         return lengths or {NO_TENSOR: np.ones(len(indices), np.int64)}
 
-    def _images(self) -> dict[str, ImageFeature]:
-        return {n: f for n, f in self._features.items() if isinstance(f, ImageFeature)}
-
-    def _dimensions(self, name: str) -> tuple[int | None, ...] | None:
-        """Return the shape of a field's tensors, or None if it holds objects."""
-        kind, depth = self._table.columns[name].type, 0
-        while pa.types.is_large_list(kind):
-            kind, depth = kind.value_type, depth + 1
-        shape = getattr(self._features.get(name), "shape", None) or (None,) * depth
-        # Lists of lists of any length do not make a tensor.
-        return shape if is_number(kind) and None not in shape[1:] else None
-
     def _cells(self, name: str, indices: np.ndarray) -> Column:
-        cells, feature = (
-            self._table.columns[name].take(indices),
-            self._features.get(name),
-        )
+        feature = self._features.get(name)
         if isinstance(feature, ImageFeature):
-            pairs = zip(cells.to_pylist(), indices.tolist(), strict=True)
-            return [self._image(feature, cell, index) for cell, index in pairs]
-        shape = self._dimensions(name)
+            return list(
+                map(torch.from_numpy, self._table.images(name, feature, indices))
+            )
+        cells, shape = self._table.take(name, indices), self._table.shape_of(name)
         if shape is None:
             return list(cells.to_pylist())
         flat = cells
@@ -194,11 +190,3 @@ class RecordDataset(DatasetView):
             return Ragged(values, lengths)
         whole = torch.from_numpy(values.reshape(-1, *shape[1:]))
         return list(whole.split(lengths.tolist()))
-
-    def _image(self, feature: ImageFeature, cell: Any, index: int) -> torch.Tensor:
-        folder = Path(self.origin.file_of(index)).parent
-        try:
-            return torch.from_numpy(feature.decode(cell, folder))
-        except ValueError as error:
-            where = f"{self.origin(index)}, column {feature.column!r}"
-            raise ValueError(f"{where}: {error}") from None

@@ -27,7 +27,7 @@ class ScalarDataset(DatasetView):
     """One number for every line, as a tensor with no dimensions.
 
     Args:
-        files: A path, a glob, or several; plain, gzip, xz or bzip2.
+        files: A path, a glob, or several; plain or compressed.
         dtype: ``int`` for int32, or ``float`` for float32.
         encoding: UTF-8 by default. A byte-order mark overrides it.
         decimal: ``"."`` or ``","``. Needed only where values like 1,234 leave it open.

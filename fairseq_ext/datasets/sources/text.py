@@ -5,13 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fairseq_ext.core.files import PathLike
-from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.select.selection import Selection
@@ -22,7 +20,9 @@ from fairseq_ext.readers.encoder import Encoder, RowShape
 from fairseq_ext.readers.origin import Origin
 from fairseq_ext.readers.streams import list_files
 from fairseq_ext.readers.subwords import Sampling
-from fairseq_ext.readers.token_cache import TokenEntry, tokenize_column, tokenize_files
+from fairseq_ext.readers.texts import FileText, Text
+from fairseq_ext.readers.token_cache import overlong_rows, tokenize
+from fairseq_ext.readers.token_files import open_tokens
 from fairseq_ext.readers.tokenizers import make_tokenizer
 from fairseq_ext.samples.rows import Rows
 
@@ -34,6 +34,14 @@ logger = logging.getLogger(__name__)
 Transform = Callable[[str], str]
 
 
+class Texts(NamedTuple):
+    """Text that is open already. Without an ``origin``, its rows are lines."""
+
+    parts: Sequence[Text]
+    origin: Origin | None = None
+    split_lines: bool = False
+
+
 class TextDataset(RowWise):
     """One int64 tensor of token ids for every line, blank lines included.
 
@@ -41,7 +49,7 @@ class TextDataset(RowWise):
     space, it gives the ids that ``fairseq-preprocess`` gives.
 
     Args:
-        files: A path, a glob, or several; plain, gzip, xz or bzip2.
+        files: A path, a glob, or several; plain or compressed.
         dictionary: A fairseq ``Dictionary``, or the path of one.
         tokenizer: None or ``"space"``, the path of a SentencePiece model, a function
             from a line to its tokens, or an object with ``split(lines)`` and ``key``.
@@ -69,7 +77,7 @@ class TextDataset(RowWise):
 
     def __init__(
         self,
-        files: PathLike | Iterable[PathLike],
+        files: PathLike | Iterable[PathLike] | Texts,
         dictionary: Any,
         *,
         tokenizer: object = None,
@@ -97,19 +105,15 @@ class TextDataset(RowWise):
             if sampling is None
             else Sampling.from_options(sampling, seed),
         )
-        if isinstance(files, _Column):
-            origin = files.origin
-            entry = tokenize_column(
-                files.cells, encoder, name=files.name, locate=origin, workers=workers
-            )
-        else:
-            paths = list_files(files)
-            entry = tokenize_files(paths, encoder, encoding=encoding, workers=workers)
-            origin = Origin(paths, entry.rows_by_file().tolist())
-        self._origin = origin
-        rows: DatasetView = _CachedTokens(entry, encoder.variants, origin)
-        rows.padding = {BARE: getattr(dictionary, "pad_index", 1)}  # A file's is 1.
-        too_long = entry.overlong_rows()
+        if not isinstance(files, Texts):
+            files = Texts([FileText(path, encoding) for path in list_files(files)])
+        entries = tokenize(files.parts, encoder, files.split_lines, workers)
+        counts = [count for entry in entries for count in entry.rows_by_file()]
+        origin = files.origin or Origin([text.file for text in files.parts], counts)
+        self._origin, self.entries = origin, [entry.folder.name for entry in entries]
+        variants = [[e.prefix(n) for e in entries] for n in range(encoder.variants)]
+        rows: DatasetView = _CachedTokens(variants, origin)
+        rows.padding, too_long = {BARE: encoder.pad}, overlong_rows(entries)
         self.truncated_rows = len(too_long) if overlong == "truncate" else 0
         if len(too_long):
             logger.warning(
@@ -129,14 +133,7 @@ class TextDataset(RowWise):
         A cell with line breaks is still one row. The ``transforms`` of ``records``
         are not applied.
         """
-        cells = records.column(field)
-        if not pa.types.is_large_string(cells.type):
-            raise ValueError(
-                f"field {field!r} of {records.files[0]} holds {cells.type}, not text. "
-                "Declare it as Feature(column, str)"
-            )
-        column: Any = _Column(field, cells, records.origin)
-        return cls(column, dictionary, **options)
+        return cls(Texts(records.texts(field), records.origin), dictionary, **options)
 
     @property
     def origin(self) -> Origin:
@@ -156,21 +153,16 @@ class TextDataset(RowWise):
         return None
 
 
-class _Column:
-    def __init__(self, name: str, cells: pa.ChunkedArray, origin: Origin) -> None:
-        self.name, self.cells, self.origin = name, cells, origin
-
-
 class _CachedTokens(DatasetView):
-    def __init__(self, entry: TokenEntry, variants: int, origin: Origin) -> None:
-        self.variants = [IndexedFile(entry.prefix(n)) for n in range(variants)]
-        self.own_traits = Traits(samples_vary=variants > 1, lengths_vary=variants > 1)
+    def __init__(self, prefixes: list[list[str]], origin: Origin) -> None:
+        self.variants, varies = list(map(open_tokens, prefixes)), len(prefixes) > 1
+        self.own_traits = Traits(samples_vary=varies, lengths_vary=varies)
         self._origin = origin
 
     def __len__(self) -> int:
         return len(self.variants[0])
 
-    def _file(self, epoch: int) -> IndexedFile:
+    def _file(self, epoch: int) -> Any:
         return self.variants[(epoch - 1) % len(self.variants)]
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
