@@ -1,0 +1,109 @@
+"""``fairseq-ext cache``: list the cache, or remove what has long been unused."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from fairseq_ext.core.cache import cache_root, locked
+from fairseq_ext.core.sharing import NotReadyError
+from fairseq_ext.epochs.report import aligned, printable
+from fairseq_ext.readers.entries import remove_leftovers, sources_of
+
+_DAY = 86_400
+# There is one for every file, of a few bytes, so they are listed as one.
+_NOTES = "digests"
+
+
+class _Entry(NamedTuple):
+    folder: Path
+    size: int
+    used: float
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fairseq-ext cache",
+        description="List the entries of the cache, with their sources and sizes.",
+    )
+    parser.add_argument(
+        "--prune",
+        type=float,
+        metavar="DAYS",
+        help="remove the entries that no run has opened for so long; 0 removes all",
+    )
+    return parser
+
+
+def _kinds() -> list[Path]:
+    return sorted(folder for folder in cache_root().glob("*") if folder.is_dir())
+
+
+def _entries() -> Iterator[_Entry]:
+    for folder in (f for kind in _kinds() for f in kind.iterdir() if not f.suffix):
+        # Another process may remove it meanwhile.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            size = sum(file.stat().st_size for file in os.scandir(folder))
+            yield _Entry(folder, size, folder.stat().st_mtime)
+
+
+def _size(entries: list[_Entry]) -> str:
+    return str(tqdm.format_sizeof(sum(entry.size for entry in entries), "B"))
+
+
+def _summary(entries: list[_Entry]) -> str:
+    return (
+        f"{len(entries):,} entr{'y' if len(entries) == 1 else 'ies'}, {_size(entries)}"
+    )
+
+
+def _list() -> None:
+    entries = sorted(_entries(), key=lambda entry: -entry.size)
+    rows = [["kind", "size", "last used", "made from"]]
+    for entry in entries:
+        if (kind := entry.folder.parent.name) != _NOTES:
+            first, *others = sources_of(entry.folder) or ["-"]
+            day = time.strftime("%Y-%m-%d", time.localtime(entry.used))
+            more = f" and {len(others):,} more" if others else ""
+            rows.append([kind, _size([entry]), day, first + more])
+    if notes := [entry for entry in entries if entry.folder.parent.name == _NOTES]:
+        rows.append([_NOTES, _size(notes), "-", f"{len(notes):,} files and columns"])
+    if entries:
+        print(aligned(rows, left=(0, 2, 3)))
+    print(f"{_summary(entries)} in {printable(str(cache_root()))}")
+
+
+def _prune(days: float) -> None:
+    removed, oldest = [], time.time() - days * _DAY
+    for entry in _entries():
+        if entry.used <= oldest:
+            with contextlib.suppress(NotReadyError), locked(entry.folder, wait=False):
+                # Renamed first, it is never seen with only some of its files.
+                doomed = entry.folder.with_suffix(".partial")
+                shutil.rmtree(doomed, ignore_errors=True)
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.rmtree(entry.folder.rename(doomed))
+                    removed.append(entry)
+    for kind in _kinds():
+        remove_leftovers(kind)
+    print(f"removed {_summary(removed)}; {_summary(list(_entries()))} left")
+
+
+def main(argv: list[str]) -> int:
+    parser = _parser()
+    days = parser.parse_args(argv).prune
+    if days is None:
+        _list()
+    elif days >= 0:
+        _prune(days)
+    else:
+        parser.error("--prune takes a number of days, 0 or more")
+    return 0

@@ -1,0 +1,103 @@
+"""``fairseq-ext prepare``: fill the cache, so that training starts at once."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from typing import Any
+
+from fairseq import tasks
+from tqdm import tqdm
+
+from fairseq_ext.cli.preview import training_config
+from fairseq_ext.epochs.report import printable
+from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, whole_corpus
+from fairseq_ext.tasks.mixin import RecipeTask
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not found or not int(found[2]) or int(found[1]) > int(found[2]):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no shard. Write 3/8 for shard 3 of 8, counting from 0 or 1"
+        )
+    # Job arrays count from either, so shard N is shard 0.
+    return int(found[1]) % int(found[2]), int(found[2])
+
+
+def _own_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fairseq-ext prepare",
+        usage="%(prog)s DATA --task TASK --recipe FILE [--shard I/N] [options]",
+        description="Read and tokenise a recipe's files into the cache. It takes the "
+        "arguments of fairseq-train; the model and the batch size may be left out.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--shard",
+        type=_shard,
+        metavar="I/N",
+        default=f"{os.environ.get('RANK', 0)}/{os.environ.get('WORLD_SIZE', 1)}",
+        help="do the Ith of N shares of the files; by default as torchrun says, or all",
+    )
+    return parser
+
+
+def _say(text: str) -> None:
+    tqdm.write(printable(text) + "\n", end="")  # One write, for others share stdout.
+    sys.stdout.flush()
+
+
+def _pending(jobs: list[Job]) -> list[Job]:
+    corpora = {id(job.node): job for job in jobs}
+    done = {key for key, job in corpora.items() if whole_corpus(job).is_done()}
+    return [job for job in jobs if id(job.node) not in done and not job.is_done()]
+
+
+def _count(jobs: list[Job]) -> int:
+    return sum(len(job.files) for job in jobs)
+
+
+def _prepare(task: Any, shard: int, shards: int) -> None:
+    jobs = jobs_of(task.recipe, task.schema)
+    mine = share_of(jobs, shard, shards)
+    pending, name = _pending(mine), f"shard {shard}/{shards}: " * (shards > 1)
+    total = sum(job.size for job in pending)
+    with tqdm(
+        desc=f"{name}preparing", total=total, unit="B", unit_scale=True, delay=1
+    ) as bar:
+        for number, job in enumerate(pending, 1):
+            job.run()
+            bar.update(job.size)
+            more = f" and {len(job.files) - 1:,} more" * (len(job.files) > 1)
+            _say(f"{name}[{number}/{len(pending)}] {job.files[0]}{more}")
+    _say(
+        f"{name}prepared {_count(pending):,} files; "
+        f"{_count(mine) - _count(pending):,} were in the cache already"
+    )
+    if unkept := [job for job in pending if not job.is_done()]:
+        _say(
+            f"corpus {unkept[0].node.name!r} will be tokenised again in every run: its "
+            "tokenizer or `preprocess` function needs a `cache_key`"
+        )
+    # Whoever ends last finds every file there, and does what needs them all.
+    if shards > 1 and (left := _pending(jobs)):
+        _say(f"{name}{_count(left):,} files are left to the other shards")
+        return
+    for split in task.recipe.splits:
+        corpora = task.load_dataset(split).corpora.values()
+        _say(f"{name}{split} is ready: {sum(map(len, corpora)):,} rows")
+
+
+def main(argv: list[str]) -> int:
+    own, rest = _own_parser().parse_known_args(argv)
+    cfg = training_config(rest, "fairseq-ext prepare", needs_batch_size=False)
+    task = tasks.setup_task(cfg.task)
+    if not isinstance(task, RecipeTask) or task.recipe is None:
+        raise ValueError(
+            "give --recipe, and a --task that takes one, such as ext_translation"
+        )
+    _prepare(task, *own.shard)
+    return 0
