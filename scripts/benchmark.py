@@ -9,14 +9,26 @@ import tempfile
 import warnings
 from pathlib import Path
 
-PARTS = ("feeding", "planning", "scale", "endurance", "padding", "binarize", "peers")
-SLOW_PARTS = ("quality",)
+PARTS = (
+    "feeding",
+    "planning",
+    "scale",
+    "endurance",
+    "padding",
+    "binarize",
+    "peers",
+    "startup",
+    "unique",
+)
+SLOW_PARTS = ("quality", "tables")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", help=f"default: {' '.join(PARTS)}; also {SLOW_PARTS[0]}"
+        "parts",
+        nargs="*",
+        help=f"default: {' '.join(PARTS)}; also {' '.join(SLOW_PARTS)}",
     )
     parser.add_argument("--scale", type=float, default=1, help="of the data's size")
     parser.add_argument(

@@ -1,0 +1,98 @@
+"""Starting with 1,000 text corpora and 256,000 symbols, and adding a shard to 1,000.
+
+A start is a new process, under a limit of 1,024 open files, timed from its launch
+until it has its first batch.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from . import pairs, setups
+
+ROWS = 1_000_000
+SYMBOLS = 256_000
+CORPORA = 1000
+OPEN_FILES = 1024
+
+
+def _write(folder: Path, words: pa.Array, numbers: range, rows: int) -> None:
+    folder.mkdir(exist_ok=True)
+    for number in numbers:
+        for side, language in enumerate(("de", "en")):
+            lines = pairs.as_lines(pairs.sentences(words, rows, 2 * number + side))
+            (folder / f"{number:04d}.{language}").write_bytes(lines)
+
+
+def _start(recipe: Path) -> float:
+    launched = time.time()
+    done = subprocess.run(
+        [sys.executable, "-m", __name__, str(recipe)],
+        cwd=Path(__file__).parents[1],
+        env={**os.environ, "FAIRSEQ_EXT_CACHE": str(recipe.with_name("cache"))},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(f"starting failed:\n{done.stderr}")
+    return float(done.stdout.split()[-1]) - launched
+
+
+def _first_batch(recipe: Path) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, most))
+    next(setups.plan(pairs.loaded(recipe)))
+    print(time.time())
+
+
+def _tokenised(folder: Path) -> int:
+    return len(list(folder.glob("cache/*/tokens/*/*.bin")))
+
+
+def run(folder: Path, scale: float) -> Iterator[setups.Row]:
+    folder, many = folder / "startup", max(20, int(CORPORA * min(scale, 1)))
+    words = pairs.write_dictionary(folder, max(1000, int(SYMBOLS * min(scale, 1))))
+    rows, recipes = max(many, int(ROWS * scale)), []
+    for count in (10, many):
+        _write(folder / str(count), words, range(count), rows // count)
+        corpora = {f"c{n}": {"text": f"{count}/{n:04d}"} for n in range(count)}
+        node = {"temperature": 5, "corpora": corpora}
+        recipes.append(pairs.write_recipe(folder, node, f"mix{count}"))
+    time.sleep(2)  # A file's digest is remembered only once the file has settled.
+    cold = [_start(recipe) for recipe in recipes]
+    repeats = 3 if scale >= 1 else 1
+    turns = [[_start(recipe) for recipe in recipes] for _ in range(repeats)]
+    warm = [statistics.median(times) for times in zip(*turns, strict=True)]
+    for name, (few, all_) in {"Cold": cold, "Warm": warm}.items():
+        yield (
+            f"{name} start, imports included: {rows:,} pairs and {len(words) + 4:,} "
+            f"symbols in {many:,} text corpora, beside our own in 10",
+            f"{few:.1f} s",
+            f"{all_:.1f} s",
+            f"{all_ / few:.2f} times as long",
+        )
+    shards = pairs.write_recipe(folder, {"text": f"{many}/*"}, "shards")
+    before, built = _start(shards), _tokenised(folder)
+    _write(folder / str(many), words, range(many, many + 1), rows // many)
+    after = _start(shards)
+    yield (
+        f"Start with a glob of {many:,} shards in the cache, and then with one more",
+        "",
+        f"{before:.1f} s and {after:.1f} s",
+        f"{_tokenised(folder) - built} files tokenised, one for each language",
+    )
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    _first_batch(Path(sys.argv[1]))
