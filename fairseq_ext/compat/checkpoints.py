@@ -1,8 +1,9 @@
 """Lets fairseq read its checkpoints with torch's safety check left on.
 
 Since torch 2.6, ``torch.load`` refuses any class that is not on an allow-list.
-fairseq 0.12.2 relies on the old default throughout, and main in all but one call. We
-list the plain data types that fairseq saves, for the length of those calls only.
+fairseq 0.12.2 relies on the old default throughout, main in all but two calls, and so
+do their scripts, such as average_checkpoints.py. We list the plain data types that
+fairseq saves.
 """
 
 import argparse
@@ -22,17 +23,19 @@ _LOADING_MODULES = (
 
 
 def allow_checkpoint_types() -> bool:
-    """Extends the allow-list wherever fairseq reads a checkpoint."""
+    """Extends the allow-list of any process that imports fairseq."""
     if torch.__version__ < "2.6":  # A TorchVersion, which compares as a version.
         return False
-    modules = [name for name in _LOADING_MODULES if mentions(name, "torch.load(")]
-    for name in modules:
-        overlay(name, "torch", load=_load)
-    return bool(modules)
+    torch.serialization.add_safe_globals(_checkpoint_types())
+    for name in _LOADING_MODULES:
+        if mentions(name, "torch.load("):
+            overlay(name, "torch", load=_load)
+    return True
 
 
 def _load(*args: Any, **kwargs: Any) -> Any:
-    # safe_globals forgets its entries on exit, even those that the user had added.
+    # safe_globals forgets its entries on exit, even those that were listed before. So
+    # a user's block may have taken ours off the list, and we must not take theirs.
     allowed = torch.serialization.get_safe_globals()
     extra = [entry for entry in _checkpoint_types() if entry not in allowed]
     with torch.serialization.safe_globals(extra):

@@ -1,20 +1,37 @@
-"""Turns off the Transformer encoder's inference shortcut.
+"""Turns off the Transformer encoder's inference shortcut, and what comes with it.
 
-TransformerEncoderLayerBase.forward (0.12.2) calls the private
-``torch._transformer_encoder_layer_fwd``, which has since come to need a mask type,
-and raises "Mask Type should be defined". fairseq itself dropped the shortcut after
-that release. The ordinary path computes the same function.
+TransformerEncoderLayerBase (0.12.2) has a shortcut through the private
+``torch._transformer_encoder_layer_fwd``. fairseq itself dropped it after that release,
+and the ordinary path computes the same function. It does harm in three ways:
+
+- The torch function has since come to need a mask type: "Mask Type should be defined".
+- Each layer holds eight parameters for it that never get a gradient, and torch's
+  DistributedDataParallel waits for those gradients.
+- To choose it, fairseq reads torch's version as three integers.
 """
 
 import functools
+import re
+import sys
 from typing import Any
 
+import torch
+
+from .overlay import overlay
 from .source import mentions
+
+_LAYER = "fairseq.modules.transformer_layer"
+_ENCODER = "fairseq.models.transformer.transformer_encoder"
+_SHORTCUT_PARAMETERS = [
+    f"{part}_{kind}"
+    for part in ("in_proj", "out_proj", "fc1", "fc2")
+    for kind in ("weight", "bias")
+]
 
 
 def disable_encoder_fast_path() -> bool:
     """Makes every encoder layer built from now on take the ordinary path."""
-    if not mentions("fairseq.modules.transformer_layer", "can_use_fastpath"):
+    if not mentions(_LAYER, "can_use_fastpath"):
         return False
     from fairseq.modules.transformer_layer import TransformerEncoderLayerBase
 
@@ -22,8 +39,41 @@ def disable_encoder_fast_path() -> bool:
 
     @functools.wraps(initialize)
     def initialize_without_fast_path(self: Any, *args: Any, **kwargs: Any) -> None:
+        _show_plain_version()
         initialize(self, *args, **kwargs)
         self.can_use_fastpath = False
 
     TransformerEncoderLayerBase.__init__ = initialize_without_fast_path
+    _hide_parameters_from_ddp(TransformerEncoderLayerBase)
     return True
+
+
+def _show_plain_version() -> None:
+    """Shows a version such as 2.8.0a0+5228986 to those two modules as 2.8.0."""
+    for name in (_LAYER, _ENCODER):
+        version = sys.modules[name].torch.__version__
+        if early := re.match(r"(\d+\.\d+\.\d+)[a-z]", version):
+            overlay(name, "torch", __version__=early[1])
+
+
+def _hide_parameters_from_ddp(layer_class: type) -> None:
+    """Freezing or removing them would change the optimizer's state in checkpoints."""
+    from fairseq import models
+
+    wrap = models.DistributedFairseqModel
+
+    @functools.wraps(wrap)
+    def wrap_without_them(args: Any, model: Any, *more: Any, **kwargs: Any) -> Any:
+        unused = [
+            f"{name}.{parameter}"
+            for name, module in model.named_modules()
+            if isinstance(module, layer_class)
+            for parameter in _SHORTCUT_PARAMETERS
+        ]
+        if unused:
+            unused += getattr(model, "_ddp_params_and_buffers_to_ignore", [])
+            ddp = torch.nn.parallel.DistributedDataParallel
+            ddp._set_params_and_buffers_to_ignore_for_model(model, unused)
+        return wrap(args, model, *more, **kwargs)
+
+    models.DistributedFairseqModel = wrap_without_them

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import pickle
+import shutil
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +15,8 @@ import torch
 
 _NARROWED_ITEMS = 512
 _PIPED_BYTES = 1 << 18
+#: What is left of /dev/shm for others, such as NCCL. Docker gives it 64 MiB in all.
+_SPARED_BYTES = 1 << 25
 _in_cloudpickle = ContextVar("in_cloudpickle", default=False)
 
 
@@ -69,6 +73,13 @@ def _from_tensor(data: torch.Tensor) -> Any:
     return pickle.loads(data.numpy().data)
 
 
+def _has_room(size: int) -> bool:
+    try:
+        return shutil.disk_usage("/dev/shm").free >= size + _SPARED_BYTES
+    except OSError:  # This system keeps its shared memory elsewhere.
+        return True
+
+
 class Parcel:
     """Unpickles as its contents, which travel as one string of bytes.
 
@@ -78,11 +89,12 @@ class Parcel:
 
     def __init__(self, contents: Any, *, shared: bool = False) -> None:
         self._data: bytes | torch.Tensor = to_bytes(contents)
-        if shared and len(self._data) > _PIPED_BYTES:
-            # Python reads a long message from a pipe in quadratic time. This happens
-            # here, and not in the queue's thread, so that a full /dev/shm is reported.
+        # Python reads a long message from a pipe in quadratic time, so the pipe is only
+        # for short ones, and for when shared memory is short.
+        if shared and len(self._data) > _PIPED_BYTES and _has_room(len(self._data)):
             array = np.frombuffer(self._data, np.uint8).copy()
-            self._data = torch.from_numpy(array).share_memory_()
+            with contextlib.suppress(RuntimeError):  # Another worker took the room.
+                self._data = torch.from_numpy(array).share_memory_()
 
     def __reduce__(self) -> tuple[Any, tuple[Any]]:
         load = pickle.loads if isinstance(self._data, bytes) else _from_tensor

@@ -62,8 +62,7 @@ def train_on_two_ranks(arguments, *, cwd):
     def start(rank):
         return run(
             "train",
-            f"--local-rank={rank} {arguments} --distributed-world-size 2 "
-            "--distributed-backend gloo --ddp-backend legacy_ddp",
+            f"--local-rank={rank} {arguments} --distributed-world-size 2",
             cwd=cwd,
             MASTER_ADDR="127.0.0.1",
             MASTER_PORT=port,

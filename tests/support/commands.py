@@ -35,7 +35,6 @@ ROBERTA = (
     "--encoder-ffn-embed-dim 64 --encoder-attention-heads 2"
 )
 OPTIMIZER = "--optimizer adam --lr 5e-3 --cpu --log-format json --no-epoch-checkpoints"
-_GLOO = "--distributed-backend gloo --ddp-backend legacy_ddp"
 
 _server = multiprocessing.get_context("forkserver")
 _server.set_forkserver_preload(["fairseq", "torch._dynamo", "pyarrow.compute"])
@@ -75,7 +74,7 @@ def run(line, *, cwd=".", env=None, ranks=1, start_method="fork", fails=False):
         for rank, text in enumerate(lines):
             environment = {**os.environ, **(env or {})}
             if len(lines) > 1:  # What torchrun sets.
-                text += f" --distributed-world-size {len(lines)} {_GLOO}"
+                text += f" --distributed-world-size {len(lines)}"
                 environment.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
                 environment.update(RANK=str(rank), LOCAL_RANK=str(rank))
                 environment.update(WORLD_SIZE=str(len(lines)))
@@ -97,7 +96,7 @@ def run(line, *, cwd=".", env=None, ranks=1, start_method="fork", fails=False):
 def torchrun(line, *, nodes=1, per_node=2, env=None, fails=False):
     """Run a command under the real torchrun, on loopback."""
     port, world = free_port(), nodes * per_node
-    line = f"{SCRIPTS}/{line} --distributed-world-size {world} {_GLOO}"
+    line = f"{SCRIPTS}/{line} --distributed-world-size {world}"
     with tempfile.TemporaryFile("w+") as log:
         processes = [
             subprocess.Popen(

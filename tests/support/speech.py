@@ -5,6 +5,14 @@ import soundfile
 
 from support.corpora import make_dictionary
 
+WAV2VEC = (
+    "--arch wav2vec2 --criterion wav2vec --infonce --encoder-layers 1 "
+    "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 "
+    "--encoder-attention-heads 2 --conv-pos 4 --conv-pos-groups 2 "
+    "--conv-feature-layers '[(8,10,5),(8,8,8)]' --num-negatives 2 "
+    "--mask-length 2 --max-tokens 12000"
+)
+
 
 def write_speech(folder, task, rows, *, rate=16_000, bands=8):
     """Write tones as WAV files, and for speech to text their spectra as well."""

@@ -18,15 +18,8 @@ from support.corpora import (
     write_lines,
     write_recipe,
 )
-from support.speech import write_speech
+from support.speech import WAV2VEC, write_speech
 
-WAV2VEC = (
-    "--arch wav2vec2 --criterion wav2vec --infonce --encoder-layers 1 "
-    "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 "
-    "--encoder-attention-heads 2 --conv-pos 4 --conv-pos-groups 2 "
-    "--conv-feature-layers '[(8,10,5),(8,8,8)]' --num-negatives 2 "
-    "--mask-length 2 --max-tokens 12000"
-)
 S2T = (
     "--arch s2t_transformer_s --encoder-layers 1 --decoder-layers 1 "
     "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --conv-channels 16 "

@@ -1,0 +1,40 @@
+"""Makes ``--no-repeat-ngram-size`` work without fairseq's CUDA extension.
+
+NGramRepeatBlock._no_repeat_ngram (0.12.2 and main) takes a hypothesis's last tokens
+from the end of its buffer, which is still padding, and so never finds a repeat.
+"""
+
+import math
+
+from torch import Tensor
+
+from .source import mentions
+
+
+def block_repeated_ngrams() -> bool:
+    """Replaces that method."""
+    if not mentions("fairseq.ngram_repeat_block", "tokens.cpu().tolist()"):
+        return False
+    from fairseq.ngram_repeat_block import NGramRepeatBlock
+
+    NGramRepeatBlock._no_repeat_ngram = _no_repeat_ngram
+    return True
+
+
+def _no_repeat_ngram(  # type: ignore[no-untyped-def]
+    self,  # noqa: ANN001  (TorchScript infers it, and refuses Any)
+    tokens: Tensor,
+    lprobs: Tensor,
+    bsz: int,
+    beam_size: int,
+    step: int,
+) -> Tensor:
+    size = self.no_repeat_ngram_size
+    if step >= size:
+        written = tokens[:, 1 : step + 1]  # Column 0 only starts the decoder.
+        ngrams = written.unfold(1, size, 1)
+        begun = written[:, step + 1 - size :].unsqueeze(1)
+        found = (ngrams[:, :, : size - 1] == begun).all(2).nonzero()
+        rows, starts = found[:, 0], found[:, 1]
+        lprobs[rows, written[rows, starts + size - 1]] = -math.inf
+    return lprobs
