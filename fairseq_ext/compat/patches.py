@@ -17,6 +17,7 @@ from .large_index import widen_offsets
 from .local_rank import accept_local_rank
 from .numpy_names import restore_numpy_names
 from .repeated_ngrams import block_repeated_ngrams
+from .task_hooks import add_task_hooks
 
 # Each returns whether this environment needed it.
 _PATCHES: dict[str, Callable[[], bool]] = {
@@ -35,6 +36,7 @@ _PATCHES: dict[str, Callable[[], bool]] = {
     "local-rank": accept_local_rank,
     "numpy-names": restore_numpy_names,
     "repeated-ngrams": block_repeated_ngrams,
+    "task-hooks": add_task_hooks,
 }
 
 

@@ -14,8 +14,10 @@ from types import TracebackType
 
 import numpy as np
 
+from fairseq_ext.compat.large_index import unwrapped_offsets
 from fairseq_ext.core.files import PathLike, map_file
 from fairseq_ext.core.ragged import Ragged, offsets_of
+from fairseq_ext.core.watch import note_mapped
 
 _MAGIC = b"MMIDIDX\x00\x00"
 _HEADER = struct.Struct("<9sQBQ")
@@ -56,18 +58,25 @@ class IndexedFile:
         self._lengths = index[_HEADER.size : middle].view("V4")
         self._pointers = index[middle:].view("V8")
         dtype = np.dtype(_DTYPES[code])
-        end = 0
-        if rows:
-            end = int(self._pointers[-1:].view("<i8")[0])
-            end += int(self._lengths[-1:].view("<i4")[0]) * dtype.itemsize
-        self._check_size(".bin", len(data), end)
+        if self._end(dtype) != len(data):
+            lengths, pointers = self._lengths.view("<i4"), self._pointers.view("<i8")
+            mended = unwrapped_offsets(lengths, pointers, dtype.itemsize)
+            if mended is not None:
+                self._pointers = mended.astype("<i8", copy=False).view("V8")
+        self._check_size(".bin", len(data), self._end(dtype))
         self.tokens = data.view(dtype)
         self._scattered_reads = 0
         self._narrow: np.ndarray | None = None
         self._shift = dtype.itemsize.bit_length() - 1
 
+    def _end(self, dtype: np.dtype) -> int:
+        """Return the byte at which the index says that the last row ends."""
+        last_start = int(self._pointers[-1:].view("<i8").sum())
+        return last_start + int(self._lengths[-1:].view("<i4").sum()) * dtype.itemsize
+
     def _map(self, suffix: str) -> np.ndarray:
         try:
+            note_mapped(self.prefix + suffix)
             return map_file(self.prefix + suffix)
         except FileNotFoundError:
             raise FileNotFoundError(

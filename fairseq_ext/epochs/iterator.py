@@ -31,6 +31,10 @@ class Training:
     restart_epoch: bool = False
     #: Returns the settings in the checkpoint being resumed, if they can be found.
     saved_config: Callable[[], Any] = lambda: None
+    #: Whether fairseq adds the epoch to the seed: --update-ordered-indices-seed.
+    seed_follows_epoch: bool = False
+    #: Raises if a file that the data is read from has changed since it was opened.
+    check_files: Callable[[], None] = lambda: None
 
 
 class _Steps(CountingIterator):
@@ -136,6 +140,7 @@ class RecipeIterator(EpochBatchIterator):
                 "--fix-batches-to-gpus cannot be honoured, because batches are formed "
                 "anew in each epoch. Remove it"
             )
+        self._training.check_files()
         self.epoch = self.next_epoch_idx
         if self._next_epoch_itr is None:
             if set_dataset_epoch and self.epoch != self._planned_epoch:
@@ -163,8 +168,14 @@ class RecipeIterator(EpochBatchIterator):
         mine = queue[self.shard_id :: ranks].tolist()
         if view.supports_prefetch and mine:
             view.prefetch_rows(np.concatenate(list(map(plan.batch, mine))), plan.epoch)
-        padding = itertools.repeat(np.empty(0, np.int64), steps - len(mine))
-        batches = itertools.chain(map(plan.batch, mine), padding)
+        # If a rank's update ends on an empty batch, the trainer keeps its gradients but
+        # not its count of tokens. So the last update has its empty batches first.
+        last_update = max(steps - 1, 0) // self._update_freq * self._update_freq
+        batches = itertools.chain(
+            map(plan.batch, mine[:last_update]),
+            itertools.repeat(np.empty(0, np.int64), steps - len(mine)),
+            map(plan.batch, mine[last_update:]),
+        )
         workers = self.planner.workers(self.num_workers, self.buffer_size)
         source: Generator[Any, None, None] = workers.run(
             jobs_of(view, batches, plan.epoch, self.seed)
@@ -215,6 +226,7 @@ class RecipeIterator(EpochBatchIterator):
 
     def state_dict(self) -> dict[str, Any]:
         """Return stock's keys, which a stock task can resume from, and our own."""
+        self._training.check_files()  # Before a good checkpoint is written over.
         own: dict[str, Any] = {
             "version": POSITION_VERSION,
             "settings": self.settings(),
@@ -247,7 +259,9 @@ class RecipeIterator(EpochBatchIterator):
         self.shuffle = state_dict.get("shuffle", True)
         try:
             if own is not None:
-                position = resuming.saved_position(self, own)
+                position = resuming.saved_position(
+                    self, own, self._training.seed_follows_epoch
+                )
             else:
                 saved = self._training.saved_config() if steps else None
                 position = resuming.stock_position(self, steps, saved)

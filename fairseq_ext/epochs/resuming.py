@@ -38,7 +38,9 @@ def _changed(epoch: int, changes: list[str]) -> ChangedError:
     )
 
 
-def saved_position(iterator: Any, saved: dict[str, Any]) -> Position | None:
+def saved_position(
+    iterator: Any, saved: dict[str, Any], seed_follows_epoch: bool
+) -> Position | None:
     """Return the position that we saved, or None at the start of an epoch."""
     if saved["version"] > POSITION_VERSION:
         raise ValueError(
@@ -46,7 +48,11 @@ def saved_position(iterator: Any, saved: dict[str, Any]) -> Position | None:
             f"release reads up to {POSITION_VERSION}. Upgrade fairseq-ext, or pass "
             "--reset-dataloader"
         )
-    changes = differences(saved["settings"], iterator.settings(), _LABELS)
+    before = dict(saved["settings"])
+    if seed_follows_epoch:  # At an epoch's end, the saved seed is the last epoch's.
+        epochs_on = iterator.epoch - saved["streams"]["epoch"]
+        before["--seed"] = str(int(before["--seed"]) + epochs_on)
+    changes = differences(before, iterator.settings(), _LABELS)
     if not changes:
         streams = saved["streams"]
         now = iterator.replays(streams["epoch"]) if streams["rows"] else {}

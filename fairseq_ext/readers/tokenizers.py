@@ -26,14 +26,28 @@ class Tokenizer:
         key: A text that changes whenever the tokens would. None if there is no
             telling; the text is then tokenised again in every run.
         holds_gil: Whether it takes processes, not threads, to use several cores.
+        files: The files that it read from a folder, which a checkpoint must hold.
     """
 
     key: str | None = None
     holds_gil = True
+    files: tuple[Path, ...] = ()
 
     def split(self, lines: list[str]) -> list[list[str]]:
         """Return the tokens of each line."""
         raise NotImplementedError
+
+    def join(self, tokens: list[str]) -> str:
+        """Return the text that tokens stand for."""
+        return " ".join(tokens)
+
+    def is_cut(self, line: str) -> bool:
+        """Say whether a line is plainly this tokenizer's output, and not raw text."""
+        return False
+
+    def side(self, field: str) -> Tokenizer:
+        """Return the tokenizer for ``source`` or for ``target``."""
+        return self
 
     def split_array(self, lines: pa.Array) -> pa.Array:
         """Return ``split`` as an Arrow list array, in which "" is not a token."""
@@ -133,6 +147,15 @@ class SentencePieceTokenizer(Tokenizer):
             if UNKNOWN in line:
                 rows[number] = self._split_around_unknown(line)
         return rows
+
+    def join(self, tokens: list[str]) -> str:
+        # The library hands on a piece that it lacks as it is, but respells <unk>.
+        pieces = ["\0" if token == UNKNOWN else token for token in tokens if token]
+        text: str = self.processor.decode_pieces(pieces) if pieces else ""
+        return text.replace("\0", UNKNOWN).replace(WORD_START, " ").strip()
+
+    def is_cut(self, line: str) -> bool:
+        return WORD_START in line
 
     def _split_around_unknown(self, line: str) -> list[str]:
         pieces: list[str] = []

@@ -39,7 +39,7 @@ class AudioSchema(Schema):
 
 
 class AudioPretraining(RecipeTask, AudioPretrainingTask):
-    schema_class = AudioSchema
+    ext_schema_class = AudioSchema
 
 
 register_recipe_task("ext_audio_pretraining", AudioPretraining)

@@ -7,6 +7,10 @@ import os
 from functools import cached_property, partial
 from typing import Any
 
+from fairseq.tasks import TASK_REGISTRY
+from torch import Tensor
+
+from fairseq_ext.compat.task_hooks import settings_of
 from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.iterator import RecipeIterator, Training
@@ -16,15 +20,16 @@ from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.parse import load_recipe
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.loading import RecipeLoading
+from fairseq_ext.tasks.handover import Handover
+from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
 
-#: The version of what is saved under ``fairseq_ext`` in a checkpoint's task state.
-STATE_VERSION = 1
+BATCH_ORDERS = ("auto", "compact", "stock")
 OPTIONS: dict[str, tuple[Any, str]] = {
     "recipe": (None, "a YAML file that says how to mix and transform the data"),
     "batch_order": (
-        "compact",
-        "compact pads least; stock gives stock fairseq's batches in epoch 1",
+        "auto",
+        "compact pads least; stock gives stock fairseq's batches in epoch 1; auto is "
+        "compact, except for a task of your own that has no recipe",
     ),
     "restart_epoch": (
         False,
@@ -37,15 +42,19 @@ OPTIONS: dict[str, tuple[Any, str]] = {
 }
 
 
-class RecipeTask(RecipeLoading):
-    """Reads the recipe and builds the epoch iterator. It goes before a fairseq task."""
+class RecipeTask(Handover):
+    """Reads the recipe and builds the epoch iterator. It goes before a fairseq task.
+
+    That task may be anyone's, so each name here is either one of fairseq's own hooks
+    or begins with ``ext_``.
+    """
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         # First, so that these stand in place of those that fairseq would derive.
         kinds: dict[str, dict[str, Any]] = {
             "recipe": {"action": run.RecipeFlag, "metavar": "FILE"},
-            "batch_order": {"choices": ("compact", "stock")},
+            "batch_order": {"choices": BATCH_ORDERS},
         }
         for name, (default, text) in OPTIONS.items():
             options = kinds.get(name, {"action": "store_true"})
@@ -64,30 +73,55 @@ class RecipeTask(RecipeLoading):
             recipe = load_recipe(cfg.recipe) if os.path.exists(cfg.recipe) else None
         if recipe and recipe.validation_splits:
             run.use_validation_splits(cfg, recipe.validation_splits)
-        cls.prepare(cfg, recipe)
-        task = cls.construct(cfg, **kwargs)
+        cls.ext_prepare(cfg, recipe)
+        task = cls.ext_construct(cfg, **kwargs)
         if recipe is not None:
-            task.recipe = recipe
+            task.ext_recipe = recipe
         return task
 
     @classmethod
-    def prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
+    def ext_prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
         """Complete and check the settings, before the stock task reads them."""
 
     @classmethod
-    def construct(cls, cfg: Any, **kwargs: Any) -> Any:
+    def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
         return super().setup_task(cfg, **kwargs)  # type: ignore[misc]
 
     @cached_property
-    def _planners(self) -> dict[int, Planner]:
+    def _ext_planners(self) -> dict[int, Planner]:
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
         # A user's closure may hold the task, and take it along to a spawned worker.
-        state = {k: v for k, v in vars(self).items() if k not in ("_planners", "state")}
+        own = getattr(super(), "__getstate__", None)
+        state = dict(own() if own else vars(self))
+        for derived in ("_ext_planners", "_ext_watches", "ext_codec"):
+            state.pop(derived, None)
         return {**state, "datasets": {}, "dataset_to_epoch_iter": {}, "state": None}
 
-    def get_batch_iterator(
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """Return our iterator, or the task's own where only that gives its batches."""
+        self.ext_check_files()
+        if self._ext_can_plan(dataset):
+            return self._ext_iterator(dataset, *args, **kwargs)
+        return super().get_batch_iterator(dataset, *args, **kwargs)  # type: ignore[misc]
+
+    def _ext_can_plan(self, dataset: Any) -> bool:
+        if isinstance(dataset, Split):
+            return True
+        if self.ext_has_own_iterator:
+            return False
+        if isinstance(dataset, DatasetView):
+            return True
+        if self.ext_is_as_stock:
+            options = self.ext_options
+            is_fixed = run.setting(
+                options, "distributed_training", "fix_batches_to_gpus"
+            )
+            return not is_fixed and not has_own_batches(dataset)
+        return has_plain_sizes(dataset)
+
+    def _ext_iterator(
         self,
         dataset: Any,
         max_tokens: int | None = None,
@@ -107,18 +141,20 @@ class RecipeTask(RecipeLoading):
         update_epoch_batch_itr: bool = False,
     ) -> RecipeIterator:
         """Return an iterator with a fresh plan, as both cache flags would ask."""
-        options, planners = self.options, self._planners
+        options, planners = self.ext_options, self._ext_planners
         for key in set(planners) - {id(dataset), *map(id, self.datasets.values())}:
             del planners[key]
         if id(dataset) not in planners:
-            planners[id(dataset)] = Planner(self, dataset, self.schema.units_per_second)
+            planners[id(dataset)] = Planner(
+                self, dataset, self.ext_schema.units_per_second
+            )
         collator = dataset.collator if isinstance(dataset, DatasetView) else None
         if (
             isinstance(max_positions, int)
             and isinstance(dataset, Split)
             and not dataset.stock
         ):
-            max_positions += self.schema.extra_positions
+            max_positions += self.ext_schema.extra_positions
         request = Request(
             max_tokens,
             max_sentences,
@@ -128,11 +164,17 @@ class RecipeTask(RecipeLoading):
             layout_of(collator).get("pad_to_multiple", 1) if collator else 1,
             seed,
         )
+        order = self.ext_batch_order
+        if order == "auto":
+            is_stock = self.ext_is_as_stock and not isinstance(dataset, DatasetView)
+            order = "stock" if is_stock else "compact"
         training = Training(
-            str(getattr(options, "batch_order", "compact")),
+            order,
             tuple(run.setting(options, "optimization", "update_freq", [1])),
             getattr(options, "restart_epoch", False),
             partial(run.saved_config, options),
+            run.setting(options, "dataset", "update_ordered_indices_seed", False),
+            self.ext_check_files,
         )
         return RecipeIterator(
             planners[id(dataset)],
@@ -148,26 +190,33 @@ class RecipeTask(RecipeLoading):
             grouped_shuffling=grouped_shuffling,
         )
 
-    # What decoding needs to know of training.
+    def train_step(self, *args: Any, **kwargs: Any) -> Any:
+        """Count nothing for the stand-in of an empty batch, as it has no gradient."""
+        loss, size, log = super().train_step(*args, **kwargs)  # type: ignore[misc]
+        if not kwargs.get("ignore_grad"):
+            return loss, size, log
+        counts = {
+            k: v * 0 for k, v in log.items() if isinstance(v, int | float | Tensor)
+        }
+        return loss, size * 0, {**log, **counts}
 
-    def own_state(self) -> dict[str, Any]:
-        """Return plain values to save in checkpoints."""
-        return {}
+    def ext_start_from(self, state: dict[str, Any], trainer: Any) -> None:
+        super().ext_start_from(state, trainer)
+        iterator = state.get("extra_state", {}).get("train_iterator") or {}
+        settings = iterator.get("fairseq_ext", {}).get("settings", {})
+        # A run goes on in the order that it had, though that is not today's default.
+        if settings.get("--batch-order") == "compact" and self.ext_is_as_stock:
+            name = settings_of(state["cfg"]["task"]).get("_name")
+            if TASK_REGISTRY.get(name) is type(self):
+                run.remember(self.ext_options, "task", "batch_order", "compact")
 
-    def load_own_state(self, state: dict[str, Any]) -> None:
-        """Take in what :meth:`own_state` saved."""
+    def __getattr__(self, name: str) -> Any:
+        is_alias = hasattr(type(self), f"ext_{name}")
+        return object.__getattribute__(self, f"ext_{name}" if is_alias else name)
 
-    def state_dict(self) -> dict[str, Any]:
-        own = {"version": STATE_VERSION, **self.own_state()}
-        return {**super().state_dict(), "fairseq_ext": own}  # type: ignore[misc]
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        rest = dict(state_dict)
-        own = rest.pop("fairseq_ext", None)
-        if own is not None and own["version"] > STATE_VERSION:
-            raise ValueError(
-                "the checkpoint is from a later release. Upgrade fairseq-ext"
-            )
-        if own is not None:
-            self.load_own_state(own)
-        super().load_state_dict(rest)  # type: ignore[misc]
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("fairseq_ext.") and "Recipe" not in cls.__name__:
+            for old in ("schema_class", "construct"):
+                if old in vars(cls):
+                    setattr(cls, f"ext_{old}", vars(cls)[old])
+            cls.schema_class = cls.ext_schema_class  # type: ignore[attr-defined]

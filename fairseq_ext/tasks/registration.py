@@ -8,11 +8,11 @@ from typing import Any, Optional
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.tasks import TASK_REGISTRY, FairseqTask, register_task
 
-from fairseq_ext.tasks.mixin import OPTIONS, RecipeTask
+from fairseq_ext.tasks.mixin import BATCH_ORDERS, OPTIONS, RecipeTask
 
 _TYPES = {
     "recipe": Optional[str],  # noqa: UP045  (fairseq reads the type's text)
-    "batch_order": ChoiceEnum(["compact", "stock"]),
+    "batch_order": ChoiceEnum(list(BATCH_ORDERS)),
     "restart_epoch": bool,
     "keep_valid_subset": bool,
 }
@@ -42,6 +42,12 @@ def register_recipe_task(name: str, base: type[FairseqTask] | str) -> type[Any]:
     task = globals()[class_name] = type(class_name, bases, {"__module__": __name__})
     config = getattr(stock, "__dataclass", None)
     if config is not None and issubclass(config, FairseqDataclass):
+        taken = OPTIONS.keys() & config.__dataclass_fields__.keys()
+        if taken and len(bases) > 1:
+            raise ValueError(
+                f"{stock.__name__} has an option `{min(taken)}` of its own, and "
+                "recipes need that name. Rename it"
+            )
         fields = [
             (
                 key,

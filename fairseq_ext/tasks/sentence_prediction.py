@@ -62,7 +62,7 @@ class ClassificationSchema(Schema):
     collates_stock_rows = False
 
     def dictionary_name(self, field: str) -> str:
-        return str(_dictionary_path(self.task.data_folder))
+        return str(_dictionary_path(self.task.ext_data_folder))
 
     def labels(self, node: Node, records: Any) -> DatasetView:
         cfg = self.task.cfg
@@ -121,7 +121,7 @@ def _dictionary_path(folder: str) -> Path:
 
 
 class SentencePrediction(RecipeTask, SentencePredictionTask):
-    schema_class = ClassificationSchema
+    ext_schema_class = ClassificationSchema
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -131,7 +131,13 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
         gen_parser_from_dataclass(parser, SentencePredictionConfig())
 
     @classmethod
-    def construct(cls, cfg: Any, **kwargs: Any) -> Any:
+    def ext_prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
+        # The model keeps its pretraining head, which gets no gradient here. torch's
+        # DistributedDataParallel would wait for one.
+        run.remember(cfg, "distributed_training", "find_unused_parameters", True)
+
+    @classmethod
+    def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
         dictionary = load_dictionary(_dictionary_path(cfg.data))
         dictionary.add_symbol("<mask>")
         stock_labels = Path(cfg.data) / "label" / "dict.txt"
@@ -146,8 +152,8 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
     def classes(self) -> labels.Classes:
         """The checkpoint's classes, if one was loaded, and otherwise the recipe's."""
         found = (
-            labels.infer_classes(self.recipe, self.schema_class)
-            if self.recipe
+            labels.infer_classes(self.ext_recipe, self.ext_schema_class)
+            if self.ext_recipe
             else None
         )
         count = self.cfg.num_classes
@@ -166,7 +172,7 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
         return found
 
     def _has_tables(self) -> bool:
-        recipe: Recipe | None = self.recipe
+        recipe: Recipe | None = self.ext_recipe
         return recipe is not None and any(n.kind == "records" for n in recipe.walk())
 
     def class_count(self) -> int:
@@ -174,7 +180,7 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
             if not self.cfg.regression_target:
                 count = len(self.classes.names)
             else:
-                nodes = self.recipe.walk() if self.recipe else ()
+                nodes = self.ext_recipe.walk() if self.ext_recipe else ()
                 columns = [n.options.get("fields", {}).get("label") for n in nodes]
                 count = max([1, *(len(c) for c in columns if isinstance(c, list))])
             run.remember(self.cfg, "task", "num_classes", count)
@@ -190,20 +196,20 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
             return dictionary
         return self._label_dictionary
 
-    def run_stock_loader(self, split: str, **kwargs: Any) -> None:
+    def ext_run_stock_loader(self, split: str, **kwargs: Any) -> None:
         if self._has_tables():
             # The data folder numbers its classes by frequency, unlike the tables.
             raise FileNotFoundError("a recipe with tables must name all its splits")
-        super().run_stock_loader(split, **kwargs)
+        super().ext_run_stock_loader(split, **kwargs)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.class_count()
         return super().build_model(cfg, from_checkpoint)
 
-    def own_state(self) -> dict[str, Any]:
+    def ext_own_state(self) -> dict[str, Any]:
         return self.classes._asdict() if "classes" in vars(self) else {}
 
-    def load_own_state(self, state: dict[str, Any]) -> None:
+    def ext_load_own_state(self, state: dict[str, Any]) -> None:
         if "names" in state:
             self.classes = labels.Classes(state["names"], state["unseen"])
 

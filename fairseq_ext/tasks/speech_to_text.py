@@ -54,7 +54,7 @@ class SpeechSchema(Schema):
 
 
 class SpeechToText(RecipeTask, SpeechToTextTask):
-    schema_class = SpeechSchema
+    ext_schema_class = SpeechSchema
 
 
 register_recipe_task("ext_speech_to_text", SpeechToText)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from fairseq import utils
+from fairseq import checkpoint_utils, utils
 from fairseq.data import Dictionary, data_utils
 from fairseq.tasks.translation import TranslationTask
 
@@ -18,7 +18,6 @@ from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.readers.tokenizers import WORD_START, Tokenizer, make_tokenizer
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, language_tag
 from fairseq_ext.recipe.preprocessed import find_prefix
 from fairseq_ext.recipe.schema import Corpus, Schema
@@ -41,7 +40,7 @@ class TranslationSchema(Schema):
 
     def dictionary_name(self, field: str) -> str:
         language = self.pair[field == "target"]
-        return os.path.join(self.task.data_folder, f"dict.{language}.txt")
+        return os.path.join(self.task.ext_data_folder, f"dict.{language}.txt")
 
     def tags(self, pair: Pair) -> list[int]:
         languages = [pair[side == "target"] for side in self.task.language_tags]
@@ -96,15 +95,26 @@ def infer_pair(folder: str | None, recipe: Recipe | None) -> Pair | None:
     return None
 
 
+def _trained_pair(cfg: Any) -> Pair | None:
+    """Return the languages of the checkpoint that is about to be decoded, if one is."""
+    paths = run.setting(cfg, "common_eval", "path")
+    if not paths:
+        return None
+    saved = checkpoint_utils.load_checkpoint_to_cpu(utils.split_paths(paths)[0])["cfg"]
+    source, target = (
+        getattr(saved.task, f"{s}_lang", None) for s in TranslationSchema.fields
+    )
+    return (source, target) if source and target else None
+
+
 class Translation(RecipeTask, TranslationTask):
-    schema_class = TranslationSchema
-    #: What the checkpoint being decoded says of its training, if one was loaded.
-    _trained: dict[str, Any] | None = None
+    ext_schema_class = TranslationSchema
 
     @classmethod
-    def prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
+    def ext_prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
         if cfg.source_lang is None or cfg.target_lang is None:
             pair = infer_pair(utils.split_paths(cfg.data)[0], recipe)
+            pair = pair or _trained_pair(cfg)
             if pair is None:
                 raise ValueError(
                     f"neither the files in {cfg.data} nor the recipe tell the "
@@ -121,48 +131,71 @@ class Translation(RecipeTask, TranslationTask):
 
     @property
     def language_tags(self) -> list[str]:
-        if self._trained is None:
-            return self.recipe.language_tags if self.recipe else []
-        return list(self._trained["language_tags"])
+        if self._ext_trained is None:
+            return self.ext_recipe.language_tags if self.ext_recipe else []
+        return list(self._ext_trained["language_tags"])
 
-    def own_state(self) -> dict[str, Any]:
-        model = self.recipe.tokenizer if self.recipe else None
+    def ext_own_state(self) -> dict[str, Any]:
+        model = self.ext_recipe.tokenizer if self.ext_recipe else None
         return {
             "language_tags": self.language_tags,
             "tokenizer": str(model) if isinstance(model, Path) else None,
         }
 
-    def load_own_state(self, state: dict[str, Any]) -> None:
-        given = self.language_tags if self._trained or self._has_recipe else []
-        if (given or self._trained) and given != state["language_tags"]:
+    def ext_load_own_state(self, state: dict[str, Any]) -> None:
+        given = self.language_tags if self._ext_trained or self.ext_has_recipe else []
+        if (given or self._ext_trained) and given != state["language_tags"]:
             raise ValueError(
                 f"the checkpoint was trained with the language tags "
                 f"{state['language_tags']}, but the recipe or another checkpoint has "
                 f"{given}. Remove `language_tags`: decoding takes it from the "
                 "checkpoint"
             )
-        self._trained = state
 
-    @property
-    def _has_recipe(self) -> bool:
-        return os.path.exists(getattr(self.cfg, "recipe", None) or "")
+    def ext_compare_own_state(self, state: dict[str, Any]) -> None:
+        before = state.get("language_tags", [])
+        if before != self.language_tags:
+            logger.warning(
+                "the checkpoint was trained with the language tags %s, but this run "
+                "has %s, so the model must learn its input anew",
+                *(before, self.language_tags),
+            )
 
-    def load_stock_split(self, split: str, **kwargs: Any) -> Any:
+    def _raw_text(self, split: str) -> Node | None:
+        """Return a split that the data folder has only as text, for decoding."""
+        source, target = self.ext_schema.pair
+        is_raw = str(run.setting(self.cfg, "dataset", "dataset_impl")) == "raw"
+        if self._ext_trained is None or run.setting(
+            self.cfg, "generation", "replace_unk"
+        ):
+            return None
+        if not is_raw and self.ext_reads_binarized(split):
+            return None
+        for name in (f"{split}.{source}-{target}", f"{split}.{target}-{source}", split):
+            prefix = Path(self.ext_data_folder, name)
+            if os.path.isfile(f"{prefix}.{source}") and self.ext_codec is not None:
+                options = {"text": [prefix], "tokenizer": self.ext_codec.input}
+                return Node(split, "text", str(prefix), options)
+        return None
+
+    def ext_load_stock_split(self, split: str, **kwargs: Any) -> Any:
         """Take the fast path where it gives what the stock loader would."""
-        folder, pair = Path(self.data_folder), self.schema.pair
+        if text := self._raw_text(split):
+            return self.ext_build_split(split, text, decodes=True)
+        folder, pair = Path(self.ext_data_folder), self.ext_schema.pair
         if (
-            not self.reads_binarized(split)
+            not self.ext_reads_binarized(split)
             or (kwargs.get("combine") and find_prefix(folder, f"{split}1", pair))
-            or self.flags_refused(split)
+            or self.ext_flags_refused(split)
             or self.cfg.truncate_source  # Stock then plans with sizes one too large.
         ):
-            return super().load_stock_split(split, **kwargs)
+            return super().ext_load_stock_split(split, **kwargs)
         options = {"binarized": folder, "split": split}
         node = Node(split, "binarized", str(folder), options)
-        return self.build_split(split, node, decodes=False)
+        return self.ext_build_split(split, node, decodes=False)
 
-    def build_split(self, split: str, node: Node, *, decodes: bool) -> Split:
-        dataset = super().build_split(split, node, decodes=decodes)
+    def ext_build_split(self, split: str, node: Node, *, decodes: bool) -> Split:
+        dataset = super().ext_build_split(split, node, decodes=decodes)
         is_bare = node.kind in ("binarized", "task") and set(node.options) <= {
             node.kind,
             "split",
@@ -173,39 +206,27 @@ class Translation(RecipeTask, TranslationTask):
         )
         return dataset
 
-    def finish_stock_rows(self, rows: DatasetView, split: str) -> DatasetView:
+    def ext_finish_stock_rows(self, rows: DatasetView, split: str) -> DatasetView:
         if not self.language_tags:
             return rows
-        for flag in set(self.flags_refused(split)) & {
+        for flag in set(self.ext_flags_refused(split)) & {
             "--load-alignments",
             "--num-batch-buckets",
         }:
             raise ValueError(
                 f"{flag} cannot be honoured with `language_tags`. Remove it"
             )
-        return self.schema.tagged(rows, self.schema.pair)
+        return self.ext_schema.tagged(rows, self.ext_schema.pair)
 
-    @cached_property
-    def _input_tokenizer(self) -> Tokenizer | None:
-        state = self.own_state() if self._has_recipe else self._trained or {}
-        model = state.get("tokenizer")
-        if model is not None and not os.path.exists(model):
-            logger.warning(
-                "%s is gone, so the input must be cut into pieces already", model
-            )
-            return None
-        return None if model is None else make_tokenizer(model)
-
-    def get_interactive_tokens_and_lengths(
-        self, lines: list[str], encode_fn: Callable[[str], str]
-    ) -> Any:
-        def encode(line: str) -> str:
-            line = encode_fn(line)
-            if self._input_tokenizer is None or WORD_START in line:
-                return line
-            return " ".join(self._input_tokenizer.split([line])[0])
-
-        return super().get_interactive_tokens_and_lengths(lines, encode)
+    def _inference_with_bleu(self, *args: Any, **kwargs: Any) -> Any:
+        """Score text, and not pieces, unless a flag says how to join them."""
+        codec, words = self.ext_codec, self.tokenizer
+        if codec is None or self.cfg.eval_bleu_remove_bpe is not None:
+            return super()._inference_with_bleu(*args, **kwargs)
+        detokenize = words.decode if words else str
+        both = SimpleNamespace(decode=lambda line: detokenize(codec.decode(line)))
+        with run.changed(self, tokenizer=both):
+            return super()._inference_with_bleu(*args, **kwargs)
 
     def build_dataset_for_inference(
         self,
@@ -213,7 +234,7 @@ class Translation(RecipeTask, TranslationTask):
         src_lengths: list[int],
         constraints: Any = None,
     ) -> Any:
-        tags = self.schema.tags(self.schema.pair)
+        tags = self.ext_schema.tags(self.ext_schema.pair)
         tokens = [torch.cat([row.new_tensor(tags), row]) for row in src_tokens]
         lengths = [len(row) for row in tokens]
         return super().build_dataset_for_inference(tokens, lengths, constraints)

@@ -308,3 +308,11 @@ def test_without_a_recipe_stock_flags_still_work(folder):
     for more in ("", "--num-batch-buckets 2"):
         seen = Counter(seed for seed, _ in origins(batches(set_up(f"{flags} {more}"))))
         assert seen == {0: 240, 1: 40}
+
+
+@pytest.mark.parametrize("seed", [1, 5])
+def test_a_seed_that_follows_the_epoch_is_no_change(task_for, caplog, seed):
+    task = task_for(MIX, "--update-ordered-indices-seed")
+    _, state = run_ranks(task, 1, None, 999, 1, seed=2)  # The trainer adds the epoch.
+    iterator(task, epoch=2, seed=seed + 2).load_state_dict(state)
+    assert ("the data has changed" in caplog.text) == (seed != 1)

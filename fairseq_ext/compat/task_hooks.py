@@ -1,0 +1,179 @@
+"""Lets a task take part in saving and loading its checkpoints.
+
+fairseq (0.12.2 and main) names the task in every checkpoint, and cannot load one
+without that task. Its trainer never shows a task the checkpoint that it starts from,
+and its hub interfaces never ask a task how to cut text. These hooks do nothing for a
+task or a checkpoint that is not ours; tasks/handover.py is their other end.
+"""
+
+import argparse
+import contextlib
+import functools
+import logging
+from contextvars import ContextVar
+from importlib import import_module
+from typing import Any
+
+from .overlay import overlay
+from .source import mentions
+
+logger = logging.getLogger("fairseq_ext")
+
+#: The entry of ``task_state`` that describes the model.
+CARD_KEY = "fairseq_ext_model"
+_starting: ContextVar[Any] = ContextVar("the trainer that is loading", default=None)
+_in_hub = ContextVar("whether from_pretrained is loading", default=False)
+
+
+def add_task_hooks() -> bool:
+    """Adds the hooks to the trainer, the checkpoint reader and the hub."""
+    if not mentions("fairseq.trainer", '"task_state"'):
+        return False
+    _hook_trainer()
+    _hook_reader()
+    _hook_hub()
+    _warn_stock_tasks()
+    return True
+
+
+def settings_of(section: Any) -> Any:
+    """Returns a section of a checkpoint's settings as a mapping that writes through."""
+    return vars(section) if isinstance(section, argparse.Namespace) else section
+
+
+def _hook_trainer() -> None:
+    from fairseq.distributed import utils
+    from fairseq.tasks import TASK_REGISTRY
+    from fairseq.trainer import Trainer
+
+    save, load = Trainer.state_dict, Trainer.load_checkpoint
+    broadcast = utils.broadcast_object
+
+    @functools.wraps(save)
+    def state_dict(self: Any) -> Any:
+        state = save(self)
+        if hasattr(self.task, "ext_complete_checkpoint"):
+            self.task.ext_complete_checkpoint(state)
+        # A fine-tuned speech model holds the settings of its pretraining as well.
+        model = state["cfg"].get("model") if isinstance(state["cfg"], dict) else None
+        earlier = model.get("w2v_args") if isinstance(model, dict) else None
+        if isinstance(earlier, dict) and isinstance(earlier.get("task"), dict):
+            task = TASK_REGISTRY.get(earlier["task"].get("_name"))
+            if hasattr(task, "ext_name_stock_task"):
+                task.ext_name_stock_task(earlier)
+        return state
+
+    @functools.wraps(load)
+    def load_checkpoint(self: Any, *args: Any, **kwargs: Any) -> Any:
+        token = _starting.set(self if hasattr(self.task, "ext_start_from") else None)
+        try:
+            return load(self, *args, **kwargs)
+        finally:
+            _starting.reset(token)
+
+    @functools.wraps(broadcast)
+    def broadcast_object(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        received = broadcast(obj, *args, **kwargs)
+        _show_to_task(received)  # Only rank 0 has read the file.
+        return received
+
+    Trainer.state_dict, Trainer.load_checkpoint = state_dict, load_checkpoint
+    utils.broadcast_object = broadcast_object
+
+
+def _show_to_task(state: Any) -> None:
+    trainer = _starting.get()
+    if trainer is not None and isinstance(state, dict) and "model" in state:
+        _starting.set(None)
+        trainer.task.ext_start_from(state, trainer)
+
+
+def _hook_reader() -> None:
+    from fairseq import checkpoint_utils
+
+    load = checkpoint_utils.torch.load
+
+    def load_and_restore(*args: Any, **kwargs: Any) -> Any:
+        state = load(*args, **kwargs)
+        if isinstance(state, dict) and isinstance(state.get("cfg"), dict):
+            _restore_task(state)
+        _show_to_task(state)
+        return state
+
+    # Here, and not around load_checkpoint_to_cpu, so that overrides apply afterwards.
+    overlay("fairseq.checkpoint_utils", "torch", load=load_and_restore)
+
+
+def _restore_task(state: dict[str, Any]) -> None:
+    """Puts back the task that trained the model, if this process has it."""
+    from fairseq.tasks import TASK_REGISTRY
+
+    saved = settings_of(state["cfg"].get("task")) or {}
+    task_state = state.get("task_state") or {}
+    own = task_state.get(CARD_KEY, {}).get("task", {})
+    # Checkpoints from before there was a card name our task, and need it.
+    is_needed = str(saved.get("_name")).startswith("ext_")
+    if is_needed or (_in_hub.get() and _needs_us(task_state)):
+        name = own.get("_name", saved.get("_name"))
+        if name not in TASK_REGISTRY:
+            with contextlib.suppress(ImportError):
+                import_module("fairseq_ext")
+    if own.get("_name") in TASK_REGISTRY:
+        saved.update(own)
+
+
+def _needs_us(task_state: dict[str, Any]) -> bool:
+    """Whether a stock task would feed the model other input than training did."""
+    tags = task_state.get("fairseq_ext", {}).get("language_tags")
+    return bool(tags or task_state.get(CARD_KEY, {}).get("text"))
+
+
+def _hook_hub() -> None:
+    from fairseq import hub_utils
+    from fairseq.data import encoders
+    from fairseq.dataclass.utils import omegaconf_no_object_check
+    from omegaconf import open_dict
+
+    load, build = hub_utils.from_pretrained, encoders.build_bpe
+
+    @functools.wraps(load)
+    def from_pretrained(*args: Any, **kwargs: Any) -> Any:
+        token = _in_hub.set(True)
+        try:
+            loaded = load(*args, **kwargs)
+        finally:
+            _in_hub.reset(token)
+        task = loaded["task"]
+        codec = task.ext_hub_bpe() if hasattr(task, "ext_hub_bpe") else None
+        # RoBERTa's and BART's loaders ask for GPT-2's codes whatever the model.
+        if codec is not None and kwargs.get("bpe") in (None, "gpt2"):
+            with omegaconf_no_object_check(), open_dict(loaded["args"]):
+                loaded["args"].bpe = argparse.Namespace(ext_codec=codec)
+        return loaded
+
+    @functools.wraps(build)
+    def build_bpe(cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(cfg, argparse.Namespace) and hasattr(cfg, "ext_codec"):
+            return cfg.ext_codec
+        return build(cfg, *args, **kwargs)
+
+    hub_utils.from_pretrained, encoders.build_bpe = from_pretrained, build_bpe
+
+
+def _warn_stock_tasks() -> None:
+    from fairseq.tasks import FairseqTask
+
+    load = FairseqTask.load_state_dict
+
+    @functools.wraps(load)
+    def load_state_dict(self: Any, state_dict: dict[str, Any]) -> Any:
+        if _needs_us(state_dict):  # Our own tasks have taken those entries out.
+            logger.warning(
+                "this model was trained with a tokenizer or language tags, which %s "
+                "does not apply. Give it input that has them already, or add "
+                '--user-dir "$(fairseq-ext path)" and the ext_ task',
+                type(self).__name__,
+            )
+        return load(self, state_dict)
+
+    FairseqTask.load_state_dict = load_state_dict

@@ -1,0 +1,74 @@
+"""Noticing that a memory-mapped file has been written over.
+
+A mapping shows whatever the file holds now, so a run would go on with other tokens
+under the old index.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import zlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+#: A file up to this size is known by its content, so touching it is no change.
+_HASHED_BYTES = 1 << 18
+_current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    size: int
+    #: A small file's checksum, and a larger one's time of last writing.
+    content: int
+
+
+def _stamp(path: str) -> _Stamp:
+    with open(path, "rb") as file:
+        stat = os.fstat(file.fileno())
+        is_small = stat.st_size <= _HASHED_BYTES
+        content = zlib.crc32(file.read()) if is_small else stat.st_mtime_ns
+    return _Stamp(stat.st_ino, stat.st_size, content)
+
+
+class Watch:
+    """The files that one dataset has mapped, as they were then."""
+
+    def __init__(self) -> None:
+        self.stamps: dict[str, _Stamp] = {}
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Take in the files that are given to :func:`note_mapped` meanwhile."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def check(self) -> None:
+        """Raise if the rows read from now on could be other than before."""
+        # A mapping outlives its file's name, but spawned workers open the name again.
+        reopens = multiprocessing.get_start_method(True) not in (None, "fork")
+        for path, before in self.stamps.items():
+            try:
+                now = _stamp(path)
+            except FileNotFoundError:
+                continue
+            is_read = now.inode == before.inode or reopens
+            if is_read and (now.size, now.content) != (before.size, before.content):
+                raise RuntimeError(
+                    f"{path} has changed since this run opened it, so the rows read "
+                    "since may be garbage. Start again from the last checkpoint, which "
+                    "is from before the change, and write new data to another folder"
+                )
+
+
+def note_mapped(path: str | os.PathLike[str]) -> None:
+    """Add a file to the watch that is collecting, if one is."""
+    watch, name = _current.get(), os.path.abspath(path)
+    if watch is not None and name not in watch.stamps:
+        watch.stamps[name] = _stamp(name)
