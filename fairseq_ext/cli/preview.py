@@ -46,13 +46,18 @@ def training_config(
 ) -> Any:
     """Parse as ``fairseq-train`` does, but let the model go unnamed."""
     peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flags in (["--arch", "-a"], ["--task"], ["--user-dir"]):
+    for flags in (["--arch", "-a"], ["--task"], ["--user-dir"], ["--recipe"]):
         peek.add_argument(*flags)
     given, _ = peek.parse_known_args(argv)
     if given.task is None:
         argv = [*argv, "--task", "ext_translation"]
     # The parser lists the tasks, so the user's must be registered before it is made.
     argv = [*argv, "--user-dir", import_user_dir(given.user_dir)]
+    task = tasks.TASK_REGISTRY.get(given.task, object)
+    is_users = issubclass(task, RecipeTask) and not given.task.startswith("ext_")
+    if is_users and given.recipe is None:
+        # Otherwise the task may keep its own iterator, which has no plan to show.
+        argv = ["--batch-order", "compact", *argv]
     parser = options.get_training_parser()
     parser.prog = prog
     if given.arch is None:
@@ -86,7 +91,7 @@ def _held_out(task: Any, cfg: Any) -> list[str]:
     )
     tests = [
         name
-        for name in (task.recipe.splits if task.recipe else ())
+        for name in (task.ext_recipe.splits if task.ext_recipe else ())
         if name.startswith("test")
     ]
     loaded = []
@@ -95,7 +100,7 @@ def _held_out(task: Any, cfg: Any) -> list[str]:
             task.load_dataset(split, combine=bool(cfg.dataset.combine_valid_subsets))
             loaded.append(split)
         except FileNotFoundError as error:
-            if split != "valid" or task.node_of(split):
+            if split != "valid" or task.ext_node_of(split):
                 raise
             print(f"training will need a validation split: {error}", file=sys.stderr)
     return loaded
@@ -128,7 +133,7 @@ def _survey(cfg: Any, own: argparse.Namespace) -> dict[str, dict[str, Any]]:
         }
         plot.draw(own.plot, shares, last, shown)
     held_out = _held_out(task, cfg)
-    raw = {split: task.unmapped_corpora(split) for split in (train, *held_out)}
+    raw = {split: task.ext_unmapped_corpora(split) for split in (train, *held_out)}
     repeats = rows_in_training(raw.pop(train), raw)
     for split in held_out:
         if split.startswith(

@@ -92,7 +92,7 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
         own = order[bounds[number] : bounds[number + 1]]
         counts, edges = np.histogram(costs[own], _edges(int(costs.max())))
         corpus["lengths"] = {"edges": edges.tolist(), "rows": counts.tolist()}
-        corpus.update(read_contents(task.schema, view, indices[own], plan.epoch))
+        corpus.update(read_contents(task.ext_schema, view, indices[own], plan.epoch))
     return figures
 
 

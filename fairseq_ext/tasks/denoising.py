@@ -70,14 +70,14 @@ class _TrueLengths(RowWise):
 
 class DenoisingSchema(StockLinesSchema):
     def from_stock(self, rows: DatasetView) -> DatasetView:
-        return _TrueLengths(rows, self.task.options)
+        return _TrueLengths(rows, self.task.ext_options)
 
 
 class Denoising(RecipeTask, DenoisingTask):
-    schema_class = DenoisingSchema
+    ext_schema_class = DenoisingSchema
 
     @classmethod
-    def construct(cls, cfg: Any, **kwargs: Any) -> Any:
+    def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
         cfg.shuffle_instance = getattr(cfg, "shuffle_instance", False)
         return cls(cfg, folder_dictionary(cfg))
 

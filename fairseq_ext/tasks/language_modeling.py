@@ -101,7 +101,7 @@ class _Bos(Transform):
 
 
 class LanguageModeling(RecipeTask, LanguageModelingTask):
-    schema_class = LanguageModelSchema
+    ext_schema_class = LanguageModelSchema
 
     @classmethod
     def setup_dictionary(cls, args: Any, **kwargs: Any) -> Any:

@@ -216,7 +216,4 @@ class RecipeTask(Handover):
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("fairseq_ext.") and "Recipe" not in cls.__name__:
-            for old in ("schema_class", "construct"):
-                if old in vars(cls):
-                    setattr(cls, f"ext_{old}", vars(cls)[old])
             cls.schema_class = cls.ext_schema_class  # type: ignore[attr-defined]

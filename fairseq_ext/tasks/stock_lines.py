@@ -55,12 +55,12 @@ class StockLinesSchema(Schema):
                 "the word maps, `sampling` or `epoch_size`"
             )
         folder, name = os.path.split(self._prefix(corpus.rows))
-        task, options = self.task, self.task.options
+        task, options = self.task, self.task.ext_options
         listed = options.shorten_data_split_list
         shortened = name if split in listed.split(",") else listed and "no split"
         stock = copy.copy(task)
         with run.changed(options, data=folder, shorten_data_split_list=shortened):
-            task.stock_class().load_dataset(stock, name)
+            task.ext_stock_class().load_dataset(stock, name)
         seed = key_of(run.setting(options, "common", "seed", 1), corpus.node.name)
         return self.from_stock(_FromLines(stock.datasets[name], seed, corpus.rows))
 
