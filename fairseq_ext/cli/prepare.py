@@ -61,7 +61,7 @@ def _count(jobs: list[Job]) -> int:
 
 
 def _prepare(task: Any, shard: int, shards: int) -> None:
-    jobs = jobs_of(task.recipe, task.schema)
+    jobs = jobs_of(task.ext_recipe, task.ext_schema)
     mine = share_of(jobs, shard, shards)
     pending, name = _pending(mine), f"shard {shard}/{shards}: " * (shards > 1)
     total = sum(job.size for job in pending)
@@ -86,7 +86,7 @@ def _prepare(task: Any, shard: int, shards: int) -> None:
     if shards > 1 and (left := _pending(jobs)):
         _say(f"{name}{_count(left):,} files are left to the other shards")
         return
-    for split in task.recipe.splits:
+    for split in task.ext_recipe.splits:
         corpora = task.load_dataset(split).corpora.values()
         _say(f"{name}{split} is ready: {sum(map(len, corpora)):,} rows")
 
@@ -95,7 +95,7 @@ def main(argv: list[str]) -> int:
     own, rest = _own_parser().parse_known_args(argv)
     cfg = training_config(rest, "fairseq-ext prepare", needs_batch_size=False)
     task = tasks.setup_task(cfg.task)
-    if not isinstance(task, RecipeTask) or task.recipe is None:
+    if not isinstance(task, RecipeTask) or task.ext_recipe is None:
         raise ValueError(
             "give --recipe, and a --task that takes one, such as ext_translation"
         )

@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _schema(task: str) -> type[Schema]:
     schemas = {
-        name: getattr(cls, "schema_class", Schema)
+        name: getattr(cls, "ext_schema_class", Schema)
         for name, cls in TASK_REGISTRY.items()
     }
     readers = {name: schema for name, schema in schemas.items() if schema.fields}

@@ -148,8 +148,8 @@ class Builder:
         if split not in self._held_out:
             task = self._schema.task
             kind = "binarized" if "binarized" in self._schema.kinds else "task"
-            options = {kind: Path(task.data_folder), "split": split}
-            root = task.recipe.splits.get(split) or Node(
+            options = {kind: Path(task.ext_data_folder), "split": split}
+            root = task.ext_recipe.splits.get(split) or Node(
                 split, kind, "`not_in`", options
             )
             self._held_out[split] = Builder(self._schema, split, self._seed).corpora(

@@ -87,14 +87,14 @@ class Schema:
 
     def dictionary_name(self, field: str) -> str:
         """Return the path of a field's dictionary, for messages."""
-        return str(Path(self.task.data_folder) / self.dictionary_files[0])
+        return str(Path(self.task.ext_data_folder) / self.dictionary_files[0])
 
     def words(self, field: str, sentencepiece: bool | None = None) -> Words:
         """Return what a word is in a field; one table serves all corpora."""
         dictionary = self.dictionary(field)
         key = id(dictionary), sentencepiece
         if key not in self._words:
-            tags = [t for t in tags_of(self.task.recipe) if t in dictionary]
+            tags = [t for t in tags_of(self.task.ext_recipe) if t in dictionary]
             self._words[key] = Words(dictionary, tags=tags, sentencepiece=sentencepiece)
         return self._words[key]
 

@@ -7,8 +7,8 @@ import os
 from functools import cached_property, partial
 from typing import Any
 
+import torch
 from fairseq.tasks import TASK_REGISTRY
-from torch import Tensor
 
 from fairseq_ext.compat.task_hooks import settings_of
 from fairseq_ext.datasets.foreign.layouts import layout_of
@@ -192,11 +192,17 @@ class RecipeTask(Handover):
 
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
         """Count nothing for the stand-in of an empty batch, as it has no gradient."""
-        loss, size, log = super().train_step(*args, **kwargs)  # type: ignore[misc]
+        step = partial(super().train_step, *args, **kwargs)  # type: ignore[misc]
         if not kwargs.get("ignore_grad"):
-            return loss, size, log
+            return step()
+        # The stand-in differs after a resume, so it must not move the dropout's noise.
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        with torch.random.fork_rng(gpus):
+            loss, size, log = step()
         counts = {
-            k: v * 0 for k, v in log.items() if isinstance(v, int | float | Tensor)
+            k: v * 0
+            for k, v in log.items()
+            if isinstance(v, int | float | torch.Tensor)
         }
         return loss, size * 0, {**log, **counts}
 
@@ -209,11 +215,3 @@ class RecipeTask(Handover):
             name = settings_of(state["cfg"]["task"]).get("_name")
             if TASK_REGISTRY.get(name) is type(self):
                 run.remember(self.ext_options, "task", "batch_order", "compact")
-
-    def __getattr__(self, name: str) -> Any:
-        is_alias = hasattr(type(self), f"ext_{name}")
-        return object.__getattribute__(self, f"ext_{name}" if is_alias else name)
-
-    def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("fairseq_ext.") and "Recipe" not in cls.__name__:
-            cls.schema_class = cls.ext_schema_class  # type: ignore[attr-defined]

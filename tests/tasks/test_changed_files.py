@@ -28,12 +28,14 @@ def overwrite(path):
     os.utime(path, (1, 1))  # The clock may not have ticked since it was written.
 
 
-@pytest.mark.parametrize("rows", [40, 20_000], ids=["small", "large"])
+@pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("node", ["binarized: new", "task: new"])
 def test_an_overwritten_file_stops_the_next_epoch_or_checkpoint(
-    folder, task_for, node, rows
+    folder, task_for, node, is_large, monkeypatch
 ):
-    write_pairs(folder / "new", rows)
+    write_pairs(folder / "new", 40)
+    if is_large:
+        monkeypatch.setattr("fairseq_ext.core.watch._HASHED_BYTES", 0)
     task = task_for(f"train: {{{node}, slice: {{stop: 40}}}}")
     epochs = iterator(task)
     next(epochs.next_epoch_itr())
