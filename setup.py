@@ -17,6 +17,9 @@ STANDALONE_PACKAGES = {
 PLOT = ["matplotlib"]
 IMAGES = ["Pillow"]
 AUDIO = ["soundfile"]
+TOKENIZERS = ["tokenizers>=0.22"]
+BPE = ["subword-nmt>=0.3.8"]
+MOSES = ["sacremoses>=0.2"]
 
 
 class BuildWithStartUpFile(build_py):
@@ -80,6 +83,9 @@ setup(
         "plot": PLOT,
         "images": IMAGES,
         "audio": AUDIO,
+        "tokenizers": TOKENIZERS,
+        "bpe": BPE,
+        "moses": MOSES,
         "test": [
             "datasets",
             "hypothesis",
@@ -89,6 +95,9 @@ setup(
             *PLOT,
             *IMAGES,
             *AUDIO,
+            *TOKENIZERS,
+            *BPE,
+            *MOSES,
         ],
         # Pinned, so that a new release of a checker cannot fail an unchanged tree.
         "dev": ["mypy==2.5.0", "ruff==0.17.8", "types-PyYAML", "types-tqdm"],

@@ -16,11 +16,13 @@ PARTS = (
     "endurance",
     "padding",
     "binarize",
+    "subwords",
     "peers",
     "startup",
     "unique",
 )
 SLOW_PARTS = ("quality", "tables")
+NEED_DATA = ("padding", "quality", "subwords")
 
 
 def main() -> None:
@@ -32,7 +34,9 @@ def main() -> None:
     )
     parser.add_argument("--scale", type=float, default=1, help="of the data's size")
     parser.add_argument(
-        "--data", type=Path, help="the folder of real corpora, for padding and quality"
+        "--data",
+        type=Path,
+        help=f"the folder of real corpora, for {' '.join(NEED_DATA)}",
     )
     args = parser.parse_args()
     if unknown := set(args.parts) - {*PARTS, *SLOW_PARTS}:
@@ -45,7 +49,7 @@ def main() -> None:
         os.environ["FAIRSEQ_EXT_CACHE"] = os.path.join(folder, "cache")
         print("| Work | Stock | fairseq-ext | Ratio |\n|---|---|---|---|")
         for part in args.parts or PARTS:
-            needs_data = part in ("padding", "quality")
+            needs_data = part in NEED_DATA
             if needs_data and args.data is None:
                 print(f"| {part}: not run, as it needs --data | | | |")
                 continue

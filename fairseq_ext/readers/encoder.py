@@ -19,6 +19,7 @@ from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.readers.fingerprint import digest, function_key
 from fairseq_ext.readers.subwords import Sampling, SubwordSampler
 from fairseq_ext.readers.tokenizers import Tokenizer
+from fairseq_ext.readers.word_memo import WordMemo
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,16 @@ class Symbols:
         found = map(words.indices.get, names, itertools.repeat(words.unk()))
         return np.fromiter(found, np.int32, len(names)).take(distinct.indices)
 
+    def rows(self, rows: pa.Array) -> Ragged:
+        """Return the ids of an Arrow list array, in which "" is not a token."""
+        tokens = rows.flatten()
+        ids = self.ids(tokens)
+        offsets = rows.offsets.to_numpy().astype(np.int64)
+        offsets -= offsets[0]
+        empty = np.flatnonzero(pc.binary_length(tokens).to_numpy() == 0)
+        lengths = np.diff(offsets - empty.searchsorted(offsets))
+        return Ragged(np.delete(ids, empty), lengths)
+
 
 class Encoder:
     """Transforms, tokenises and looks up lines, a block at a time."""
@@ -120,12 +131,25 @@ class Encoder:
         other = copy.copy(self)
         other._split_lines = True
         vars(other).pop("key", None)
+        other.former_key = None  # That release had no such rows.
         return other
 
     @cached_property
     def key(self) -> str | None:
         """A text that changes whenever the ids would, if there is one."""
-        code = [self._tokenizer.key, *map(function_key, self._transforms)]
+        return self._key(self._tokenizer.key)
+
+    @cached_property
+    def former_key(self) -> str | None:
+        """The key that release 0.1.0 gave it, if that is another."""
+        return self._key(self._tokenizer.former_key)
+
+    def encodes_as_formerly(self, rows: pa.Array) -> bool:
+        """Say whether an entry under ``former_key`` has the right ids for the rows."""
+        return self._tokenizer.cuts_as_formerly(self._transformed(rows))
+
+    def _key(self, tokenizer: str | None) -> str | None:
+        code = [tokenizer, *map(function_key, self._transforms)]
         if None in code:
             return None
         options = [tuple(vars(o).values()) for o in (self._shape, self._sampling) if o]
@@ -134,19 +158,26 @@ class Encoder:
     def encode(self, rows: pa.Array, first_row: int) -> Encoded:
         """Encode an Arrow array of strings, whose first is row ``first_row``."""
         lines, bounds = _lines_of(rows) if self._split_lines else (rows, None)
-        if self._transforms:
-            texts = [self._transform(line) for line in lines.to_pylist()]
-            lines = pa.array(texts, pa.large_string())
+        lines = self._transformed(lines)
         if self._sampler:
             samples = self._sampler.variants(lines.to_pylist(), first_row)
-            variants = [self._look_up(pieces) for pieces in samples]
+            variants = [self._symbols.rows(pieces) for pieces in samples]
+        elif self._memo:
+            variants = [self._memo.ids(lines)]
         else:
-            variants = [self._look_up(self._tokenizer.split_array(lines))]
+            variants = [self._symbols.rows(self._tokenizer.split_array(lines))]
         if bounds is not None:
             variants = [self._joined(tokens, bounds) for tokens in variants]
         longest = np.max([tokens.lengths for tokens in variants], axis=0)
         overlong = first_row + np.flatnonzero(longest > self._room)
         return Encoded([self._finish(tokens) for tokens in variants], overlong)
+
+    @cached_property
+    def _memo(self) -> WordMemo | None:
+        cutter = self._tokenizer.word_cutter
+        return cutter and WordMemo(
+            cutter, self._tokenizer.split_array, self._symbols.rows
+        )
 
     def _joined(self, lines: Ragged, bounds: np.ndarray) -> Ragged:
         """Return the lines of each row, with end-of-sentence between them."""
@@ -162,21 +193,17 @@ class Encoder:
         shape = self._shape
         return (shape.max_length or 2**62) - shape.bos - shape.eos
 
+    def _transformed(self, lines: pa.Array) -> pa.Array:
+        if not self._transforms:
+            return lines
+        return pa.array(map(self._transform, lines.to_pylist()), pa.large_string())
+
     def _transform(self, line: str) -> str:
         for transform in self._transforms:
             line = transform(line)
             if not isinstance(line, str):
                 raise TypeError(f"a transform must return a string, not {line!r:.80}")
         return line
-
-    def _look_up(self, rows: pa.Array) -> Ragged:
-        tokens = rows.flatten()
-        ids = self._symbols.ids(tokens)
-        offsets = rows.offsets.to_numpy().astype(np.int64)
-        offsets -= offsets[0]
-        empty = np.flatnonzero(pc.binary_length(tokens).to_numpy() == 0)
-        lengths = np.diff(offsets - empty.searchsorted(offsets))
-        return Ragged(np.delete(ids, empty), lengths)
 
     def _finish(self, rows: Ragged) -> Ragged:
         shape, words = self._shape, self._dictionary

@@ -3,7 +3,8 @@
 An entry holds ``tokens0.bin`` and ``tokens0.idx`` (one pair for each sampled
 variant), ``overlong`` (int64 numbers of the rows beyond the length limit) and
 ``rows`` (int64 count of the rows of each input file). Release 0.1.0 made one entry
-for all the files of a glob, and such an entry is still used where it exists.
+for all the files of a glob, and such an entry is still used where it exists. So is one
+under a tokenizer's former key, unless the text has what that release cut wrongly.
 """
 
 from __future__ import annotations
@@ -72,10 +73,9 @@ def tokenize(
         return _entry(text, chosen, first_row, workers)
 
     contents = shared_map(lambda text: text.content, texts)
-    if len(texts) > 1 and (whole := texts[0].joined_content(contents)):
-        key = _key(whole, encoder)
-        if found := key and existing_entry("tokens", key):
-            return [TokenEntry(found)]
+    whole = texts[0].joined_content(contents) if len(texts) > 1 else None
+    if found := whole and _former_entry(texts, whole, encoder):
+        return [found]
     if not encoder.samples:
         return shared_map(entry, texts)
     # What is sampled depends on a row's number, and so on the files before it.
@@ -94,8 +94,26 @@ def overlong_rows(entries: Sequence[TokenEntry]) -> np.ndarray:
     )
 
 
-def _key(content: object, encoder: Encoder) -> str | None:
-    return encoder.key and digest(TOKENS_VERSION, content, encoder.key)
+def _key(content: object, encoder_key: str | None) -> str | None:
+    return encoder_key and digest(TOKENS_VERSION, content, encoder_key)
+
+
+def _former_entry(
+    texts: Sequence[Text], content: object, encoder: Encoder
+) -> TokenEntry | None:
+    """Return release 0.1.0's entry for the texts, if it is there and right."""
+    key = _key(content, encoder.former_key or encoder.key)
+    found = key and existing_entry("tokens", key)
+    if found and encoder.former_key:
+
+        def check(folder: Path) -> None:
+            blocks = (block for text in texts for block in text.blocks())
+            is_right = all(map(encoder.encodes_as_formerly, blocks))
+            (folder / "is_right").write_bytes(b"1" if is_right else b"0")
+
+        verdict = cached_entry("checks", key, check, [text.file for text in texts])
+        found = found if (verdict / "is_right").read_bytes() == b"1" else None
+    return TokenEntry(found) if found else None
 
 
 def _entry(
@@ -106,7 +124,10 @@ def _entry(
             blocks = _numbered(text.blocks(bar.update), first_row)
             _write(folder, blocks, encoder, first_row, text.locate, workers)
 
-    key = _key([text.content, first_row] if first_row else text.content, encoder)
+    content = [text.content, first_row] if first_row else text.content
+    if found := encoder.former_key and _former_entry([text], content, encoder):
+        return found
+    key = _key(content, encoder.key)
     return TokenEntry(cached_entry("tokens", key, build, [text.file]))
 
 

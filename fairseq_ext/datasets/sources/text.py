@@ -51,8 +51,10 @@ class TextDataset(RowWise):
     Args:
         files: A path, a glob, or several; plain or compressed.
         dictionary: A fairseq ``Dictionary``, or the path of one.
-        tokenizer: None or ``"space"``, the path of a SentencePiece model, a function
-            from a line to its tokens, or an object with ``split(lines)`` and ``key``.
+        tokenizer: None or ``"space"``, the path of a SentencePiece model or of a
+            ``tokenizer.json``, a mapping as in a recipe (``{"bpe": "codes"}``), a
+            function from a line to its tokens, or an object with ``split(lines)`` and
+            ``key``.
         delimiter: Split on this string instead.
         encoding: UTF-8 by default. A byte-order mark overrides it.
         bos: Begin each row with the dictionary's ``<s>``.

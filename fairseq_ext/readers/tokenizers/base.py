@@ -1,0 +1,141 @@
+"""What every tokenizer has."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import reprlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairseq_ext.core.files import PathLike
+
+UNKNOWN = "<unk>"
+WORD_START = "\u2581"
+
+
+class CutWords(NamedTuple):
+    """Words, each cut alone, and how far that can be trusted within a line.
+
+    A line's tokens are those of its words if every word's ``slack`` is greater than
+    the sum of the words' ``cost``. Any other line must be cut whole.
+    """
+
+    tokens: pa.Array
+    cost: np.ndarray
+    slack: np.ndarray
+
+
+class Tokenizer:
+    """Cuts lines into tokens. A subclass defines ``split`` and ``key``.
+
+    Attributes:
+        key: A text that changes whenever the tokens would. None if there is no
+            telling; the text is then tokenised again in every run.
+        former_key: The key that release 0.1.0 gave it, if that is another.
+        holds_gil: Whether it takes processes, not threads, to use several cores.
+        files: The files that it read from a folder, which a checkpoint must hold.
+    """
+
+    key: str | None = None
+    former_key: str | None = None
+    holds_gil = True
+    files: tuple[Path, ...] = ()
+
+    def split(self, lines: list[str]) -> list[list[str]]:
+        """Return the tokens of each line."""
+        raise NotImplementedError
+
+    def split_array(self, lines: pa.Array) -> pa.Array:
+        """Return ``split`` as an Arrow list array, in which "" is not a token."""
+        rows = self.split(lines.to_pylist())
+        if len(rows) != len(lines):
+            raise ValueError(f"got {len(rows)} rows of tokens for {len(lines)} lines")
+        for row in rows:
+            # Arrow would take a string for a list of its characters.
+            if not isinstance(row, (list, tuple)):
+                raise TypeError(f"expected a list of tokens, got {reprlib.repr(row)}")
+        tokens = pa.array(rows, pa.large_list(pa.large_string()))
+        if tokens.values.null_count:
+            raise TypeError("expected tokens that are strings, got None")
+        return tokens
+
+    @property
+    def word_cutter(self) -> Callable[[list[str]], CutWords] | None:
+        """A way to cut each word alone, if that gives the same tokens."""
+        return None
+
+    def cuts_as_formerly(self, lines: pa.Array) -> bool:
+        """Say whether ``former_key`` is sure to stand for the same tokens of lines."""
+        return False
+
+    def join(self, tokens: list[str]) -> str:
+        """Return the text that tokens stand for."""
+        return " ".join(tokens)
+
+    def is_cut(self, line: str) -> bool:
+        """Say whether a line is plainly this tokenizer's output, and not raw text."""
+        return False
+
+    def side(self, field: str, language: str | None = None) -> Tokenizer:
+        """Return the tokenizer for one field, whose text is in ``language``."""
+        return self
+
+    def symbols(self) -> Sequence[str]:
+        """Return all of its tokens, if it has a list of them."""
+        return ()
+
+    def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
+        """Mark the symbols that can begin a word. None leaves that to be judged."""
+        return None
+
+
+class SpacedTokenizer(Tokenizer):
+    """Does what one of fairseq's encoders and ``fairseq-preprocess`` do together.
+
+    A line is stripped, written as tokens with spaces between them, and split on any
+    white space. So no token holds white space, even if the encoder's did.
+    """
+
+    def spaced(self, lines: list[str]) -> list[str]:
+        """Return each stripped line as tokens with spaces between them."""
+        raise NotImplementedError
+
+    def split(self, lines: list[str]) -> list[list[str]]:
+        return [row.split() for row in self.spaced([line.strip() for line in lines])]
+
+    def split_array(self, lines: pa.Array) -> pa.Array:
+        return split_spaced(self.spaced([line.strip() for line in lines.to_pylist()]))
+
+
+def split_spaced(rows: list[str]) -> pa.Array:
+    return pc.utf8_split_whitespace(pa.array(rows, pa.large_string()))
+
+
+def read_model(path: PathLike, what: str, advice: str = "") -> tuple[Path, bytes, str]:
+    """Return a file's absolute path, its content and a digest of that."""
+    file = Path(path).expanduser().absolute()
+    if not file.is_file():
+        fault = "is a folder" if file.is_dir() else "does not exist"
+        raise FileNotFoundError(
+            f"{what} {file} {fault}. {advice or 'Give the path of the file'}"
+        )
+    content = file.read_bytes()
+    return file, content, hashlib.sha256(content).hexdigest()
+
+
+def library(module: str, extra: str) -> Any:
+    """Import a module that only one of this package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0].replace("_", "-")
+        raise ImportError(
+            f"this tokenizer needs {package} ({error}). Run `pip install {package}`, "
+            f"or install fairseq-ext with the extra [{extra}]"
+        ) from error
