@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,9 @@ from fairseq_ext.core.files import atomic_write
 from fairseq_ext.readers.tokenizers import SentencePieceTokenizer, Tokenizer
 from fairseq_ext.recipe import vocabulary
 from fairseq_ext.recipe.files import tokenizer_of
+from fairseq_ext.recipe.label_files import label_dictionary
 from fairseq_ext.recipe.labels import infer_classes
-from fairseq_ext.recipe.nodes import Pair, Recipe
+from fairseq_ext.recipe.nodes import Node, Pair, Recipe
 from fairseq_ext.recipe.parse import load_recipe
 from fairseq_ext.recipe.schema import Schema
 from fairseq_ext.tasks.translation import infer_pair
@@ -65,6 +68,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="slots for later tags; default: 16",
     )
+    add(
+        "--labels",
+        default="ltr",
+        metavar="EXT[,EXT]",
+        help="for speech, the extensions of the label files; default: %(default)s",
+    )
     add("--force", action="store_true", help="overwrite what is there")
     return parser
 
@@ -74,7 +83,11 @@ def _schema(task: str) -> type[Schema]:
         name: getattr(cls, "ext_schema_class", Schema)
         for name, cls in TASK_REGISTRY.items()
     }
-    readers = {name: schema for name, schema in schemas.items() if schema.fields}
+    readers = {
+        name: schema
+        for name, schema in schemas.items()
+        if schema.fields or schema.reads_label_files
+    }
     if task not in readers:
         raise ValueError(
             f"--task must be one that reads text: {', '.join(sorted(readers))}"
@@ -139,6 +152,34 @@ def _lines(symbols: Any, counts: Any) -> bytes:
     return "".join(f"{s} {n}\n" for s, n in zip(symbols, counts, strict=True)).encode()
 
 
+def _check_new(paths: Iterable[Path], force: bool) -> None:
+    for path in paths:
+        if path.exists() and not force:
+            raise FileExistsError(
+                f"{path} exists, and models trained with it depend on it. Choose "
+                "another place, or pass --force"
+            )
+
+
+def _write_label_dictionaries(args: argparse.Namespace, root: Node) -> int:
+    """Write one for each kind of label. A spare slot would be a class, so none has."""
+    if args.sentencepiece is not None:
+        raise ValueError("--sentencepiece is for text; labels are read as they are")
+    kinds = re.findall(r"[\w.-]+", args.labels) or ["ltr"]  # Also hydra's ["km"].
+    paths = {args.dest / f"dict.{kind}.txt": kind for kind in kinds}
+    _check_new(paths, args.force)
+    made = {
+        path: label_dictionary(root, args.train_subset, kind, args.threshold)
+        for path, kind in paths.items()
+    }
+    for path, words in made.items():
+        first = words.nspecial
+        with atomic_write(path) as file:
+            file.write(_lines(words.symbols[first:], words.count[first:]))
+        print(f"wrote {path} ({len(words):,} symbols)")
+    return 0
+
+
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     import_user_dir(args.user_dir)
@@ -148,6 +189,8 @@ def main(argv: list[str]) -> int:
             f"{recipe.path} has no split {args.train_subset!r}. Give --train-subset"
         )
     root = recipe.splits[args.train_subset]
+    if schema.reads_label_files:
+        return _write_label_dictionaries(args, root)
     pair = None if schema.dictionary_files else _pair(args, recipe)
     names = schema.dictionary_files
     if pair is not None:
@@ -170,12 +213,7 @@ def main(argv: list[str]) -> int:
                 files[args.dest / "label" / "dict.txt"] = _lines(
                     classes.names, [1] * len(classes.names)
                 )
-    for path in files:
-        if path.exists() and not args.force:
-            raise FileExistsError(
-                f"{path} exists, and models trained with it depend on it. Choose "
-                "another place, or pass --force"
-            )
+    _check_new(files, args.force)
 
     tokenizers: dict[str, Tokenizer] = {}
     if model is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,21 @@ logger = logging.getLogger(__name__)
 
 
 class Planner:
-    """Plans the epochs of one dataset, and logs its mix whenever that changes."""
+    """Plans the epochs of one dataset, and logs its mix whenever that changes.
 
-    def __init__(self, task: Any, dataset: Any, units_per_second: float | None) -> None:
+    Args:
+        inspect: Adds to an epoch's figures what only reading rows can tell, and
+            returns warnings.
+    """
+
+    def __init__(
+        self,
+        task: Any,
+        dataset: Any,
+        units_per_second: float | None,
+        inspect: Callable[[Any, Figures, int], list[str]],
+    ) -> None:
+        self._inspect = inspect
         self._task, self.dataset, self._rate = task, dataset, units_per_second
         self._view = as_view(dataset)
         self._last: tuple[Request, Plan] | None = None
@@ -87,6 +100,7 @@ class Planner:
         state = stage, [corpus["drops"] for corpus in figures.values()]
         if state != self._logged:
             self._logged = state
+            warnings = self._inspect(self.view, figures, plan.epoch)
             logger.info(
                 "%s, epoch %d: %s batches\n%s",
                 getattr(self.dataset, "name", "data"),
@@ -94,3 +108,5 @@ class Planner:
                 f"{len(plan) - len(skipped):,}",
                 mix_table(figures),
             )
+            for warning in warnings:
+                logger.warning("%s", warning)

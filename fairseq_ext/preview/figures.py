@@ -88,11 +88,11 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
     order = owners.argsort(kind="stable")
     bounds = owners[order].searchsorted(np.arange(len(corpora) + 1))
     costs = longest(lengths)
-    for number, corpus in enumerate(corpora.values()):
+    for number, (name, corpus) in enumerate(corpora.items()):
         own = order[bounds[number] : bounds[number + 1]]
         counts, edges = np.histogram(costs[own], _edges(int(costs.max())))
         corpus["lengths"] = {"edges": edges.tolist(), "rows": counts.tolist()}
-        corpus.update(read_contents(task.ext_schema, view, indices[own], plan.epoch))
+        corpus.update(read_contents(task, view, name, indices[own], plan.epoch))
     return figures
 
 

@@ -21,6 +21,8 @@ def _epoch(title: str, figures: dict[str, Any]) -> Iterator[str]:
         )
     yield summary
     yield mix_table(figures["corpora"])
+    for corpus in figures["corpora"].values():
+        yield from (f"warning: {text}" for text in corpus.get("warnings", ()))
 
 
 def _examples(corpora: dict[str, Any]) -> Iterator[str]:

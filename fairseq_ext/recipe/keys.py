@@ -259,6 +259,11 @@ BY_KIND: dict[str, Readers] = {
         **_TEXT,
     },
     "synthetic": {"synthetic": lambda value: read_options(value, _SYNTHETIC, "length")},
-    "task": {"task": Value.path, "split": Value.text},
+    "task": {
+        "task": Value.path,
+        "split": Value.text,
+        "label_dir": Value.path,
+        "remap": Value.flag,
+    },
     "python": {"python": _function, "args": Value.plain, "tokenizer": read_tokenizer},
 }

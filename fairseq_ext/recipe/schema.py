@@ -56,6 +56,10 @@ class Schema:
     extra_positions = 0
     #: How many of the units that lengths count make a second, for audio.
     units_per_second: float | None = None
+    #: Whether its audio has files of labels, each with a dictionary ``dict.EXT.txt``.
+    reads_label_files = False
+    #: A greater rate of ``<unk>`` in a field is a warning.
+    high_unknown_rate = 0.05
     #: The task's own languages, if it translates.
     pair: Pair | None = None
     #: fairseq's ``--sample-break-mode``, if the task takes a record for a document.
@@ -121,6 +125,16 @@ class Schema:
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
         """Turn a corpus, after its slices, filters and maps, into samples."""
         return corpus.rows
+
+    def load_folder(self, node: Node, split: str, pair: Pair | None) -> Any:
+        """Return the stock dataset of a ``task:`` node."""
+        for key in ("label_dir", "remap"):
+            if node.options.get(key):
+                raise ValueError(
+                    f"`{key}` on a `task` node is for ext_audio_finetuning and "
+                    "ext_hubert_pretraining. Remove it"
+                )
+        return self.task.ext_load_folder(node.options["task"], split, pair)
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
         """Mend what a stock loader made, such as lengths that it states wrongly."""

@@ -198,8 +198,8 @@ class Sources:
         )
 
     def task(self, node: Node, pair: Pair | None) -> DatasetView:
-        folder, split = node.options["task"], node.options.get("split", self._kind)
-        dataset = self._schema.task.ext_load_folder(folder, split, pair)
+        split = node.options.get("split", self._kind)
+        dataset = self._schema.load_folder(node, split, pair)
         rows = as_view(dataset, seed=key_of(self._seed, node.name))
         return self._schema.from_stock(rows)
 

@@ -242,6 +242,8 @@ class RecipeLoading:
             return stock
         if self.ext_recipe and self.ext_recipe.language_tags:
             stock = None  # Its rows lack the tags.
+        if len(rows) != len(view):
+            stock = None  # Its indices are no longer ours.
         return Split(ConcatDataset({split: rows}), split, {}, stock=stock)
 
     def ext_finish_stock_rows(self, rows: DatasetView, split: str) -> DatasetView:

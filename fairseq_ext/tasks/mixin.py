@@ -22,6 +22,7 @@ from fairseq_ext.recipe.parse import load_recipe
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.handover import Handover
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
+from fairseq_ext.tasks.unknowns import UnknownColumn
 
 BATCH_ORDERS = ("auto", "compact", "stock")
 OPTIONS: dict[str, tuple[Any, str]] = {
@@ -145,8 +146,9 @@ class RecipeTask(Handover):
         for key in set(planners) - {id(dataset), *map(id, self.datasets.values())}:
             del planners[key]
         if id(dataset) not in planners:
+            unknowns = UnknownColumn(self, getattr(dataset, "name", None))
             planners[id(dataset)] = Planner(
-                self, dataset, self.ext_schema.units_per_second
+                self, dataset, self.ext_schema.units_per_second, unknowns
             )
         collator = dataset.collator if isinstance(dataset, DatasetView) else None
         if (

@@ -110,7 +110,7 @@ class RecipeFlag(argparse.Action):
             )
 
 
-def use_validation_splits(cfg: Any, splits: list[str]) -> None:
+def use_validation_splits(cfg: Any, splits: list[str], default: str = "valid") -> None:
     """Validate on the recipe's splits where no flag has settled it, as under hydra."""
     if setting(cfg, "dataset", "combine_valid_subsets"):
         remember(cfg, "dataset", "valid_subset", "valid")  # The only one then loaded.
@@ -118,5 +118,5 @@ def use_validation_splits(cfg: Any, splits: list[str]) -> None:
     # Hydra keeps no record of whether a value at its default was given.
     is_typed = any(a.lstrip("+").startswith("dataset.valid_subset=") for a in sys.argv)
     is_kept = is_typed or getattr(cfg, "keep_valid_subset", False)
-    if not is_kept and setting(cfg, "dataset", "valid_subset") == "valid":
+    if not is_kept and setting(cfg, "dataset", "valid_subset") == default:
         remember(cfg, "dataset", "valid_subset", ",".join(splits))
