@@ -14,12 +14,19 @@ from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.samples.rows import Samples, as_rows, token_column, with_ids
 
 _RARE_FIELDS = ("alignment", "constraints", "prev_output_tokens")
+_STOCK_OPTIONS = (
+    "left_pad_source",
+    "left_pad_target",
+    "input_feeding",
+    "pad_to_multiple",
+)
 
 
 class TranslationCollator:
     """Collates ``source`` and ``target`` into the very tensors that stock fairseq does.
 
-    The options are those of ``LanguagePairDataset``.
+    The options are those of ``LanguagePairDataset``, but for ``start_with_last``: the
+    decoder's input then begins with each target's last token, as mBART's does.
     """
 
     def __init__(
@@ -30,7 +37,9 @@ class TranslationCollator:
         left_pad_target: bool = False,
         input_feeding: bool = True,
         pad_to_multiple: int = 1,
+        start_with_last: bool = False,
     ) -> None:
+        self.start_with_last = start_with_last
         self.pad, self.eos = dictionary.pad(), dictionary.eos()
         self.left_pad_source, self.left_pad_target = left_pad_source, left_pad_target
         self.input_feeding, self.pad_to_multiple = input_feeding, pad_to_multiple
@@ -60,10 +69,11 @@ class TranslationCollator:
             return {}
         rows = as_rows(samples)
         if any(field in rows.columns for field in _RARE_FIELDS):
-            options = {k: v for k, v in vars(self).items() if k not in ("pad", "eos")}
+            options = {name: getattr(self, name) for name in _STOCK_OPTIONS}
+            start = None if self.start_with_last else self.eos
             listed = list(with_ids(rows, ids_of(rows), add=True))
             return language_pair_dataset.collate(
-                listed, self.pad, self.eos, pad_to_length=pad_to_length, **options
+                listed, self.pad, start, pad_to_length=pad_to_length, **options
             )
         widths = pad_to_length or {}
         source, lengths = self._padded(
@@ -94,16 +104,19 @@ class TranslationCollator:
         }
 
     def _shifted(self, target: np.ndarray, lengths: np.ndarray) -> torch.Tensor:
-        """Move each row one place to the right, and start it with end-of-sentence."""
+        """Move each row one place to the right, and put the start token first."""
         rows, width = target.shape
         # One spare cell, and a full row's end is the next row's start.
         flat = np.empty(target.size + 1, np.int64)
         flat[1:] = target.reshape(-1)
         starts = np.arange(rows) * width
+        first = np.full(rows, self.eos)
+        if self.start_with_last:
+            first = flat[starts + (width if self.left_pad_target else lengths)]
         if self.left_pad_target:
             flat[starts] = self.pad
-            flat[(starts + width - lengths)[lengths > 0]] = self.eos
+            flat[(starts + width - lengths)[lengths > 0]] = first[lengths > 0]
         else:
             flat[starts + lengths] = self.pad
-            flat[starts] = self.eos
+            flat[starts] = first
         return torch.from_numpy(flat[:-1].reshape(rows, width))

@@ -15,6 +15,7 @@ from .hydra_errors import report_errors
 from .hydra_plugins import restore_find_module
 from .large_index import widen_offsets
 from .local_rank import accept_local_rank
+from .mbart_task import restore_mbart_args
 from .numpy_names import restore_numpy_names
 from .repeated_ngrams import block_repeated_ngrams
 from .task_hooks import add_task_hooks
@@ -34,6 +35,7 @@ _PATCHES: dict[str, Callable[[], bool]] = {
     "hydra-plugins": restore_find_module,
     "large-index": widen_offsets,
     "local-rank": accept_local_rank,
+    "mbart-task": restore_mbart_args,
     "numpy-names": restore_numpy_names,
     "repeated-ngrams": block_repeated_ngrams,
     "task-hooks": add_task_hooks,

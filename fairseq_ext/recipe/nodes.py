@@ -93,7 +93,8 @@ def _shown(value: Any) -> Any:
 class Recipe:
     path: Path
     splits: dict[str, Node]
-    #: The fields whose languages are put before each source, in order.
+    #: The fields whose languages are put before each source, in order; or the one name
+    #: of a released model's layout.
     language_tags: list[str]
     #: The SentencePiece model named at the top, if any.
     tokenizer: Any

@@ -39,7 +39,10 @@ def load_recipe(path: PathLike) -> Recipe:
     if "tokenizer" in entries:
         inherited["tokenizer"] = read_tokenizer(entries.pop("tokenizer"))
     tags = entries.pop("language_tags", None)
-    sides = [side.choice(("source", "target")) for side in tags.items()] if tags else []
+    choices = ("source", "target", "m2m", "mbart")
+    sides = [side.choice(choices) for side in tags.items()] if tags else []
+    if tags and len(sides) > 1 and set(sides) - {"source", "target"}:
+        raise tags.error("`m2m` and `mbart` are whole layouts, so each stands alone")
     if tags and len(set(sides)) < len(sides):
         raise tags.error("`language_tags` names a side twice")
     for name, value in entries.items():

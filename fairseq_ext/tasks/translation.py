@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,19 +13,21 @@ from typing import Any
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.data import Dictionary, data_utils
+from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.recipe.nodes import Node, Pair, Recipe, language_tag
+from fairseq_ext.recipe.nodes import Node, Pair, Recipe
 from fairseq_ext.recipe.preprocessed import find_prefix
 from fairseq_ext.recipe.schema import Corpus, Schema
-from fairseq_ext.tasks import run
+from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
+from fairseq_ext.tasks import run, tagging
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
-from fairseq_ext.transforms import Prepend, Truncate
+from fairseq_ext.transforms import Append, Prepend, Truncate
 
 logger = logging.getLogger(__name__)
 
@@ -37,26 +40,64 @@ class TranslationSchema(Schema):
     def __init__(self, task: Any) -> None:
         super().__init__(task)
         self.pair: Pair = (task.cfg.source_lang, task.cfg.target_lang)
+        #: The ids of the language tags that targets have been given.
+        self.target_tags: set[int] = set()
 
     def dictionary_name(self, field: str) -> str:
         language = self.pair[field == "target"]
         return os.path.join(self.task.ext_data_folder, f"dict.{language}.txt")
 
-    def tags(self, pair: Pair) -> list[int]:
-        languages = [pair[side == "target"] for side in self.task.language_tags]
-        return [self.token("source", language_tag(language)) for language in languages]
+    def tag(self, field: str, language: str) -> int:
+        symbol = spelt(language, self.task.language_tags, self.dictionary(field))
+        tag = self.token(field, symbol)
+        if field == "target":
+            self.target_tags.add(tag)
+        return tag
+
+    def source_tags(self, pair: Pair) -> tuple[list[int], list[int]]:
+        """Return the tags that go before a source, and those that go after it."""
+        layout = self.task.language_tags
+        tags = [self.tag("source", pair[side == "target"]) for side in layout]
+        return ([], tags) if layout == MBART else (tags, [])
 
     def tagged(self, rows: DatasetView, pair: Pair) -> DatasetView:
-        cfg, tags = self.task.cfg, self.tags(pair)
-        if tags:
-            rows = rows.map(Prepend(tags))
+        cfg, layout = self.task.cfg, self.task.language_tags
+        before, after = self.source_tags(pair)
+        if before:
+            rows = rows.map(Prepend(before))
         if cfg.truncate_source:
             eos = self.dictionary("source").eos()
-            rows = rows.map(Truncate(cfg.max_source_positions, eos=eos))
+            rows = rows.map(Truncate(cfg.max_source_positions - len(after), eos=eos))
+        if after:
+            rows = rows.map(Append(after, eos=None))
+        if layout in (M2M, MBART):
+            put = Prepend if layout == M2M else partial(Append, eos=None)
+            step = put(self.tag("target", pair[1]), field="target")
+            fault = None
+            if pair[1] != self.pair[1]:
+                fault = (
+                    f"it has no references to carry the tag of {pair[1]}, so it would "
+                    f"be translated into {self.pair[1]}. Decode it with -t {pair[1]}"
+                )
+            rows = rows.map(tagging.TagTarget(step, fault))
         return rows
 
+    @cached_property
+    def _has_two_dictionaries(self) -> bool:
+        return bool(self.dictionary("source") != self.dictionary("target"))
+
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
-        return self.tagged(corpus.rows, corpus.pair or self.pair)
+        pair, (source, target) = corpus.pair or self.pair, self.pair
+        is_crossed = source != target and (pair[0] == target or pair[1] == source)
+        is_text = corpus.node.kind in ("text", "records")
+        if is_crossed and is_text and self._has_two_dictionaries:
+            raise ValueError(
+                f"`pair: {'-'.join(pair)}` would read a language with the other's "
+                f"dictionary: the model's source has dict.{source}.txt and its target "
+                f"dict.{target}.txt, and they differ. Use one joined dictionary, as "
+                "`fairseq-ext vocab` writes, or keep each language on its own side"
+            )
+        return self.tagged(corpus.rows, pair)
 
     def collator(self, split: str) -> Collator:
         cfg = self.task.cfg
@@ -65,6 +106,7 @@ class TranslationSchema(Schema):
             left_pad_source=cfg.left_pad_source,
             left_pad_target=cfg.left_pad_target,
             pad_to_multiple=run.setting(cfg, "task", "required_seq_len_multiple", 1),
+            start_with_last=self.task.language_tags == MBART,
         )
 
     def refused_flags(self, split: str) -> Mapping[str, Any]:
@@ -124,6 +166,16 @@ class Translation(RecipeTask, TranslationTask):
                 ("source_lang", "target_lang"), pair, strict=True
             ):
                 run.remember(cfg, "task", name, getattr(cfg, name) or language)
+        pair = cfg.source_lang, cfg.target_lang
+        for step, tag in mapped_onto_targets(recipe, pair) if recipe else ():
+            if step.options.get("after_eos"):
+                logger.warning(
+                    "%s: the decoder will start at </s>, and not at %s as mBART's "
+                    "does. For that layout, write `language_tags: mbart` in place of "
+                    "these maps",
+                    *(step.where, tag),
+                )
+                break
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Dictionary:
@@ -135,10 +187,24 @@ class Translation(RecipeTask, TranslationTask):
             return self.ext_recipe.language_tags if self.ext_recipe else []
         return list(self._ext_trained["language_tags"])
 
+    @property
+    def _mapped_tags(self) -> list[str]:
+        """The language tags that the recipe's own maps put before targets."""
+        saved = (self._ext_trained or {}).get("target_tags", [])
+        return sorted({*saved, *self._recipe_tags})
+
+    @cached_property
+    def _recipe_tags(self) -> list[str]:
+        if not self.ext_has_recipe or self.ext_recipe is None:
+            return []
+        found = mapped_onto_targets(self.ext_recipe, self.ext_schema.pair)
+        return [tag for step, tag in found if step.name == "prepend"]
+
     def ext_own_state(self) -> dict[str, Any]:
         model = self.ext_recipe.tokenizer if self.ext_recipe else None
         return {
             "language_tags": self.language_tags,
+            "target_tags": self._mapped_tags,
             "tokenizer": str(model) if isinstance(model, Path) else None,
         }
 
@@ -216,17 +282,74 @@ class Translation(RecipeTask, TranslationTask):
             raise ValueError(
                 f"{flag} cannot be honoured with `language_tags`. Remove it"
             )
-        return self.ext_schema.tagged(rows, self.ext_schema.pair)
+        rows = self.ext_schema.tagged(rows, self.ext_schema.pair)
+        is_mbart = self.language_tags == MBART
+        return rows.collate(self.ext_schema.collator(split)) if is_mbart else rows
 
-    def _inference_with_bleu(self, *args: Any, **kwargs: Any) -> Any:
-        """Score text, and not pieces, unless a flag says how to join them."""
+    def _target_tags(self) -> set[int]:
+        schema = self.ext_schema
+        if self.language_tags in (M2M, MBART):
+            schema.tag("target", schema.pair[1])
+        return schema.target_tags | {
+            schema.token("target", t) for t in self._mapped_tags
+        }
+
+    def build_bpe(self, args: Any) -> Any:
+        bpe = super().build_bpe(args)
+        is_joined = run.setting(self.cfg, "common_eval", "post_process")
+        if self._target_tags() and not is_joined:
+            # Otherwise fairseq-generate scores the ids, and the tags among them.
+            run.remember(self.cfg, "common_eval", "post_process", "none")
+        return bpe
+
+    def inference_step(
+        self,
+        generator: Any,
+        models: Any,
+        sample: Any,
+        prefix_tokens: Any = None,
+        constraints: Any = None,
+    ) -> Any:
+        """Decode each row into the language of its reference, or else into -t."""
+        decode = partial(super().inference_step, generator, models)
+        known, symbols = self._target_tags(), self.tgt_dict
+        if not known:
+            return decode(sample, prefix_tokens, constraints)
+        layout, pad = self.language_tags, symbols.pad()
+        asked = symbols.index(spelt(self.cfg.target_lang, layout, symbols))
+        if isinstance(generator, SequenceScorer):
+            found = decode(sample, prefix_tokens, constraints)
+        elif layout == MBART:
+            tags = tagging.target_tags(sample, pad, 0, asked)
+            inputs = sample, prefix_tokens, constraints
+            found = tagging.decode_between(tags, generator, decode, inputs)
+        else:
+            tags = tagging.target_tags(sample, pad, 1, asked)
+            tags = tags.where(torch.isin(tags, tags.new_tensor([*known])), pad)
+            if tags.ne(pad).any():
+                prefix_tokens = tagging.begun_with(tags, prefix_tokens, pad)
+            found = decode(sample, prefix_tokens, constraints)
+        for hypothesis in (h for row in found for h in row):
+            hypothesis["tokens"] = tagging.hidden(
+                hypothesis["tokens"], known, symbols.bos()
+            )
+        # fairseq-generate leaves these out of the references.
+        stripped = getattr(generator, "symbols_to_strip_from_output", {symbols.eos()})
+        generator.symbols_to_strip_from_output = stripped | known
+        return found
+
+    def _inference_with_bleu(self, generator: Any, sample: Any, model: Any) -> Any:
+        """Score text: no tags, and no pieces unless a flag says how to join them."""
+        if tags := self._target_tags():
+            target = tagging.hidden(sample["target"], tags, self.tgt_dict.bos())
+            sample = {**sample, "target": target}
         codec, words = self.ext_codec, self.tokenizer
         if codec is None or self.cfg.eval_bleu_remove_bpe is not None:
-            return super()._inference_with_bleu(*args, **kwargs)
+            return super()._inference_with_bleu(generator, sample, model)
         detokenize = words.decode if words else str
         both = SimpleNamespace(decode=lambda line: detokenize(codec.decode(line)))
         with run.changed(self, tokenizer=both):
-            return super()._inference_with_bleu(*args, **kwargs)
+            return super()._inference_with_bleu(generator, sample, model)
 
     def build_dataset_for_inference(
         self,
@@ -234,8 +357,11 @@ class Translation(RecipeTask, TranslationTask):
         src_lengths: list[int],
         constraints: Any = None,
     ) -> Any:
-        tags = self.ext_schema.tags(self.ext_schema.pair)
-        tokens = [torch.cat([row.new_tensor(tags), row]) for row in src_tokens]
+        before, after = self.ext_schema.source_tags(self.ext_schema.pair)
+        tokens = [
+            torch.cat([row.new_tensor(before), row, row.new_tensor(after)])
+            for row in src_tokens
+        ]
         lengths = [len(row) for row in tokens]
         return super().build_dataset_for_inference(tokens, lengths, constraints)
 

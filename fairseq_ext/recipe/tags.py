@@ -1,0 +1,34 @@
+"""Language tags: how they are spelt, and which ones a recipe uses."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+
+from fairseq_ext.recipe.nodes import Pair, Recipe, Step, language_tag
+
+#: The values of ``language_tags`` that stand for a released model's whole layout.
+M2M, MBART = ["m2m"], ["mbart"]
+
+
+def spellings(language: str) -> tuple[str, str]:
+    return language_tag(language), f"[{language}]"
+
+
+def spelt(language: str, layout: Sequence[str], known: Container[str] = ()) -> str:
+    """Return a language's tag as a dictionary has it, or else as the layout does."""
+    usual, other = spellings(language)[:: -1 if layout == MBART else 1]
+    return other if other in known and usual not in known else usual
+
+
+def languages_of(recipe: Recipe, pair: Pair) -> list[str]:
+    pairs = [pair, *(node.options.get("pair", pair) for node in recipe.walk())]
+    return list(dict.fromkeys(language for both in pairs for language in both))
+
+
+def mapped_onto_targets(recipe: Recipe, pair: Pair) -> Iterator[tuple[Step, str]]:
+    """Yield each language tag that a map puts on a target, with that map."""
+    tags = {tag for name in languages_of(recipe, pair) for tag in spellings(name)}
+    for step in (step for node in recipe.walk() for step in node.steps):
+        options = step.options
+        if step.name in ("prepend", "append") and "target" in options.get("field", ()):
+            yield from ((step, tag) for tag in options["token"] if tag in tags)
