@@ -10,26 +10,6 @@ from omegaconf import OmegaConf
 
 UNITS, LABEL_RATE = 10, 400  # The tiny models step by 40 samples.
 CTC = "--labels ltr --criterion ctc --arch wav2vec_ctc"
-_ENCODER = {
-    "encoder_layers": 1,
-    "encoder_embed_dim": 16,
-    "encoder_ffn_embed_dim": 16,
-    "encoder_attention_heads": 2,
-    "conv_pos": 4,
-    "conv_pos_groups": 2,
-    "conv_feature_layers": '"[(8,10,5),(8,8,8)]"',
-    "mask_length": 2,
-    "final_dim": 8,
-}
-#: Overrides that shrink the model of a pretraining config.
-TINY_ENCODER = " ".join(f"'+model.{key}={value}'" for key, value in _ENCODER.items())
-#: Overrides that let any of fairseq's configs run for a moment on a CPU.
-BRIEFLY = (
-    "common.fp16=false common.cpu=true distributed_training.distributed_world_size=1 "
-    "distributed_training.distributed_port=-1 dataset.num_workers=0 "
-    "dataset.max_tokens=16000 optimization.update_freq=[1] "
-    "common.tensorboard_logdir=null"
-)
 
 
 def examples():
@@ -51,7 +31,7 @@ def write_clips(folder, sizes, *, letters="ABC", units=range(UNITS), split="trai
     rng = np.random.default_rng([len(sizes), *folder.name.encode(), *split.encode()])
     lines = {"tsv": [str(folder)], "ltr": [], "km": []}
     for row, size in enumerate(sizes):
-        name = f"{split}{row}.wav"
+        name = f"{row}{split}.wav"
         soundfile.write(
             folder / name, np.sin(np.arange(size) * rng.random()) / 2, 16_000
         )

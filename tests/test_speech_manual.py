@@ -1,0 +1,188 @@
+"""The commands of docs/speech.md, with fairseq's own config files on tiny models."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from fairseq import checkpoint_utils
+
+from support.commands import PLUGIN, ROOT, logged, run
+from support.labelled_speech import (
+    LABEL_RATE,
+    examples,
+    write_dictionary,
+    write_folder,
+)
+
+pytestmark = pytest.mark.slow
+
+PAGE = (ROOT / "docs/speech.md").read_text()
+BRIEFLY = (
+    "common.fp16=false common.cpu=true distributed_training.distributed_world_size=1 "
+    "distributed_training.distributed_port=-1 dataset.num_workers=0 "
+    "dataset.max_tokens=16000 optimization.update_freq=[1] optimization.max_update=2 "
+    "common.tensorboard_logdir=null"
+)
+TINY = {
+    "encoder_layers": 1,
+    "encoder_embed_dim": 16,
+    "encoder_ffn_embed_dim": 16,
+    "encoder_attention_heads": 2,
+    "conv_pos": 4,
+    "conv_pos_groups": 2,
+    "conv_feature_layers": '"[(8,10,5),(8,8,8)]"',
+    "mask_length": 2,
+    "final_dim": 8,
+}
+SMALL_MASKS = {"mask_channel_length": 2, "mask_length": 2}
+PLAIN_FAIRSEQ = """
+import sys
+from fairseq import checkpoint_utils
+for path in sys.argv[1:]:
+    _, _, task = checkpoint_utils.load_model_ensemble_and_task([path])
+    print("loaded", type(task).__name__, *task.target_dictionary.symbols[4:])
+assert "fairseq_ext" not in sys.modules
+"""
+
+
+def commands(folder):
+    blocks = re.findall(r"^```sh\n(.*?)^```", PAGE, re.M | re.S)
+    text = "".join(blocks).replace("\\\n", " ").replace("$PWD", str(folder))
+    return text.replace('"$(fairseq-ext path)"', str(PLUGIN)).splitlines()
+
+
+def scaled_down(command, model, more=""):
+    """Let a hydra command run for a moment on a CPU, with these model settings."""
+    config = re.search(r"--config-dir \S*examples/(\S+) +--config-name (\S+)", command)
+    if config is None:
+        return command
+    text = (examples() / config[1] / f"{config[2]}.yaml").read_text()
+    there = yaml.safe_load(text)["model"]
+    sizes = " ".join(f"'{'+' * (k not in there)}model.{k}={model[k]}'" for k in model)
+    return command.replace("--config-dir", f"{BRIEFLY} {sizes} {more} --config-dir")
+
+
+def hydra(overrides, folder, name, model):
+    config = f"--config-dir fairseq/examples/{folder} --config-name {name}"
+    return scaled_down(f"fairseq-hydra-train {overrides} {config}", model)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The files that the page names. The stock task trains the "downloaded" model."""
+    folder = tmp_path_factory.mktemp("project")
+    for name, letters in ("read", "ABC"), ("calls", "ABÉ"):
+        clips = folder / "manifests" / name
+        write_folder(clips, 12, letters=letters)
+        for kind in ("tsv", "ltr"):
+            shutil.copy(clips / f"valid.{kind}", clips / f"test.{kind}")
+        (folder / "units" / name).mkdir(parents=True)
+        for path in clips.glob("*.km"):
+            path.rename(folder / "units" / name / path.name)
+        for path in clips.glob("dict*"):
+            path.unlink()
+    for text, name in re.findall(r"^```yaml\n(# (\S+)\n.*?)^```", PAGE, re.M | re.S):
+        (folder / name).write_text(text)
+    (folder / "fairseq").mkdir()
+    (folder / "fairseq/examples").symlink_to(examples())
+    run(
+        hydra(
+            f"task.data={folder}/manifests/read task.min_sample_size=0 "
+            f"checkpoint.save_dir={folder}/pretrained",
+            "wav2vec/config/pretraining",
+            "wav2vec2_base_librispeech",
+            {**TINY, "num_negatives": 2},
+        ),
+        cwd=folder,
+    )
+    (folder / "pretrained/checkpoint_last.pt").rename(folder / "wav2vec_small.pt")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def fine_tuned(project):
+    """What each command of the first section printed."""
+    return [
+        run(scaled_down(command, SMALL_MASKS), cwd=project)
+        for command in commands(project)[:4]
+    ]
+
+
+@pytest.fixture(scope="module")
+def hubert(project, fine_tuned):
+    """Pretrains as the page does, then fine-tunes with that run's labels gone."""
+    vocab, pretrain = commands(project)[4:]
+    run(vocab, cwd=project)
+    pretrain = pretrain.replace("label_rate=100", f"label_rate={LABEL_RATE}")
+    run(scaled_down(pretrain, TINY, "task.min_sample_size=0"), cwd=project)
+    shutil.rmtree(project / "units")
+    overrides = (
+        f"common.user_dir={PLUGIN} task._name=ext_hubert_pretraining "
+        f"+task.recipe=speech.yaml task.data={project}/letters "
+        f"task.label_dir={project}/letters hydra.run.dir=hubert_ctc "
+        f"model.w2v_path={project}/hubert/checkpoints/checkpoint_last.pt "
+        "model.freeze_finetune_updates=0"
+    )
+    return run(
+        hydra(overrides, "hubert/config/finetune", "base_10h", SMALL_MASKS), cwd=project
+    )
+
+
+def test_from_wav2vec_to_wer(project, fine_tuned):
+    _, preview, training, scoring = fine_tuned
+    assert re.search(r"hours +passes +unknown", preview)
+    assert re.search(r"hours +passes +unknown", training)
+    wers = dict(
+        re.findall(r'"(valid_\w+?)(?<!raw)(?<!best)_wer": "([\d.]+)"', training)
+    )
+    assert list(wers) == ["valid_read", "valid_calls"]
+    # The test split is a copy of valid_calls. The stock task scores it alike.
+    ours = logged(scoring, "test")[-1]
+    stock = run(
+        "fairseq-validate manifests/calls --task audio_finetuning --valid-subset test "
+        "--path model/checkpoint_best.pt --max-tokens 3200000",
+        cwd=project,
+    )
+    assert float(ours["test_wer"]) > 0 and ours == logged(stock, "test")[-1]
+
+
+def test_hubert_is_scored_on_each_validation_split(hubert):
+    assert '"valid_read_wer"' in hubert and '"valid_calls_wer"' in hubert
+
+
+def test_the_fine_tuned_models_load_in_plain_fairseq(project, hubert, tmp_path):
+    models = ["model/checkpoint_best.pt", "hubert_ctc/checkpoints/checkpoint_last.pt"]
+    (project / "letters").rename(tmp_path / "letters")
+    try:
+        loading = [sys.executable, "-c", PLAIN_FAIRSEQ, *(project / m for m in models)]
+        output = subprocess.check_output(loading, cwd=tmp_path, text=True)
+    finally:
+        (tmp_path / "letters").rename(project / "letters")
+    letters = " ".join((project / "letters/dict.ltr.txt").read_text().split()[::2])
+    assert re.findall("^loaded (.*)", output, re.M) == [
+        f"AudioFinetuningTask {letters}",
+        f"HubertPretrainingTask {letters}",
+    ]
+
+
+def test_a_model_that_writes_letters_is_held_to_them(project, fine_tuned, tmp_path):
+    letters = (project / "letters/dict.ltr.txt").read_text().split()[::2]
+    command = scaled_down(
+        commands(project)[2]
+        .replace(f"{project}/letters", str(tmp_path))
+        .replace(f"{project}/model", f"{tmp_path}/model"),
+        SMALL_MASKS,
+        f"checkpoint.finetune_from_model={project}/model/checkpoint_last.pt",
+    )
+    write_dictionary(tmp_path / "dict.ltr.txt", letters[::-1])
+    output = run(command, cwd=project, fails=True)
+    assert "dict.ltr.txt, line 1: the checkpoint was trained with" in output
+    write_dictionary(tmp_path / "dict.ltr.txt", [*letters, "Z"])
+    run(command, cwd=project)
+    state = checkpoint_utils.load_checkpoint_to_cpu(
+        f"{tmp_path}/model/checkpoint_last.pt"
+    )
+    assert len(state["model"]["w2v_encoder.proj.bias"]) == 4 + len(letters) + 1
