@@ -16,7 +16,7 @@ STANDALONE_PACKAGES = {
 
 PLOT = ["matplotlib"]
 IMAGES = ["Pillow"]
-AUDIO = ["soundfile"]
+AUDIO = ["soundfile", "editdistance"]
 TOKENIZERS = ["tokenizers>=0.22"]
 BPE = ["subword-nmt>=0.3.8"]
 MOSES = ["sacremoses>=0.2"]

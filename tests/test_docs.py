@@ -11,7 +11,6 @@ import pytest
 import fairseq_ext
 from support.commands import PLUGIN, ROBERTA, ROOT, TRANSFORMER, run
 from support.corpora import write_pairs
-from support.speech import write_speech
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These make an environment, or take minutes; `...` stands for the user's own flags.
@@ -46,9 +45,6 @@ def write_toy_data(folder):
         (folder / "data" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "data" / name).write_text("\n".join(content))
     write_pairs(folder / "data-bin", 40)
-    (folder / "manifests").mkdir()
-    for name in ("read", "calls"):
-        write_speech(folder / "manifests" / name, "audio_pretraining", 5)
     (folder / "glove.6B.300d.txt").write_text("w1" + " 0.5" * 300 + "\nw2" + " 1" * 300)
     shutil.copytree(
         ROOT / "scripts/examples/recipes",

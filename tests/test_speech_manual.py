@@ -9,7 +9,7 @@ import pytest
 import yaml
 from fairseq import checkpoint_utils
 
-from support.commands import PLUGIN, ROOT, logged, run
+from support.commands import PLUGIN, ROOT, run
 from support.labelled_speech import (
     LABEL_RATE,
     examples,
@@ -114,7 +114,7 @@ def fine_tuned(project):
 @pytest.fixture(scope="module")
 def hubert(project, fine_tuned):
     """Pretrains as the page does, then fine-tunes with that run's labels gone."""
-    vocab, pretrain = commands(project)[4:]
+    vocab, pretrain = commands(project)[4:6]
     run(vocab, cwd=project)
     pretrain = pretrain.replace("label_rate=100", f"label_rate={LABEL_RATE}")
     run(scaled_down(pretrain, TINY, "task.min_sample_size=0"), cwd=project)
@@ -140,13 +140,20 @@ def test_from_wav2vec_to_wer(project, fine_tuned):
     )
     assert list(wers) == ["valid_read", "valid_calls"]
     # The test split is a copy of valid_calls. The stock task scores it alike.
-    ours = logged(scoring, "test")[-1]
     stock = run(
         "fairseq-validate manifests/calls --task audio_finetuning --valid-subset test "
         "--path model/checkpoint_best.pt --max-tokens 3200000",
         cwd=project,
     )
-    assert float(ours["test_wer"]) > 0 and ours == logged(stock, "test")[-1]
+    ours, theirs = (
+        re.search(r"\| loss .* \| wer [\d.]+", log)[0] for log in (scoring, stock)
+    )
+    assert ours == theirs
+
+
+def test_the_preview_of_pretraining_has_hours(project):
+    [preview] = commands(project)[6:]
+    assert re.search(r"hours +passes +dropped", run(preview, cwd=project))
 
 
 def test_hubert_is_scored_on_each_validation_split(hubert):

@@ -14,7 +14,9 @@ import pyarrow.compute as pc
 from fairseq_ext.core.cache import built_once
 from fairseq_ext.readers.texts import FileText
 
-_CLIP = r"^(?P<name>.*[^\t ,;])[\t ,;]+(?P<samples>\d{1,18})$"
+# No name holds a tab, so `a.wav <tab> 16,000` is refused and not read as 0 samples.
+# A table library may add quotes, or write 16000.0.
+_CLIP = r'^"?(?P<name>[^\t]*[^\t ,;"])[\t ,;"]+(?P<samples>\d{1,18})(?:\.0)?"?$'
 
 
 class Manifest(NamedTuple):
@@ -70,4 +72,4 @@ def _root(path: Path, line: str) -> str:
             f"{path}: the first line must be the folder that holds the audio, but it "
             f"is {line[:80]!r}. Put that folder on a line before the clips"
         )
-    return line
+    return line.rstrip(",;").strip('"')

@@ -65,9 +65,7 @@ class LabelledSchema(AudioSchema):
             )
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
-        dataset = rows.dataset  # type: ignore[attr-defined]
-        self.check_folder(self.task, dataset)
-        labels = self.task.ext_labels_of(dataset)
+        labels = self.task.ext_labels_of(rows.dataset)  # type: ignore[attr-defined]
         return super().from_stock(LabelledClips(rows, labels, self.task.ext_longest))
 
 

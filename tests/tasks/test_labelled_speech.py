@@ -6,6 +6,7 @@ import importlib.util
 import json
 import pickle
 import shlex
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -28,18 +29,20 @@ from support.labelled_speech import (
 from support.speech import WAV2VEC, write_speech
 
 BOTH = "train: {corpora: {a: {task: a}, f: {task: f%s}}}"
+ALL_TASKS = pytest.mark.parametrize("kind", ["ltr", "km", None])
 TASKS = pytest.mark.parametrize("kind", ["ltr", "km"])
 
 
 def task_of(kind, folder, recipe=None, *, data="a", stock=False, **options):
-    """Set up CTC for letters, or HuBERT for units."""
+    """Set up CTC for letters, HuBERT for units, or wav2vec for no labels."""
     if recipe:
         options["recipe"] = str(write_recipe(folder, recipe))
     prefix = "" if stock else "ext_"
     if kind == "km":
         return hubert_task(f"{prefix}hubert_pretraining", folder / data, **options)
     flags = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in options.items())
-    return set_up(f"{folder / data} --task {prefix}audio_finetuning {CTC} {flags}")
+    name = f"audio_finetuning {CTC}" if kind else f"audio_pretraining {WAV2VEC}"
+    return set_up(f"{folder / data} --task {prefix}{name} {flags}")
 
 
 def labels_of(task, split="train"):
@@ -158,20 +161,13 @@ def test_batch_buckets_are_refused_for_a_recipe_and_work_without(tmp_path):
     assert len({batch["net_input"]["source"].shape[1] for batch in found}) == 2
 
 
-@pytest.mark.parametrize("kind", ["ltr", "km", "no labels"])
+@ALL_TASKS
 @pytest.mark.parametrize("recipe", [None, "train: {task: a}"])
 @pytest.mark.parametrize("order", ["compact", "stock"])
 def test_an_empty_clip_is_dropped_and_counted(tmp_path, kind, recipe, order):
     write_folder(tmp_path / "a", 1)
     write_clips(tmp_path / "a", [8000, 0, 50_000, 9000])
-    if kind == "no labels":
-        flags = f"--recipe {write_recipe(tmp_path, recipe)}" if recipe else ""
-        task = set_up(
-            f"{tmp_path / 'a'} --task ext_audio_pretraining {WAV2VEC} {flags} "
-            f"--batch-order {order}"
-        )
-    else:
-        task = task_of(kind, tmp_path, recipe, batch_order=order)
+    task = task_of(kind, tmp_path, recipe, batch_order=order)
     [batch] = batches(task, max_tokens=200_000)
     assert batch["net_input"]["source"].shape == (3, 50_000 if kind == "ltr" else 8000)
     assert figures_of(task)["train"]["drops"] == {
@@ -237,8 +233,8 @@ def test_files_are_read_as_people_save_them(tmp_path, task, save):
         st.tuples(
             st.text("aé 1,/.", min_size=1).map(lambda name: f"x{name}.wav"),
             st.integers(0, 10**9),
-            st.sampled_from(["\t", " ", ",", "\t\t"]),
-            st.sampled_from(["\n", "\r\n", " \n", "\n\n"]),
+            st.sampled_from(["\t", " ", ",", "\t\t", '"\t"']),
+            st.sampled_from(["\n", "\r\n", " \n", "\n\n", ".0\n", '"\n']),
         ),
         min_size=1,
     )
@@ -262,6 +258,8 @@ def test_any_spelling_of_a_manifest_gives_the_clean_one(tmp_path, rows):
         ("tsv", lambda lines: lines[1:], "first line must be the folder"),
         ("tsv", lambda lines: lines[:1], "lists no clips"),
         ("tsv", lambda lines: [*lines[:2], "x.wav\t1.5"], "line 3: expected a file"),
+        ("tsv", lambda lines: [lines[0], "x.wav\t16,000"], "line 2: expected a file"),
+        ("tsv", lambda lines: [lines[0], "x.wav\t1\t16"], "line 2: expected a file"),
     ],
 )
 def test_files_that_do_not_match_are_refused(tmp_path, kind, file, edit, message):
@@ -272,7 +270,60 @@ def test_files_that_do_not_match_are_refused(tmp_path, kind, file, edit, message
         task_of(kind, tmp_path, "train: {task: a}").load_dataset("train")
 
 
-@TASKS
+def edit_manifest(folder, edit):
+    write_folder(folder / "a", 5)
+    path = folder / "a/train.tsv"
+    path.write_text("\n".join(edit(path.read_text().splitlines())))
+
+
+@pytest.mark.parametrize("recipe", [None, "train: {task: a}"])
+def test_pretraining_reads_any_spelling_of_a_manifest(tmp_path, recipe):
+    write_folder(tmp_path / "a", 5)
+    clean = batches(task_of(None, tmp_path, recipe), max_tokens=9000)
+    edit_manifest(tmp_path, lambda rows: [f"\ufeff{rows[0]},", "", *rows[1:], "", ""])
+    assert_same(batches(task_of(None, tmp_path, recipe), max_tokens=9000), clean)
+
+
+@ALL_TASKS
+@pytest.mark.parametrize("recipe", [None, "train: {task: a}"])
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda rows: ["audio", *rows[1:]], "audio/0train.wav.*the whole path"),
+        (lambda rows: [*rows[:-1], "Total\t9000"], "a/Total, which is missing"),
+    ],
+)
+def test_audio_that_is_missing_is_named(tmp_path, kind, recipe, edit, message):
+    edit_manifest(tmp_path, edit)
+    with pytest.raises(FileNotFoundError, match=message):
+        task_of(kind, tmp_path, recipe).load_dataset("train")
+
+
+@ALL_TASKS
+def test_a_manifest_with_wrong_lengths_gets_one_warning(tmp_path, kind, caplog):
+    edit_manifest(tmp_path, list)
+    task_of(kind, tmp_path).load_dataset("train")
+    assert "manifest says" not in caplog.text
+    edit_manifest(tmp_path, lambda rows: [rows[0], *(f"{row}0" for row in rows[1:])])
+    task_of(kind, tmp_path).load_dataset("train")
+    assert caplog.text.count("but its manifest says") == 1
+
+
+def test_clips_may_lie_in_a_zip_file(tmp_path):
+    lines = write_folder(tmp_path / "a", 3)
+    before, rows = batches(task_of("ltr", tmp_path), max_tokens=9000), lines["tsv"][:1]
+    with zipfile.ZipFile(tmp_path / "a/all.zip", "w") as archive:
+        for name, size in map(str.split, lines["tsv"][1:]):
+            audio = (tmp_path / "a" / name).read_bytes()
+            archive.writestr(name, audio)
+            rows.append(
+                f"all.zip:{archive.fp.tell() - len(audio)}:{len(audio)}\t{size}"
+            )
+    (tmp_path / "a/train.tsv").write_text("\n".join(rows))
+    assert_same(batches(task_of("ltr", tmp_path), max_tokens=9000), before)
+
+
+@ALL_TASKS
 def test_another_sample_rate_is_refused(tmp_path, kind):
     write_folder(tmp_path / "a", 2)
     task = task_of(kind, tmp_path, "train: {task: a}", sample_rate=8000)
