@@ -91,7 +91,8 @@ def project(tmp_path_factory):
     run(
         hydra(
             f"task.data={folder}/manifests/read task.min_sample_size=0 "
-            f"checkpoint.save_dir={folder}/pretrained",
+            f"checkpoint.save_dir={folder}/pretrained "
+            "dataset.required_batch_size_multiple=1",
             "wav2vec/config/pretraining",
             "wav2vec2_base_librispeech",
             {**TINY, "num_negatives": 2},
@@ -142,7 +143,8 @@ def test_from_wav2vec_to_wer(project, fine_tuned):
     # The test split is a copy of valid_calls. The stock task scores it alike.
     stock = run(
         "fairseq-validate manifests/calls --task audio_finetuning --valid-subset test "
-        "--path model/checkpoint_best.pt --max-tokens 3200000",
+        "--path model/checkpoint_best.pt --max-tokens 3200000 "
+        "--required-batch-size-multiple 1",  # Or git main drops so short a batch.
         cwd=project,
     )
     ours, theirs = (

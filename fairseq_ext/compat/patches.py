@@ -11,6 +11,7 @@ from .cpu_training import start_ranks_on_cpu, wrap_models_on_cpu
 from .denoising_options import tolerate_repeated_options
 from .empty_bleu import score_empty_hypotheses
 from .fast_path import disable_encoder_fast_path
+from .hubert_ctc import build_hubert_ctc
 from .hydra_errors import report_errors
 from .hydra_plugins import restore_find_module
 from .large_index import widen_offsets
@@ -31,6 +32,7 @@ _PATCHES: dict[str, Callable[[], bool]] = {
     "denoising-options": tolerate_repeated_options,
     "empty-bleu": score_empty_hypotheses,
     "encoder-fast-path": disable_encoder_fast_path,
+    "hubert-ctc": build_hubert_ctc,
     "hydra-errors": report_errors,
     "hydra-plugins": restore_find_module,
     "large-index": widen_offsets,
