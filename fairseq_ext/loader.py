@@ -7,6 +7,7 @@ import itertools
 import warnings
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from fairseq_ext.core.lengths import blocks, longest
 from fairseq_ext.core.ordering import Sorted
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.rules import count, flag
-from fairseq_ext.datasets.batching import by_length, cut
+from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
 from fairseq_ext.datasets.combine.collating import CollatingDataset
 from fairseq_ext.datasets.foreign.adapter import as_view, inner_view
 from fairseq_ext.datasets.streaming import Ticket, pull
@@ -84,6 +85,7 @@ class BatchLoader:
         # Ours is kept as it is, so that the loader sees a later length limit.
         convert = as_view if isinstance(dataset, DatasetView) else inner_view
         view = convert(dataset, seed=seed or 0)
+        view.refuse_if_steered("BatchLoader")
         epoch = getattr(dataset, "epoch", 1)
         self._epoch = epoch if isinstance(epoch, int) and epoch > 0 else 1
         self._view = view if collate_fn is None else CollatingDataset(view, collate_fn)
@@ -110,7 +112,8 @@ class BatchLoader:
 
     def __len__(self) -> int:
         rows = self.num_items()
-        if self.max_tokens is not None and not self._view.traits.unsized:
+        traits = self._view.traits
+        if (self.max_tokens is not None or traits.one_corpus) and not traits.unsized:
             return len(self._plan(self._epoch))
         if rows is None or self.batch_size is None or self.max_tokens is not None:
             raise TypeError("the number of batches in a stream is unknown")
@@ -159,17 +162,22 @@ class BatchLoader:
             order = Sorted.of(np.arange(rows), np.concatenate(costs))
         else:
             order = by_length(parts, rows, key)
-        indices = order.indices + np.int64(start)
-        limits = self.max_tokens, self.batch_size, 1
-        bounds = cut(
-            order, *limits, lambda row: view.locate(row + start, epoch)
-        ).tolist()
-        batches = [indices[a:b] for a, b in itertools.pairwise(bounds)]
-        if batches and self.drop_last:
-            width = int(order.lengths.repeat(order.counts)[bounds[-2] :].max())
-            if self._is_short(len(batches[-1]), width):
-                batches.pop()
-        if self.max_tokens is not None and key is not None:
+        order = order._replace(indices=order.indices + np.int64(start))
+        limits = self.max_tokens, self.batch_size, 1, partial(view.locate, epoch=epoch)
+        if view.traits.one_corpus:
+            corpus_of = partial(view.corpus_of, epoch=epoch)
+            indices, bounds, owners = cut_by_corpus(order, corpus_of, *limits)
+        else:
+            indices, bounds = order.indices, cut(order, *limits)
+            owners = np.zeros(len(bounds) - 1, int)
+        batches = [indices[a:b] for a, b in itertools.pairwise(bounds.tolist())]
+        if self.drop_last:  # Each corpus that is batched alone has a last batch.
+            for last in np.flatnonzero(np.diff(owners, append=-1))[::-1]:
+                rest = batches[last]
+                width = self.max_tokens and longest(view.lengths(rest, epoch)).max()
+                if self._is_short(len(rest), int(width or 0)):
+                    del batches[last]
+        if key is not None and (self.max_tokens is not None or view.traits.one_corpus):
             return [
                 batches[i] for i in permute(np.arange(len(batches)), len(batches), key)
             ]

@@ -14,6 +14,8 @@ import torch
 from fairseq.data import FairseqDataset, data_utils
 
 from fairseq_ext.core.lengths import NO_TENSOR, longest
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest, leaves, measure
 
@@ -59,7 +61,7 @@ def check_dataset(dataset: Any, *, max_rows: int = 256) -> None:
     _require(isinstance(dataset, FairseqDataset), "it is not a FairseqDataset")
     with _doing("hashing, which fairseq's iterator cache needs,"):
         hash(dataset)
-    if getattr(getattr(dataset, "traits", None), "unsized", False):
+    if _traits_of(dataset).unsized:
         _check_stream(dataset, max_rows)
         return
     epoch = getattr(dataset, "epoch", 1)
@@ -130,8 +132,13 @@ def _check_epoch(dataset: Any, epoch: int, max_rows: int) -> str:
     _require(digest(_read(copy, rows, 0)) == content, "a pickled copy gives other rows")
     if rows:
         _check_sizes(dataset, rows, samples)
-        _check_batch(dataset, rows[-8:], samples[-8:])
+        last = -1 if _traits_of(dataset).one_corpus else -8
+        _check_batch(dataset, rows[last:], samples[last:])
     return content
+
+
+def _traits_of(dataset: Any) -> Traits:
+    return dataset.traits if isinstance(dataset, DatasetView) else Traits()
 
 
 def _check_order(dataset: Any, size: int) -> None:
@@ -177,6 +184,12 @@ def _check_sizes(dataset: Any, rows: list[int], samples: list[Any]) -> None:
         sorted([*np.asarray(kept).tolist(), *rejected]) == indices.tolist(),
         "filter_indices_by_size must keep or reject each index",
     )
+    if _traits_of(dataset).steered:
+        return  # Only our iterator batches it.
+    if _traits_of(dataset).one_corpus:
+        indices = indices[
+            dataset.corpus_of(indices, dataset.epoch).argsort(kind="stable")
+        ]
     with _doing("batch_by_size"):
         batches = dataset.batch_by_size(indices, max_tokens=2 * int(costs.max()) + 1)
     _require(

@@ -21,8 +21,8 @@ PARTS = (
     "startup",
     "unique",
 )
-SLOW_PARTS = ("quality", "tables")
-NEED_DATA = ("padding", "quality", "subwords")
+SLOW_PARTS = ("quality", "steering", "tables")
+NEED_DATA = ("padding", "quality", "steering", "subwords")
 
 
 def main() -> None:

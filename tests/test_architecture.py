@@ -6,6 +6,7 @@ LAYERS = [
     {"cli"},
     {"preview"},
     {"tasks"},
+    {"steering"},
     {"epochs"},
     {"recipe"},
     {"transforms", "collators", "loader", "workers", "testing"},

@@ -114,15 +114,23 @@ def _survey(cfg: Any, own: argparse.Namespace) -> dict[str, dict[str, Any]]:
         )
     limit, train = _model_limit(task, cfg), cfg.dataset.train_subset
     stages = getattr(task.load_dataset(train, epoch=1, combine=True), "stages", [1])
+    first = figures.iterator_for(task, cfg, limit, train, own.epoch or 1)
+    updates = getattr(first, "update_stages", [0])
 
-    def survey(split: str, epoch: int) -> dict[str, Any]:
-        iterator = figures.iterator_for(task, cfg, limit, split, epoch)
+    def survey(split: str, epoch: int, update: int = 0) -> dict[str, Any]:
+        iterator = figures.iterator_for(task, cfg, limit, split, epoch, update)
         shuffle = split == train and epoch > cfg.dataset.curriculum
-        return figures.epoch_figures(task, iterator, shuffle)
+        return {**figures.epoch_figures(task, iterator, shuffle), "update": update}
 
-    shown = [survey(train, epoch) for epoch in ([own.epoch] if own.epoch else stages)]
+    epochs = [own.epoch] if own.epoch else stages
+    shown = [survey(train, epoch, update) for epoch in epochs for update in updates]
     splits = {train: {**shown[0], "stages": shown}}
-    if own.plot:
+    if own.plot and len(updates) > 1:
+        last = cfg.optimization.max_update or updates[-1] * 5 // 4 + 1
+        early = (stage for stage in shown[: len(updates)] if stage["update"] < last)
+        shares = {stage["update"]: stage["corpora"] for stage in early}
+        plot.draw(own.plot, shares, last, shown, "update")
+    elif own.plot:
         last = cfg.optimization.max_epoch or max(_PLOTTED_EPOCHS, stages[-1] + 2)
         shares = {
             epoch: figures.corpus_figures(
@@ -131,14 +139,12 @@ def _survey(cfg: Any, own: argparse.Namespace) -> dict[str, dict[str, Any]]:
             for epoch in stages
             if epoch <= last
         }
-        plot.draw(own.plot, shares, last, shown)
+        plot.draw(own.plot, shares, last, shown, "epoch")
     held_out = _held_out(task, cfg)
     raw = {split: task.ext_unmapped_corpora(split) for split in (train, *held_out)}
     repeats = rows_in_training(raw.pop(train), raw)
     for split in held_out:
-        if split.startswith(
-            "test"
-        ):  # Training never reads it, so a long row is no error.
+        if split.startswith("test"):  # Training never reads it: a long row is no error.
             cfg.dataset.skip_invalid_size_inputs_valid_test = True
         splits[split] = {**survey(split, 1), "rows_in_training": repeats[split]}
     return splits

@@ -1,9 +1,10 @@
 """Lets a task take part in saving and loading its checkpoints.
 
 fairseq (0.12.2 and main) names the task in every checkpoint, and cannot load one
-without that task. Its trainer never shows a task the checkpoint that it starts from,
-and its hub interfaces never ask a task how to cut text. These hooks do nothing for a
-task or a checkpoint that is not ours; tasks/handover.py is their other end.
+without that task. Its trainer never shows a task itself, nor the checkpoint that it
+starts from, and its hub interfaces never ask a task how to cut text. These hooks do
+nothing for a task or a checkpoint that is not ours; tasks/handover.py and
+tasks/watching.py are their other end.
 """
 
 import argparse
@@ -47,7 +48,13 @@ def _hook_trainer() -> None:
     from fairseq.trainer import Trainer
 
     save, load = Trainer.state_dict, Trainer.load_checkpoint
-    broadcast = utils.broadcast_object
+    broadcast, iterate = utils.broadcast_object, Trainer.get_train_iterator
+
+    @functools.wraps(iterate)
+    def get_train_iterator(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(self.task, "ext_meet_trainer"):
+            self.task.ext_meet_trainer(self)
+        return iterate(self, *args, **kwargs)
 
     @functools.wraps(save)
     def state_dict(self: Any) -> Any:
@@ -78,6 +85,7 @@ def _hook_trainer() -> None:
         return received
 
     Trainer.state_dict, Trainer.load_checkpoint = state_dict, load_checkpoint
+    Trainer.get_train_iterator = get_train_iterator
     utils.broadcast_object = broadcast_object
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-#: From which epoch on each weight holds, in order and starting at 1.
+#: Steps in order: from which epoch, or after how many updates, each value holds.
 Schedule = tuple[tuple[int, Fraction], ...]
 
 
@@ -43,17 +43,27 @@ def flag(value: Any, what: str) -> bool:
     return bool(value)
 
 
-def schedule(weight: Any, what: str) -> Schedule:
-    """Read a weight: a number, or ``{first epoch: number}``."""
-    if not isinstance(weight, Mapping):
-        return ((1, exact(weight, what)),)
-    steps = sorted(
-        (count(epoch, f"an epoch in {what}"), exact(value, what))
-        for epoch, value in weight.items()
-    )
-    if not steps or steps[0][0] != 1:
-        raise ValueError(f"{what} must give a value for epoch 1, as in {{1: 3, 5: 0}}")
-    return tuple(steps)
+def schedule(
+    given: Any, what: str, by_updates: bool = False, *, positive: bool = False
+) -> Schedule:
+    """Read a number, ``{first epoch: number}`` or ``{updates done: number}``."""
+    unit, first = ("update", 0) if by_updates else ("epoch", 1)
+    pairs = given.items() if isinstance(given, Mapping) else [(first, given)]
+    steps = [
+        (
+            count(at, f"an {unit} in {what}", least=first),
+            exact(value, what, positive=positive),
+        )
+        for at, value in pairs
+    ]
+    if not steps or min(steps)[0] != first:
+        example = "{0: 3, 4000: 1}" if by_updates else "{1: 3, 5: 0}"
+        raise ValueError(
+            f"{what} must give a value for {unit} {first}, as in {example}"
+        )
+    if by_updates and steps != sorted(steps):
+        raise ValueError(f"the updates in {what} must be in rising order")
+    return tuple(sorted(steps))
 
 
 def by_name(values: Any, names: Sequence[str], noun: str) -> list[Any]:
@@ -103,15 +113,54 @@ class Ratios:
 
 
 @dataclass(frozen=True)
+class Adapt:
+    """How a mix changes its own weights. The manual explains each setting."""
+
+    toward: str
+    every: int = 100
+    rate: float = 0.6
+    rows: int = 16
+    floor: float = 0.01
+
+    @classmethod
+    def of(cls, given: Any) -> Adapt:
+        known = [field.name for field in fields(cls)]
+        is_right = isinstance(given, Mapping) and given.keys() <= set(known)
+        if not is_right or not isinstance(given.get("toward"), str):
+            raise ValueError(
+                f"adapt must be a dict such as {{'toward': 'valid'}}, which may also "
+                f"have {', '.join(known[1:])}; not {given!r}"
+            )
+        raw = cls(**given)
+        if exact(raw.floor, "adapt's floor") >= 1:
+            raise ValueError(f"adapt's floor must be below 1, not {raw.floor}")
+        return cls(
+            raw.toward,
+            count(raw.every, "adapt's every"),
+            float(exact(raw.rate, "adapt's rate")),
+            count(raw.rows, "adapt's rows"),
+            float(raw.floor),
+        )
+
+
+@dataclass(frozen=True)
 class Weights:
     """Shares of an epoch. Without schedules they follow size ** (1 / temperature)."""
 
     names: tuple[str, ...]
     schedules: tuple[Schedule, ...] | None
     by_tokens: bool
-    temperature: Fraction
+    temperature: Schedule
     max_passes: Fraction | None
     epoch_size: int | None
+    by_updates: bool
+    adapt: Adapt | None
+
+    @property
+    def steps(self) -> set[int]:
+        """The epochs, or the updates, at which a weight changes."""
+        found = self.schedules or [self.temperature]
+        return {at for steps in found for at, _ in steps[1:]}
 
     @classmethod
     def of(
@@ -122,10 +171,16 @@ class Weights:
         temperature: Any = None,
         max_passes: Any = None,
         epoch_size: Any = None,
+        schedule_by: str = "epochs",
+        adapt: Any = None,
     ) -> Weights:
         if weight_by not in ("rows", "tokens"):
             raise ValueError(f"weight_by must be 'rows' or 'tokens', not {weight_by!r}")
-        schedules = None
+        if schedule_by not in ("epochs", "updates"):
+            raise ValueError(
+                f"schedule_by must be 'epochs' or 'updates', not {schedule_by!r}"
+            )
+        schedules, by_updates = None, schedule_by == "updates"
         if weights is not None:
             if temperature is not None:
                 raise ValueError(
@@ -134,17 +189,26 @@ class Weights:
                 )
             pairs = zip(names, by_name(weights, names, "weight"), strict=True)
             schedules = tuple(
-                schedule(weight, f"the weight of corpus {n!r}") for n, weight in pairs
+                schedule(weight, f"the weight of corpus {n!r}", by_updates)
+                for n, weight in pairs
             )
         if temperature is None:
             temperature = 1
         if max_passes is not None:
             max_passes = exact(max_passes, "max_passes", positive=True)
-        return cls(
+        rule = cls(
             tuple(names),
             schedules,
             weight_by == "tokens",
-            exact(temperature, "temperature", positive=True),
+            schedule(temperature, "temperature", by_updates, positive=True),
             max_passes,
             None if epoch_size is None else count(epoch_size, "epoch_size"),
+            by_updates,
+            None if adapt is None else Adapt.of(adapt),
         )
+        if rule.adapt and rule.steps:
+            raise ValueError(
+                "a mix with adapt sets its own weights, so it cannot also follow a "
+                "schedule. Put the schedule on a mix above or below it"
+            )
+        return rule

@@ -22,6 +22,10 @@ class Traits(NamedTuple):
     own_ids: bool = False
     #: It has no length, and is read from its start.
     unsized: bool = False
+    #: Each batch must come from one corpus.
+    one_corpus: bool = False
+    #: Its weights change by the update, so only our iterator can follow them.
+    steered: bool = False
 
     def __or__(self, other: "Traits") -> "Traits":
         return Traits(*map(operator.or_, self, other))

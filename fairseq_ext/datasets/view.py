@@ -21,8 +21,9 @@ from fairseq_ext.core.lengths import (
     too_long,
 )
 from fairseq_ext.core.ordering import Sorted
-from fairseq_ext.datasets.batching import by_length, cut
+from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop, Source
+from fairseq_ext.datasets.foreign.layouts import CorpusCollators
 from fairseq_ext.datasets.nesting import warn_if_misread
 from fairseq_ext.samples.labelling import Labelled, batch_order, ids_in
 from fairseq_ext.samples.padding import pad_collate
@@ -101,6 +102,14 @@ class DatasetView(Source):
         # A reused iterator keeps its batches, and its workers never hear set_epoch.
         return not (self.traits.holds_rows or self.varies_by_epoch or self.shuffle)
 
+    def refuse_if_steered(self, reader: str) -> None:
+        if self.traits.steered:
+            raise ValueError(
+                f"{reader} does not count updates, so it cannot follow a mix that has "
+                "adapt or schedule_by='updates'. Make that mix the outermost dataset "
+                "of a task that was given to register_recipe_task"
+            )
+
     def set_epoch(self, epoch: int) -> None:
         self.epoch = int(epoch)
         self.enter_epoch(self.epoch)
@@ -178,6 +187,8 @@ class DatasetView(Source):
         if not len(samples):
             return {}
         collator = self.collator
+        if isinstance(collator, CorpusCollators):
+            collator = collator.of(self._corpora_of(samples, indices, epoch))
         if collator is None or getattr(collator, "is_default", False):
             options["padding"] = self.padding
         collate = partial(collator or pad_collate, **options)
@@ -185,18 +196,25 @@ class DatasetView(Source):
         if not (self.mixed and isinstance(batch, dict) and batch):
             return batch
         is_stock = "net_input" in batch and "id" in batch
-        if is_stock or (self._labels_any_batch and "corpus" not in batch):
-            corpora = Labelled.corpora(samples) if indices is None else None
-            if corpora is None and indices is None and not self.traits.own_ids:
-                ids = ids_in(samples)  # These are the indices: we wrote them.
-                if ids is not None and 0 <= ids.min() <= ids.max() < len(self):
-                    indices = ids
-            if indices is not None:
-                corpora = self.corpus_of(indices, epoch)
+        labels_any = self._labels_any_batch or self.traits.one_corpus
+        if is_stock or (labels_any and "corpus" not in batch):
+            corpora = self._corpora_of(samples, indices, epoch)
             if corpora is not None:
                 order = batch_order(batch, samples, collate)
                 batch["corpus"] = torch.from_numpy(corpora[order])
         return batch
+
+    def _corpora_of(
+        self, samples: Samples, indices: np.ndarray | None, epoch: int
+    ) -> np.ndarray | None:
+        if indices is not None:
+            return self.corpus_of(indices, epoch)
+        corpora = Labelled.corpora(samples)
+        if corpora is None and not self.traits.own_ids:
+            ids = ids_in(samples)  # These are the indices: we wrote them.
+            if ids is not None and 0 <= ids.min() <= ids.max() < len(self):
+                return self.corpus_of(ids, epoch)
+        return corpora
 
     def _lengths_of(self, indices: Iterable[int]) -> Lengths:
         rows = self._checked(indices)
@@ -245,12 +263,18 @@ class DatasetView(Source):
         max_sentences: int | None = None,
         required_batch_size_multiple: int = 1,
     ) -> list[np.ndarray]:
+        self.refuse_if_steered("fairseq's own iterator")
         rows = self._checked(indices)
         if not len(rows):
             return []
         limits = (max_tokens, max_sentences, required_batch_size_multiple)
-        if self.get_batch_shapes() is not None:
+        if self.get_batch_shapes() is not None and not self.traits.one_corpus:
             return [np.asarray(b) for b in super().batch_by_size(rows, *limits) if b]
         order = Sorted.of(rows, self.num_tokens_vec(rows))
-        bounds = cut(order, *limits, lambda row: self.locate(row, self.epoch))
+        locate = partial(self.locate, epoch=self.epoch)
+        if self.traits.one_corpus:
+            corpus_of = partial(self.corpus_of, epoch=self.epoch)
+            rows, bounds, _ = cut_by_corpus(order, corpus_of, *limits, locate)
+        else:
+            bounds = cut(order, *limits, locate)
         return [rows[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]

@@ -1,5 +1,6 @@
 """Datasets made of other datasets' rows. All else follows from where each row is."""
 
+import contextlib
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, join_lengths
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.contract import Collator, Drop
-from fairseq_ext.datasets.foreign.layouts import common_collator
+from fairseq_ext.datasets.foreign.layouts import CorpusCollators, common_collator
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Samples, concatenate, take
@@ -191,8 +192,14 @@ class Wrapper(DatasetView, ABC):
 
     @cached_property
     def collator(self) -> Collator | None:
-        collators = (child.collator for child in self.children)
-        return common_collator(dict(zip(self.names or [""], collators, strict=False)))
+        collators = [child.collator for child in self.children]
+        named = dict(zip(self.names or [""], collators, strict=False))
+        if not self.traits.one_corpus or len(set(map(id, collators))) == 1:
+            return common_collator(named)
+        if None in collators:  # It borrows one, as in any mix, if the others agree.
+            with contextlib.suppress(ValueError):
+                return common_collator(named)
+        return CorpusCollators(collators, [len(c.corpora) for c in self.children])
 
     def get_batch_shapes(self) -> Any:
         shapes = [child.get_batch_shapes() for child in self.children]

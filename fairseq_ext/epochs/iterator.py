@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import logging
 from collections.abc import Callable, Generator
 from typing import Any
@@ -11,11 +10,14 @@ from typing import Any
 import numpy as np
 from fairseq.data.iterators import CountingIterator, EpochBatchIterator
 
+from fairseq_ext.datasets.mixing.mix import Mix
+from fairseq_ext.datasets.mixing.windows import Windows
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.plan import Plan, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.position import POSITION_VERSION, Position, without_remainder
 from fairseq_ext.epochs.ranks import compare_ranks
+from fairseq_ext.epochs.spans import dealt
 from fairseq_ext.epochs.stock import stock_habits
 from fairseq_ext.workers import Job, jobs_of, make_batches
 
@@ -37,7 +39,7 @@ class Training:
     check_files: Callable[[], None] = lambda: None
 
 
-class _Steps(CountingIterator):
+class Steps(CountingIterator):
     """Tells its source when it is done, so that the workers are kept or ended."""
 
     def __next__(self) -> Any:
@@ -66,20 +68,45 @@ class RecipeIterator(EpochBatchIterator):
         self._first_step = 0
         self._replan(self.epoch)
 
-    def _replan(self, epoch: int, stock_request: Request | None = None) -> None:
-        request = stock_request or self.request
-        if stock_request is None and self._training.batch_order == "stock":
+    def _replan(
+        self, epoch: int, stock_seed: int | None = None, ranks: int = 0
+    ) -> None:
+        """Plan an epoch; one that a stock task, or other ranks, began as they did."""
+        request = self.request
+        if stock_seed is not None:
+            request = dataclasses.replace(
+                request, stock_seed=stock_seed, width_multiple=1
+            )
+        elif self._training.batch_order == "stock":
             seed = request.seed + stock_habits().seed_offset + epoch - 1
             request = dataclasses.replace(request, stock_seed=seed)
-        self._stock_request, self._planned_with = stock_request, request
+        self._stock_seed, self._planned_with = stock_seed, request
         self._plan: Plan | None = None
-        self._planned_epoch = epoch
-        _ = self.plan
+        self._planned_epoch, self._planned_ranks = epoch, ranks or self.num_shards
+        self.planner.prepare(request, epoch)
+        if not self._awaits_cursors:
+            _ = self.plan
+
+    @property
+    def _measured(self) -> list[Windows]:
+        """The windows whose place can only be found by going through every epoch."""
+        parts = () if self.planner.is_foreign else self.dataset.descendants()
+        return [
+            p.windows for p in parts if isinstance(p, Mix) and p.quota_tree.by_tokens
+        ]
+
+    @property
+    def _awaits_cursors(self) -> bool:
+        """Whether planning is put off, since a checkpoint may be about to help it."""
+        return any(windows.is_far(self._planned_epoch) for windows in self._measured)
 
     @property
     def plan(self) -> Plan:
         if self._plan is None:
-            self._plan = self.planner.plan(self._planned_with, self._planned_epoch)
+            plan = self.planner.plan(self._planned_with, self._planned_epoch)
+            self._plan = (
+                plan if plan.owners is None else plan.split(self._planned_ranks)
+            )
         return self._plan
 
     @property
@@ -91,7 +118,10 @@ class RecipeIterator(EpochBatchIterator):
 
     @property
     def first_batch(self) -> Any:
-        plan, view = self.plan, self.planner.view
+        # The trainer asks before it loads the position, and any batch will serve it.
+        is_early = self._plan is None and self._awaits_cursors
+        plan = self.planner.plan(self._planned_with, 1) if is_early else self.plan
+        view = self.planner.view
         if not len(plan):
             raise ValueError(
                 f"{getattr(self.dataset, 'name', 'the dataset')} has no rows in epoch "
@@ -120,14 +150,14 @@ class RecipeIterator(EpochBatchIterator):
                 )
         is_odd = (
             request.stock_seed is not None
+            and plan.owners is None
             and stock_habits().drops_odd_batch
             and len(plan) > 0
             and len(plan.batch(len(plan) - 1)) % request.row_multiple > 0
         )
         seed = self.seed + self.epoch
-        return Position(
-            len(plan), seed, shuffle, self.grouped_shuffling, ranks, used, int(is_odd)
-        )
+        grouped = self.grouped_shuffling or plan.owners is not None
+        return Position(len(plan), seed, shuffle, grouped, ranks, used, int(is_odd))
 
     def next_epoch_itr(
         self,
@@ -157,36 +187,32 @@ class RecipeIterator(EpochBatchIterator):
         return self._cur_epoch_itr
 
     def _begin(self, position: Position) -> None:
-        plan, ranks, view = self.plan, self.num_shards, self.planner.view
+        plan, ranks = self.plan, self.num_shards
         self.planner.log(plan, position.queue()[position.used :])
-        queue = position.remaining(ranks)
+        queue = position.remaining_spans(plan, ranks)
         steps = -(-len(queue) // ranks)
         if self.skip_remainder_batch:
             # The remainder was set aside when the epoch began. If the ranks have
             # changed since, empty batches keep fairseq from skipping a second one.
             steps += -steps % self._update_freq
-        mine = queue[self.shard_id :: ranks].tolist()
-        if view.supports_prefetch and mine:
-            view.prefetch_rows(np.concatenate(list(map(plan.batch, mine))), plan.epoch)
-        # If a rank's update ends on an empty batch, the trainer keeps its gradients but
-        # not its count of tokens. So the last update has its empty batches first.
-        last_update = max(steps - 1, 0) // self._update_freq * self._update_freq
-        batches = itertools.chain(
-            map(plan.batch, mine[:last_update]),
-            itertools.repeat(np.empty(0, np.int64), steps - len(mine)),
-            map(plan.batch, mine[last_update:]),
-        )
-        workers = self.planner.workers(self.num_workers, self.buffer_size)
-        source: Generator[Any, None, None] = workers.run(
-            jobs_of(view, batches, plan.epoch, self.seed)
-        )
         # fairseq's grouping by --update-freq loses a step if it starts within a group.
         taken = position.steps_taken(ranks)
         self._position = position
         self._first_step = 0 if taken % self._update_freq else taken
-        self._next_epoch_itr = _Steps(
-            source, self._first_step, self._first_step + steps
-        )
+        source = self._run(plan, queue, steps)
+        self._next_epoch_itr = Steps(source, self._first_step, self._first_step + steps)
+
+    def _run(
+        self, plan: Plan, queue: np.ndarray, steps: int
+    ) -> Generator[Any, None, None]:
+        """Return this rank's batches, from a queue of spans."""
+        view = self.planner.view
+        mine = dealt(queue, steps, self.shard_id, self.num_shards, self._update_freq)
+        if view.supports_prefetch and len(rows := plan.rows(mine)):
+            view.prefetch_rows(rows, plan.epoch)
+        batches = (plan.indices[a:b].astype(np.int64) for a, b in mine.tolist())
+        workers = self.planner.workers(self.num_workers, self.buffer_size)
+        return workers.run(jobs_of(view, batches, plan.epoch, self.seed))
 
     def settings(self) -> dict[str, str]:
         """Return what the plan follows from, by the names that a user knows."""
@@ -201,6 +227,7 @@ class RecipeIterator(EpochBatchIterator):
             "--grouped-shuffling": self.grouped_shuffling,
             "--skip-remainder-batch": self.skip_remainder_batch,
             "the length limit": request.max_positions,
+            **({"--one-corpus-batches": True} if request.one_corpus else {}),
         }
         return {
             **{flag: str(value) for flag, value in flags.items()},
@@ -228,51 +255,60 @@ class RecipeIterator(EpochBatchIterator):
         """Return stock's keys, which a stock task can resume from, and our own."""
         self._training.check_files()  # Before a good checkpoint is written over.
         own: dict[str, Any] = {
-            "version": POSITION_VERSION,
+            "version": POSITION_VERSION
+            if self._measured or self.request.one_corpus
+            else 1,
             "settings": self.settings(),
             "streams": {
                 "epoch": self._planned_epoch,
                 "rows": self.replays(self._planned_epoch),
             },
         }
+        if self._measured:
+            epoch = self._planned_epoch
+            mixes = [mix.layout(epoch).cursors.tolist() for mix in self._measured]
+            own["cursors"] = {"epoch": epoch, "mixes": mixes}
         if self._position is not None and not self.end_of_epoch():
             steps = self.iterations_in_epoch - self._first_step
             position = self._position.after(self.num_shards, steps)
             if position.legs:
                 own.update(position=position.to_dict(), plan=self.plan.fingerprint)
-                if self._stock_request is not None:
-                    own["stock_seed"] = self._stock_request.stock_seed
+                if self._stock_seed is not None:
+                    own["stock_seed"] = self._stock_seed
         return {**super().state_dict(), "fairseq_ext": own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.epoch = state_dict["epoch"]
+        self.epoch, self.shuffle = state_dict["epoch"], state_dict.get("shuffle", True)
         self._cur_epoch_itr = self._next_epoch_itr = self._position = None
-        own = state_dict.get("fairseq_ext")
-        steps = state_dict.get("iterations_in_epoch", 0)
-        stock_seed = own.get("stock_seed") if own else None
-        if own is None and steps:
-            stock_seed = self.seed + stock_habits().seed_offset
-        stock = dataclasses.replace(
-            self.request, stock_seed=stock_seed, width_multiple=1
-        )
-        self._replan(self.epoch, None if stock_seed is None else stock)
-        self.shuffle = state_dict.get("shuffle", True)
-        try:
-            if own is not None:
-                position = resuming.saved_position(
-                    self, own, self._training.seed_follows_epoch
-                )
-            else:
-                saved = self._training.saved_config() if steps else None
-                position = resuming.stock_position(self, steps, saved)
-        except resuming.ChangedError as error:
-            if not self._training.restart_epoch:
-                raise
-            logger.warning("%s\nStarting epoch %d again", error.changes, self.epoch)
+        own = state_dict.get("fairseq_ext") or {}
+        with resuming.restartable(self.epoch, self._training.restart_epoch):
+            self.planner.prepare(self.request, self.epoch)
+            follows = self._training.seed_follows_epoch
+            if own and resuming.check_settings(self, own, follows) and "cursors" in own:
+                self._take_cursors(**own["cursors"])
+            self._resume(own, state_dict.get("iterations_in_epoch", 0))
+        if self._next_epoch_itr is None:
             self._replan(self.epoch)
+
+    def _take_cursors(self, epoch: int, mixes: list[Any]) -> None:
+        for windows, cursors in zip(self._measured, mixes, strict=False):
+            windows.start_at(epoch, np.array(cursors))
+
+    def _resume(self, own: dict[str, Any], steps: int) -> None:
+        """Begin the rest of the saved epoch, if it has one."""
+        if "steering" in own and "position" in own:
+            raise resuming.changed(self.epoch, ["the mix: it is no longer steered"])
+        if "position" in own:
+            position = Position.from_dict(own["position"])
+            self._replan(self.epoch, own.get("stock_seed"), position.ranks)
+            resuming.check_plan(self.epoch, own, self.plan)
+        elif steps and not own:
+            self._replan(self.epoch, self.seed + stock_habits().seed_offset)
+            saved = self._training.saved_config()
+            position = resuming.stock_position(self, steps, saved)
+        else:
             return
-        if position is not None and len(position.remaining(self.num_shards)):
+        if len(position.remaining_spans(self.plan, self.num_shards)):
             self._begin(position)
-        elif position is not None:
+        else:
             self.epoch += 1
-            self._replan(self.epoch)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,13 @@ from fairseq_ext.core.lengths import (
     too_long,
 )
 from fairseq_ext.core.ordering import Sorted, stock_order
-from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.batching import by_length, cut
+from fairseq_ext.core.ragged import offsets_of, ranges
+from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
 from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.epochs.spans import filled, steps_needed
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Request:
     seed: int = 1
     #: To order as stock fairseq does, the NumPy seed that it would use.
     stock_seed: int | None = None
+    one_corpus: bool = False
 
     @property
     def longest_row(self) -> int | None:
@@ -67,6 +69,8 @@ class Plan:
     counts: np.ndarray
     #: The first corpus of each of the dataset's :func:`members`.
     firsts: Any = (0,)
+    #: The corpus of each batch, if each has only one.
+    owners: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -74,6 +78,30 @@ class Plan:
     def batch(self, number: int) -> np.ndarray:
         start, stop = self.bounds[number : number + 2]
         return self.indices[start:stop].astype(np.int64)
+
+    def spans(self, numbers: np.ndarray) -> np.ndarray:
+        """Return where each of these batches starts and stops."""
+        return np.stack([self.bounds[numbers], self.bounds[numbers + 1]], axis=1)
+
+    def rows(self, spans: np.ndarray) -> np.ndarray:
+        starts, stops = spans.T
+        return self.indices[ranges(starts, stops - starts)].astype(np.int64)
+
+    def batches_on(self, ranks: int) -> int:
+        """Return how many batches it takes, once no step of the ranks mixes corpora."""
+        if self.owners is None:
+            return len(self)
+        return int(steps_needed(self.owners, ranks).sum()) * ranks
+
+    def split(self, ranks: int, batches: int = 0) -> Plan:
+        """Split the largest batches, to give whole steps and at least ``batches``."""
+        numbers = np.arange(len(self))
+        owners = 0 * numbers if self.owners is None else self.owners
+        spans, owners = filled(self.spans(numbers), owners, ranks, batches // ranks)
+        bounds = np.append(spans[:, 0], self.bounds[-1])
+        return replace(
+            self, bounds=bounds, owners=None if self.owners is None else owners
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -146,10 +174,15 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
     if request.stock_seed is not None:
         order = _as_stock(dataset, request, epoch, order.indices)
     order = order._replace(lengths=request.padded(order.lengths))
-    limits = request.max_tokens, request.max_rows, request.row_multiple
-    bounds = cut(order, *limits, lambda row: dataset.locate(row, epoch))
+    locate = partial(dataset.locate, epoch=epoch)
+    limits = request.max_tokens, request.max_rows, request.row_multiple, locate
+    if request.one_corpus:
+        corpus_of = partial(dataset.corpus_of, epoch=epoch)
+        indices, bounds, owners = cut_by_corpus(order, corpus_of, *limits)
+    else:
+        indices, bounds, owners = order.indices, cut(order, *limits), None
     firsts = offsets_of([len(member.corpora) for member in members(dataset).values()])
-    return Plan(epoch, order.indices, bounds, counts, firsts[:-1])
+    return Plan(epoch, indices, bounds, counts, firsts[:-1], owners)
 
 
 def _as_stock(

@@ -51,16 +51,22 @@ class Planner:
             self._view = as_view(self.dataset)  # Outside a mix, its size may change.
         return self._view
 
-    def plan(self, request: Request, epoch: int) -> Plan:
+    def prepare(self, request: Request, epoch: int) -> None:
+        """Put the dataset in the state that an epoch is planned from."""
         if request.skips_long_rows and isinstance(self.dataset, Facade):
             self.dataset.limit_lengths(request.max_positions, request.longest_row)
         self.dataset.set_epoch(epoch)
+
+    def plan(self, request: Request, epoch: int) -> Plan:
+        self.prepare(request, epoch)
         if self._last is None or (self._last[0], self._last[1].epoch) != (
             request,
             epoch,
         ):
             self._last = None  # Two plans need not be in memory at once.
-            if self.is_foreign or self.view.get_batch_shapes() is not None:
+            if request.one_corpus:
+                plan = make_plan(self.view, request, epoch)
+            elif self.is_foreign or self.view.get_batch_shapes() is not None:
                 plan = plan_by_hooks(self._task, self.dataset, request, epoch)
             else:
                 plan = make_plan(self.view, request, epoch)
@@ -91,20 +97,25 @@ class Planner:
     def figures(self, plan: Plan, skipped: np.ndarray) -> Figures:
         return corpus_figures(self.view, plan, skipped, self._rate)
 
-    def log(self, plan: Plan, skipped: np.ndarray) -> None:
-        """Log the table for a new stage of the mix, or for other drops than before."""
+    def log(self, plan: Plan, skipped: np.ndarray, update: int = 0) -> None:
+        """Log the table for a new stage of the mix, or for other drops than before.
+
+        Args:
+            update: The last at which a schedule changed the mix.
+        """
         if self.is_foreign:
             return
         figures = self.figures(plan, skipped)
         stage = bisect.bisect(self.view.stages, plan.epoch)
-        state = stage, [corpus["drops"] for corpus in figures.values()]
+        state = stage, update, [corpus["drops"] for corpus in figures.values()]
         if state != self._logged:
             self._logged = state
             warnings = self._inspect(self.view, figures, plan.epoch)
             logger.info(
-                "%s, epoch %d: %s batches\n%s",
+                "%s, epoch %d%s: %s batches\n%s",
                 getattr(self.dataset, "name", "data"),
                 plan.epoch,
+                f", from update {update:,}" if update else "",
                 f"{len(plan) - len(skipped):,}",
                 mix_table(figures),
             )

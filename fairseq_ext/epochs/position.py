@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 
-#: The version of what is saved under ``fairseq_ext`` in the iterator's state.
-POSITION_VERSION = 1
+from fairseq_ext.epochs.plan import Plan
+from fairseq_ext.epochs.spans import filled
+
+#: The version of what is saved under ``fairseq_ext`` in the iterator's state. 2 adds
+#: cursors, rounds and batches of one corpus; a position with none of them is still a 1.
+POSITION_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,21 @@ class Position:
                 queue = self._grouped(np.sort(queue), now)
             queue, before = queue[now * steps :], now
         return queue
+
+    def remaining_spans(self, plan: Plan, ranks: int) -> np.ndarray:
+        """Return the spans of the batches still to come."""
+        if plan.owners is None:
+            return plan.spans(self.remaining(ranks))
+        # Other ranks need other batches, since no step may mix corpora.
+        spans, before = plan.spans(self.queue()[: self.used]), self.ranks
+        for now, steps in (*self.legs, (ranks, 0)):
+            if now != before:
+                spans = np.sort(spans[spans[:, 0] < spans[:, 1]], axis=0)
+                owners = plan.owners[plan.bounds.searchsorted(spans[:, 0], "right") - 1]
+                spans, _ = filled(spans, owners, now)
+                spans = spans[self._grouped(np.arange(len(spans)), now)]
+            spans, before = spans[now * steps :], now
+        return spans
 
     def steps_taken(self, ranks: int) -> int:
         """Return the steps of the last leg, if that had so many ranks."""

@@ -11,7 +11,18 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.epochs.position import differences
 
 
-def _gathered(value: Any, ranks: int) -> list[Any]:
+def are_one_job(ranks: int) -> bool:
+    """Say whether so many shards are the ranks of this job, and not separate jobs."""
+    is_running = ranks > 1 and dist.is_available() and dist.is_initialized()
+    return bool(
+        is_running and distributed_utils.get_data_parallel_world_size() == ranks
+    )
+
+
+def gathered(value: Any, ranks: int) -> list[Any]:
+    """Return the value of each rank."""
+    if ranks == 1:
+        return [value]
     # fairseq's all_gather_list needs a GPU.
     values = [None] * ranks
     group = distributed_utils.get_data_parallel_group()
@@ -21,14 +32,12 @@ def _gathered(value: Any, ranks: int) -> list[Any]:
 
 def compare_ranks(facts: dict[str, str], ranks: int, epoch: int) -> None:
     """Raise on every rank if any has other facts. Unequal plans would hang them."""
-    if ranks == 1 or not (dist.is_available() and dist.is_initialized()):
+    if not are_one_job(ranks):
         return
-    if distributed_utils.get_data_parallel_world_size() != ranks:
-        return  # These shards are separate jobs.
-    keys = _gathered(key_of(repr(sorted(facts.items()))), ranks)
+    keys = gathered(key_of(repr(sorted(facts.items()))), ranks)
     if len(set(keys)) > 1:
         other = next(rank for rank, key in enumerate(keys) if key != keys[0])
-        everyone = _gathered(facts, ranks)
+        everyone = gathered(facts, ranks)
         labels = ("on rank 0", f"on rank {other}")
         found = differences(everyone[0], everyone[other], labels)
         raise RuntimeError(

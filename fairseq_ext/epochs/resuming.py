@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
+from fairseq_ext.epochs.plan import Plan
 from fairseq_ext.epochs.position import POSITION_VERSION, Position, differences
 
 logger = logging.getLogger(__name__)
@@ -31,17 +34,28 @@ class ChangedError(ValueError):
         self.changes = changes
 
 
-def _changed(epoch: int, changes: list[str]) -> ChangedError:
+def changed(epoch: int, changes: list[str]) -> ChangedError:
     return ChangedError(
         f"cannot resume in the middle of epoch {epoch} without repeating or skipping "
         "rows, because of what has changed:\n  " + "\n  ".join(changes)
     )
 
 
-def saved_position(
+@contextlib.contextmanager
+def restartable(epoch: int, is_allowed: bool) -> Iterator[None]:
+    """Let ``--restart-epoch`` turn a change into a warning."""
+    try:
+        yield
+    except ChangedError as error:
+        if not is_allowed:
+            raise
+        logger.warning("%s\nStarting epoch %d again", error.changes, epoch)
+
+
+def check_settings(
     iterator: Any, saved: dict[str, Any], seed_follows_epoch: bool
-) -> Position | None:
-    """Return the position that we saved, or None at the start of an epoch."""
+) -> bool:
+    """Say whether all is as it was. In the middle of an epoch, it has to be."""
     if saved["version"] > POSITION_VERSION:
         raise ValueError(
             f"the checkpoint's data position has version {saved['version']}, and this "
@@ -53,36 +67,34 @@ def saved_position(
         epochs_on = iterator.epoch - saved["streams"]["epoch"]
         before["--seed"] = str(int(before["--seed"]) + epochs_on)
     changes = differences(before, iterator.settings(), _LABELS)
-    if not changes:
-        streams = saved["streams"]
-        now = iterator.replays(streams["epoch"]) if streams["rows"] else {}
-        for name, rows in streams["rows"].items():
-            if now.get(name) != rows:
-                raise ChangedError(
-                    f"the stream of corpus {name!r} gives other rows for epoch "
-                    f"{streams['epoch']} than it did before the restart. A stream must "
-                    "replay the same rows each time that it starts: seed it"
-                )
-    if "position" not in saved:
-        if changes:
-            logger.warning(
-                "from epoch %d on, the data has changed:\n  %s",
-                *(iterator.epoch, "\n  ".join(changes)),
-            )
-        return None
-    if not changes and saved["plan"] != iterator.plan.fingerprint:
-        changes = [
-            "the lengths or order of the rows, as by a `python` map or a task flag"
-        ]
+    if changes and "position" in saved:
+        raise changed(iterator.epoch, changes)
     if changes:
-        raise _changed(iterator.epoch, changes)
-    return Position.from_dict(saved["position"])
+        logger.warning(
+            "from epoch %d on, the data has changed:\n  %s",
+            *(iterator.epoch, "\n  ".join(changes)),
+        )
+        return False
+    streams = saved["streams"]
+    now = iterator.replays(streams["epoch"]) if streams["rows"] else {}
+    for name, rows in streams["rows"].items():
+        if now.get(name) != rows:
+            raise ChangedError(
+                f"the stream of corpus {name!r} gives other rows for epoch "
+                f"{streams['epoch']} than it did before the restart. A stream must "
+                "replay the same rows each time that it starts: seed it"
+            )
+    return True
 
 
-def stock_position(iterator: Any, steps: int, config: Any) -> Position | None:
+def check_plan(epoch: int, saved: dict[str, Any], plan: Plan) -> None:
+    if saved["plan"] != plan.fingerprint:
+        cause = "the lengths or order of the rows, as by a `python` map or a task flag"
+        raise changed(epoch, [cause])
+
+
+def stock_position(iterator: Any, steps: int, config: Any) -> Position:
     """Return where a stock task stopped. Its epoch is finished in stock's order."""
-    if not steps:
-        return None
     ranks, now = iterator.num_shards, iterator.settings()
     changes = []
     if not getattr(iterator.dataset, "is_as_stock", True):
@@ -109,6 +121,6 @@ def stock_position(iterator: Any, steps: int, config: Any) -> Position | None:
             f"the data: it has {position.batches} batches, too few for step {steps}"
         )
     if changes:
-        raise _changed(iterator.epoch, changes)
+        raise changed(iterator.epoch, changes)
     logger.info("finishing epoch %d in the stock task's order", iterator.epoch)
     return position.after(ranks, steps)

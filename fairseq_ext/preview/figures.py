@@ -11,10 +11,11 @@ from fairseq_ext.core.lengths import BLOCK_ROWS, in_fairseq_order, join_lengths,
 from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.epochs.report import Figures
 from fairseq_ext.preview.contents import read_contents
+from fairseq_ext.steering.iterator import SteeredIterator
 
 
 def iterator_for(
-    task: Any, cfg: Any, model_limit: Any, split: str, epoch: int
+    task: Any, cfg: Any, model_limit: Any, split: str, epoch: int, update: int = 0
 ) -> RecipeIterator:
     """Ask for a split's iterator as ``trainer.py`` does."""
     data, is_training = cfg.dataset, split == cfg.dataset.train_subset
@@ -43,6 +44,8 @@ def iterator_for(
         num_shards=cfg.distributed_training.distributed_world_size,
         **options,
     )
+    if isinstance(iterator, SteeredIterator):
+        iterator.show_stage(update)
     return iterator
 
 
@@ -73,11 +76,13 @@ def epoch_figures(task: Any, iterator: RecipeIterator, shuffle: bool) -> dict[st
     lengths = in_fairseq_order(
         join_lengths([view.lengths(p, plan.epoch) for p in parts])
     )
-    starts, real, padded = plan.bounds[:-1], 0, np.zeros(len(plan), np.int64)
+    sizes, real, padded = np.diff(plan.bounds), 0, np.zeros(len(plan), np.int64)
     for column in lengths.values():
-        widths = iterator.request.padded(np.maximum.reduceat(column, starts))
-        padded += widths * np.diff(plan.bounds)
-        real += int(np.add.reduceat(column, starts, dtype=np.int64)[queue].sum())
+        # A corpus with fewer rows than ranks has empty batches, which may come last.
+        column, starts = np.append(column, 0), plan.bounds[:-1]
+        padded += iterator.request.padded(np.maximum.reduceat(column, starts)) * sizes
+        sums = np.add.reduceat(column, starts, dtype=np.int64) * (sizes > 0)
+        real += int(sums[queue].sum())
     # A step takes as long as its largest batch, and the other ranks wait.
     steps = np.pad(padded[queue], (0, -len(queue) % ranks)).reshape(-1, ranks)
     figures["padding"] = 1 - real / max(int(steps.sum()), 1)

@@ -39,14 +39,19 @@ def _examples(corpora: dict[str, Any]) -> Iterator[str]:
                 yield f"    {field}: {printable(cut)}"
 
 
+def _moment(stage: dict[str, Any], stages: list[dict[str, Any]]) -> str:
+    """Name a stage by what tells it from the others."""
+    units = [u for u in ("epoch", "update") if len({s[u] for s in stages}) > 1]
+    named = " and ".join(f"{unit} {stage[unit]:,}" for unit in units)
+    return f", from {named}" if units else f", epoch {stage['epoch']}"
+
+
 def render(splits: dict[str, dict[str, Any]], *, examples: bool = True) -> str:
     paragraphs = []
     for split, figures in splits.items():
         stages = figures.get("stages", [figures])
         for stage in stages:
-            title = split
-            if "stages" in figures:
-                title += f", {'from ' if len(stages) > 1 else ''}epoch {stage['epoch']}"
+            title = split + _moment(stage, stages) if "stages" in figures else split
             lines = list(_epoch(title, stage))
             if figures.get("rows_in_training") is not None:
                 lines.append(

@@ -62,6 +62,8 @@ class Builder:
     ) -> None:
         self._schema, self._split, self._seed, self._maps = schema, split, seed, maps
         self._sources = Sources(schema, split, seed)
+        apart = getattr(schema.task.ext_options, "one_corpus_batches", False)
+        self._mixing: dict[str, Any] = {"seed": seed, "one_corpus_batches": apart}
         # A corpus listed many times is opened, and scanned, once.
         self._opened: dict[str, Corpus] = {}
         self._adjusted: dict[tuple[Any, ...], Corpus] = {}
@@ -221,9 +223,10 @@ class Builder:
         with errors_from(node.context):
             if not is_weighted(node):
                 ratios = [share.get("ratio", 1) for share in shares]
-                return ConcatDataset(members, ratios, seed=self._seed)
+                return ConcatDataset(members, ratios, **self._mixing)
             weights = [share["weight"] for share in shares if "weight" in share]
-            return MixedDataset(members, weights or None, seed=self._seed, **options)
+            options["schedule_by"] = node.options.get("schedule_by", "epochs")
+            return MixedDataset(members, weights or None, **self._mixing, **options)
 
 
 def _unmapped(rows: DatasetView, kept: set[Transform]) -> DatasetView:
@@ -261,12 +264,15 @@ def _check_filled(node: Node, rows: DatasetView) -> None:
 
 def _try_batches(dataset: DatasetView) -> None:
     """Collate a row of each corpus with one of the first, to fail before training."""
-    collator = dataset.collator
     first: list[Any] = []
     names: list[str] = []
-    for name, corpus in dataset.corpora.items():
+    corpora = dataset.corpora
+    collators = getattr(dataset.collator, "each", [dataset.collator] * len(corpora))
+    for (name, corpus), collator in zip(corpora.items(), collators, strict=True):
         if not len(corpus) or not corpus.supports_fetch_outside_dataloader:
             continue
+        if dataset.traits.one_corpus:
+            first, names = [], []
         names = [*names[:1], name]
         try:
             with seeded(0):

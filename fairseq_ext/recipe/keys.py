@@ -12,6 +12,7 @@ from fairseq_ext.datasets.sources.synthetic_tokens import KINDS
 from fairseq_ext.readers.conditions import checked_test
 from fairseq_ext.recipe.document import Value, suggestion
 from fairseq_ext.recipe.nodes import Function, Pair, Step
+from fairseq_ext.recipe.schedules import read_adapt, read_schedule
 
 Readers = dict[str, Callable[[Value], Any]]
 
@@ -62,18 +63,6 @@ def _pair(value: Value) -> Pair:
     if len(parts) != 2 or not all(part.strip() for part in parts):
         raise value.error("`pair` must be two languages, as in fr-en or [pt-BR, en]")
     return parts[0].strip(), parts[1].strip()
-
-
-def _weight(value: Value) -> Any:
-    if not value.is_mapping:
-        return value.number()
-    weights = [entry.number() for entry in value.entries().values()]
-    steps = dict(zip((key.integer() for key in value.keys()), weights, strict=False))  # noqa: SIM118
-    if 1 not in steps or len(steps) < len(weights):
-        raise value.error(
-            "a schedule names each epoch once, from 1, as in {1: 3, 5: 0}"
-        )
-    return steps
 
 
 def _bound(value: Value) -> Any:
@@ -214,18 +203,21 @@ _SYNTHETIC: Readers = {
 }
 _SAMPLING: Readers = {"alpha": _positive, "variants": Value.integer}
 
-#: Keys that a mix hands down to its corpora.
-INHERITED: Readers = {
-    "pair": _pair,
+_TEXT: Readers = {
     "tokenizer": read_tokenizer,
     "sampling": lambda value: read_options(value, _SAMPLING),
     "encoding": Value.text,
     "preprocess": lambda value: [_function(item) for item in value.items()],
 }
-_TEXT = {key: reader for key, reader in INHERITED.items() if key != "pair"}
+#: Keys that a mix hands down to its corpora.
+INHERITED: Readers = {
+    "pair": _pair,
+    "schedule_by": lambda value: value.choice(("epochs", "updates")),
+    **_TEXT,
+}
 ANY_NODE: Readers = {
     "ratio": Value.number,
-    "weight": _weight,
+    "weight": read_schedule,
     "epoch_size": Value.integer,
     "pair": _pair,
     "slice": lambda value: read_options(value, _SLICE),
@@ -237,7 +229,9 @@ BY_KIND: dict[str, Readers] = {
     "corpora": {
         "corpora": lambda value: None,
         "weight_by": lambda value: value.choice(("rows", "tokens")),
-        "temperature": _positive,
+        "temperature": read_schedule,
+        "adapt": read_adapt,
+        "schedule_by": INHERITED["schedule_by"],
         "max_passes": _positive,
         **_TEXT,
     },

@@ -43,6 +43,8 @@ class Node:
     children: dict[str, Node] = field(default_factory=dict)
     #: The splits that its ``not_in`` stands for.
     held_out: list[str] = field(default_factory=list)
+    #: Where each of its own keys stands.
+    lines: dict[str, str] = field(default_factory=dict, repr=False)
 
     def walk(self) -> Iterator[Node]:
         yield self

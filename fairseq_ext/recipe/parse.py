@@ -12,6 +12,7 @@ from fairseq_ext.core.files import PathLike
 from fairseq_ext.recipe.document import Value, read_document, suggestion
 from fairseq_ext.recipe.keys import ANY_NODE, BY_KIND, INHERITED, read_tokenizer
 from fairseq_ext.recipe.nodes import SPLIT_KINDS, Node, Recipe, split_kind
+from fairseq_ext.recipe.schedules import check_schedules
 
 RECIPE_VERSION = 1
 _TOP_KEYS = ("version", "tokenizer", "language_tags")
@@ -22,7 +23,7 @@ _NODE_KEYS = list(
         **{k: 0 for r in BY_KIND.values() for k in r},
     }
 )
-WEIGHT_KEYS = ("weight_by", "temperature", "max_passes", "epoch_size")
+WEIGHT_KEYS = ("weight_by", "temperature", "max_passes", "epoch_size", "adapt")
 
 
 def load_recipe(path: PathLike) -> Recipe:
@@ -61,6 +62,7 @@ def load_recipe(path: PathLike) -> Recipe:
         if "weight" in root.options:
             raise ValueError(f"{root.context} has no siblings, so it takes no `weight`")
     _resolve_held_out(splits)
+    check_schedules(splits)
     return Recipe(document.file, splits, sides, inherited.get("tokenizer"))
 
 
@@ -110,7 +112,8 @@ def _node(value: Value, name: str, prefix: str, inherited: dict[str, Any]) -> No
             options[key] = readers[key](entry)
         except ValueError as error:
             raise ValueError(f"{error} (in corpus {name!r})") from None
-    node = Node(name, kind, value.where, options)
+    lines = {key: entry.where for key, entry in entries.items()}
+    node = Node(name, kind, value.where, options, lines=lines)
     if kind == "corpora":
         inherited = {key: options[key] for key in INHERITED if key in options}
         for key, entry in entries[kind].entries().items():

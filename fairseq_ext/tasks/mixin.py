@@ -7,7 +7,6 @@ import os
 from functools import cached_property, partial
 from typing import Any
 
-import torch
 from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_ext.compat.task_hooks import settings_of
@@ -19,10 +18,11 @@ from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.parse import load_recipe
+from fairseq_ext.steering.iterator import SteeredIterator, SteeredPlanner
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.handover import Handover
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
 from fairseq_ext.tasks.unknowns import UnknownColumn
+from fairseq_ext.tasks.watching import Watching
 
 BATCH_ORDERS = ("auto", "compact", "stock")
 OPTIONS: dict[str, tuple[Any, str]] = {
@@ -40,10 +40,19 @@ OPTIONS: dict[str, tuple[Any, str]] = {
         False,
         "validate on --valid-subset even at its default, not on the recipe's splits",
     ),
+    "corpus_metrics": (False, "log the loss and the share of each corpus"),
+    "one_corpus_batches": (
+        False,
+        "make each batch from one corpus, the same on all ranks in a step",
+    ),
 }
+_DERIVED = (
+    *("_ext_planners", "_ext_watches", "ext_codec"),
+    *("_ext_helm", "_ext_trainer", "_ext_iterated"),
+)
 
 
-class RecipeTask(Handover):
+class RecipeTask(Watching):
     """Reads the recipe and builds the epoch iterator. It goes before a fairseq task.
 
     That task may be anyone's, so each name here is either one of fairseq's own hooks
@@ -96,13 +105,14 @@ class RecipeTask(Handover):
         # A user's closure may hold the task, and take it along to a spawned worker.
         own = getattr(super(), "__getstate__", None)
         state = dict(own() if own else vars(self))
-        for derived in ("_ext_planners", "_ext_watches", "ext_codec"):
+        for derived in _DERIVED:
             state.pop(derived, None)
         return {**state, "datasets": {}, "dataset_to_epoch_iter": {}, "state": None}
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """Return our iterator, or the task's own where only that gives its batches."""
         self.ext_check_files()
+        self._ext_iterated = dataset
         if self._ext_can_plan(dataset):
             return self._ext_iterator(dataset, *args, **kwargs)
         return super().get_batch_iterator(dataset, *args, **kwargs)  # type: ignore[misc]
@@ -145,9 +155,10 @@ class RecipeTask(Handover):
         options, planners = self.ext_options, self._ext_planners
         for key in set(planners) - {id(dataset), *map(id, self.datasets.values())}:
             del planners[key]
+        is_steered = isinstance(dataset, DatasetView) and dataset.traits.steered
         if id(dataset) not in planners:
             unknowns = UnknownColumn(self, getattr(dataset, "name", None))
-            planners[id(dataset)] = Planner(
+            planners[id(dataset)] = (SteeredPlanner if is_steered else Planner)(
                 self, dataset, self.ext_schema.units_per_second, unknowns
             )
         collator = dataset.collator if isinstance(dataset, DatasetView) else None
@@ -165,6 +176,7 @@ class RecipeTask(Handover):
             required_batch_size_multiple,
             layout_of(collator).get("pad_to_multiple", 1) if collator else 1,
             seed,
+            one_corpus=self._ext_keeps_apart(dataset),
         )
         order = self.ext_batch_order
         if order == "auto":
@@ -178,7 +190,12 @@ class RecipeTask(Handover):
             run.setting(options, "dataset", "update_ordered_indices_seed", False),
             self.ext_check_files,
         )
-        return RecipeIterator(
+        kind: Any = (
+            partial(SteeredIterator, helm=self._ext_helm)
+            if is_steered
+            else RecipeIterator
+        )
+        iterator: RecipeIterator = kind(
             planners[id(dataset)],
             request,
             training,
@@ -191,22 +208,7 @@ class RecipeTask(Handover):
             skip_remainder_batch=skip_remainder_batch,
             grouped_shuffling=grouped_shuffling,
         )
-
-    def train_step(self, *args: Any, **kwargs: Any) -> Any:
-        """Count nothing for the stand-in of an empty batch, as it has no gradient."""
-        step = partial(super().train_step, *args, **kwargs)  # type: ignore[misc]
-        if not kwargs.get("ignore_grad"):
-            return step()
-        # The stand-in differs after a resume, so it must not move the dropout's noise.
-        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-        with torch.random.fork_rng(gpus):
-            loss, size, log = step()
-        counts = {
-            k: v * 0
-            for k, v in log.items()
-            if isinstance(v, int | float | torch.Tensor)
-        }
-        return loss, size * 0, {**log, **counts}
+        return iterator
 
     def ext_start_from(self, state: dict[str, Any], trainer: Any) -> None:
         super().ext_start_from(state, trainer)

@@ -13,8 +13,6 @@ from fairseq_ext.tasks.mixin import BATCH_ORDERS, OPTIONS, RecipeTask
 _TYPES = {
     "recipe": Optional[str],  # noqa: UP045  (fairseq reads the type's text)
     "batch_order": ChoiceEnum(list(BATCH_ORDERS)),
-    "restart_epoch": bool,
-    "keep_valid_subset": bool,
 }
 
 
@@ -51,7 +49,7 @@ def register_recipe_task(name: str, base: type[FairseqTask] | str) -> type[Any]:
         fields = [
             (
                 key,
-                _TYPES[key],
+                _TYPES.get(key, bool),
                 dataclasses.field(default=default, metadata={"help": text}),
             )
             for key, (default, text) in OPTIONS.items()

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from hypothesis import Phase, given, note, settings
+from hypothesis import Phase, example, given, note, settings
 from hypothesis import strategies as st
 
 import fairseq_ext as fx
@@ -102,6 +102,7 @@ def folder(tmp_path_factory):
 
 @settings(max_examples=int(os.environ.get("TREES", 100)), phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
+@example(seed=1_541_978_857)  # A map to bare tensors, over a mix that lends a collator.
 def test_a_random_tree_gives_what_plain_lists_would(folder, seed):
     dataset, model = grown(seed, folder)
     assert dataset.corpus_names == (list(model.names) or ["data"])

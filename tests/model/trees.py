@@ -269,7 +269,10 @@ class Grower:
             zipped = fx.ZipDataset(fields)
         except ValueError as error:
             # Only behind a foreign wrapper can it not be known which rows are gone.
-            if "no telling" in str(error) and "stock(" in self.steps:
+            if (
+                re.search("no telling|had 0 rows", str(error))
+                and "stock(" in self.steps
+            ):
                 raise plain.UnfitError from None
             raise
 

@@ -16,6 +16,10 @@ _COMMANDS = {
         "fairseq_ext.cli.preview",
         "show the mix and batches that training would get",
     ),
+    "report": (
+        "fairseq_ext.cli.report",
+        "show each corpus's share and loss from a run's log",
+    ),
     "prepare": ("fairseq_ext.cli.prepare", "read a recipe's files into the cache"),
     "cache": ("fairseq_ext.cli.cache", "list the cache, or remove unused entries"),
     "vocab": ("fairseq_ext.cli.vocab", "build dictionaries from a recipe"),

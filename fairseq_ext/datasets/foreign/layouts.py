@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from fairseq.data import (
     BaseWrapperDataset,
     ConcatDataset,
@@ -15,6 +17,9 @@ from fairseq.data import (
 )
 
 from fairseq_ext.datasets.contract import Collator
+from fairseq_ext.samples.labelling import Labelled
+from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.samples.rows import Samples
 
 # What fairseq's own collaters read from their dataset.
 _SETTINGS = (
@@ -106,6 +111,39 @@ def common_collator(collators: Mapping[str, Collator | None]) -> Collator | None
                 raise ValueError(
                     f"corpora {first_name!r} and {name!r} are collated differently: "
                     f"{detail}. Make them agree, or give the mix one collator with "
-                    ".collate(fn)"
+                    ".collate(fn), or keep them apart with --one-corpus-batches"
                 )
     return first
+
+
+class CorpusCollators:
+    """A collator for each corpus, where every batch is of one corpus."""
+
+    def __init__(self, collators: Sequence[Any], corpora: Sequence[int]) -> None:
+        self.each = [
+            own
+            for given, count in zip(collators, corpora, strict=True)
+            for own in (
+                given.each if isinstance(given, CorpusCollators) else [given] * count
+            )
+        ]
+        found = (layout_of(c).get("pad_to_multiple", 1) for c in self.each if c)
+        self.layout = {"pad_to_multiple": math.lcm(*found)}
+
+    def of(self, corpora: np.ndarray | None) -> Collator | None:
+        """Return the collator of the one corpus that a batch's rows are from."""
+        if corpora is None:
+            raise ValueError(
+                "the corpus of these samples is unknown, so their collater is too. "
+                "Make them dicts, or give the task to register_recipe_task"
+            )
+        if corpora.min() != corpora.max():
+            raise ValueError(
+                "a batch has rows of several corpora, though the mix has "
+                "one_corpus_batches. Let the mix itself form the batches"
+            )
+        collator: Collator | None = self.each[corpora[0]]
+        return collator
+
+    def __call__(self, samples: Samples, **options: Any) -> Any:
+        return (self.of(Labelled.corpora(samples)) or pad_collate)(samples, **options)

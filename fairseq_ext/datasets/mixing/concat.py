@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.rules import Ratios, Weights, by_name, exact
+from fairseq_ext.core.rules import Ratios, Weights, by_name, exact, flag
 from fairseq_ext.datasets.combine.collating import Collated
 from fairseq_ext.datasets.contract import Collator
 from fairseq_ext.datasets.facade import Facade
@@ -31,7 +31,11 @@ def named_members(datasets: Members) -> dict[str, Any]:
 
 
 def mix_of(
-    named: dict[str, Any], rule: Ratios | Weights, seed: int, collate: Collator | None
+    named: dict[str, Any],
+    rule: Ratios | Weights,
+    seed: int,
+    collate: Collator | None,
+    one_corpus: bool,
 ) -> tuple[DatasetView, bool]:
     """Return the mix, and whether it shuffles."""
     views = [inner_view(d, seed=key_of(seed, name)) for name, d in named.items()]
@@ -41,7 +45,7 @@ def mix_of(
                 f"the size of corpus {name!r} is unknown, so it cannot join a mix. "
                 "Give it an epoch_size"
             )
-    mix = Mix(views, rule, seed)
+    mix = Mix(views, rule, seed, flag(one_corpus, "one_corpus_batches"))
     return Collated(mix, collate) if collate else mix, any(v.shuffle for v in views)
 
 
@@ -57,6 +61,7 @@ class ConcatDataset(Facade):
         sample_ratios: One ratio for all, or one for each, as a list or by name.
         seed: Chooses the order in which parts of passes go through the rows.
         collate_fn: Collates all rows; needed if the members' own collaters differ.
+        one_corpus_batches: Takes each batch from one corpus, with its own collater.
 
     Example:
         >>> mix = ConcatDataset({"a": [1, 2], "b": [3, 4, 5, 6]}, {"a": 2, "b": 0.5})
@@ -71,10 +76,11 @@ class ConcatDataset(Facade):
         *,
         seed: int = 1,
         collate_fn: Collator | None = None,
+        one_corpus_batches: bool = False,
     ) -> None:
         self._named = named = named_members(datasets)
         rule = Ratios.of(list(named), sample_ratios)
-        mix, self.shuffle = mix_of(named, rule, seed, collate_fn)
+        mix, self.shuffle = mix_of(named, rule, seed, collate_fn, one_corpus_batches)
         super().__init__(mix)
         if not hasattr(sample_ratios, "__iter__"):
             sample_ratios = [sample_ratios] * len(named)

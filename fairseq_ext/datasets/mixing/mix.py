@@ -25,7 +25,11 @@ class Mix(Wrapper):
     names: Sequence[str] = ()
 
     def __init__(
-        self, members: Sequence[DatasetView], rule: Ratios | Weights, seed: int
+        self,
+        members: Sequence[DatasetView],
+        rule: Ratios | Weights,
+        seed: int,
+        one_corpus: bool = False,
     ) -> None:
         self._rule, self._seed = rule, seed
         given = [push(member, lambda corpus: corpus) for member in members]
@@ -33,13 +37,20 @@ class Mix(Wrapper):
         self._members = [_unshuffled(member) for member in given]
         if self._branch(itertools.count()).is_plain:
             self._members = given
-        self.quota_tree = self._branch(itertools.count())
+        self.quota_tree = tree = self._branch(itertools.count())
         self.names, corpora, keys = zip(*self._named_corpora(), strict=True)
         self._adopt(corpora)
         self._is_flat = len(self.mixed) == len(corpora)
-        self.windows = Windows(self.quota_tree, corpora, keys)
-        if not self.quota_tree.is_plain:
-            self.own_traits = NEW_ROWS
+        self.windows = Windows(tree, corpora, keys)
+        self.own_traits = (Traits() if tree.is_plain else NEW_ROWS) | Traits(
+            one_corpus=one_corpus or any(m.traits.one_corpus for m in members),
+            steered=len(tree.updates) > 1 or any(tree.adapting()),
+        )
+
+    def whole(self) -> "Mix":
+        """Return one pass over each corpus, which has an index for every row."""
+        rule = Ratios.of(self.names, 1)
+        return Mix(self.children, rule, self._seed, self.own_traits.one_corpus)
 
     def _branch(self, numbers: Iterator[int]) -> Branch:
         children = [
@@ -63,7 +74,7 @@ class Mix(Wrapper):
             rebuilt(m, lambda _: next(rest)) if isinstance(m, Mix) else next(rest)
             for m in self._members
         ]
-        return Mix(members, self._rule, self._seed)
+        return Mix(members, self._rule, self._seed, self.own_traits.one_corpus)
 
     def __len__(self) -> int:
         return self.quota_tree.rows
@@ -71,9 +82,8 @@ class Mix(Wrapper):
     def route(self, indices: np.ndarray, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         parts, back = self.parts(indices, epoch)
         rows = np.concatenate([rows for _, rows in parts])
-        return self.windows.layout(epoch).owners(
-            indices
-        ), rows if back is None else rows[back]
+        owners = self.windows.layout(epoch).owners(indices)
+        return owners, rows if back is None else rows[back]
 
     def parts(self, indices: np.ndarray, epoch: int) -> Parts:
         # Each corpus serves a run of indices, so sorting them groups them.
@@ -116,9 +126,16 @@ class Mix(Wrapper):
     def renumbered(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
         if not self._lends_collator or not len(samples):
             return super().renumbered(samples, indices, epoch)
-        # fairseq's collaters for bare tensors take them as they are.
-        add = isinstance(samples[0], dict) or not hasattr(self.collator, "__self__")
+        add = isinstance(samples[0], dict) or self._lender_gives_dicts(epoch)
         return with_ids(samples, indices, add=add)
+
+    def _lender_gives_dicts(self, epoch: int) -> bool:
+        """Say whether a bare tensor must become a dict, to be like the lender's."""
+        if hasattr(self.collator, "__self__"):
+            return False  # fairseq's collaters for bare tensors take them as they are.
+        lenders = (c for c in self.children if c.collator and len(c))
+        rows = (c.fetch(np.zeros(1, np.int64), epoch)[0] for c in lenders)
+        return isinstance(next(rows, {}), dict)
 
 
 def _unshuffled(view: DatasetView) -> DatasetView:

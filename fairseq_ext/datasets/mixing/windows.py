@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from fairseq_ext.core.lengths import blocks, counted
 from fairseq_ext.core.permutation import permute
-from fairseq_ext.core.quotas import Branch
+from fairseq_ext.core.quotas import Branch, Meter, When
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.view import DatasetView
 
@@ -47,8 +48,8 @@ class Windows:
 
     A quota of k from n rows is k // n whole passes, and the next k % n rows of the
     permutation. Each window starts where the one before ended, so no row is ever two
-    uses ahead of another. The starts follow from the earlier epochs' quotas, which
-    are worked out again on a restart: nothing is saved.
+    uses ahead of another. The starts follow from the earlier epochs' quotas alone, so
+    a saved start only spares the work of finding it again.
     """
 
     def __init__(
@@ -57,11 +58,12 @@ class Windows:
         self._tree, self._corpora, self._keys = tree, corpora, keys
         self._sizes = np.array([max(len(corpus), 1) for corpus in corpora])
         self._layouts: dict[int, Layout] = {}
-        for epoch in tree.stages:
+        for moment in itertools.product(tree.stages, tree.updates):
             # A stage that cannot be filled should fail now, not days into training.
-            list(tree.runs(tree.rows, epoch, self._estimate))
+            list(tree.runs(tree.rows, When(*moment), self.estimate))
 
-    def _estimate(self, corpus: int, rows: int, tolerance: float) -> float:
+    def estimate(self, corpus: int, rows: int, tolerance: float) -> float:
+        """The meter that goes by a corpus's mean length."""
         total, _ = token_moments(self._corpora[corpus], 1)
         return total * rows / int(self._sizes[corpus])
 
@@ -89,9 +91,26 @@ class Windows:
             self._layouts[epoch] = layout
         return self._layouts[epoch]
 
+    def is_far(self, epoch: int) -> bool:
+        """Say whether more than one earlier epoch must be gone through to plan it."""
+        return epoch - max((e for e in self._layouts if e <= epoch), default=1) > 1
+
+    def start_at(self, epoch: int, cursors: np.ndarray) -> None:
+        """Take the cursors of an epoch as known, and do not go through the earlier."""
+        self._layouts[epoch], _ = self._plan(epoch, cursors)
+
     def _plan(self, epoch: int, cursors: np.ndarray) -> tuple[Layout, bool]:
         """Return an epoch's layout, and whether it depends on the cursors."""
         sums: dict[int, np.ndarray] = {}
+        meter = self.meter(epoch, cursors, sums)
+        runs = list(self._tree.runs(self._tree.rows, When(epoch), meter))
+        corpora, quotas = np.array(runs, np.int64).reshape(-1, 2).T
+        return Layout(corpora.copy(), offsets_of(quotas), cursors), bool(sums)
+
+    def meter(
+        self, epoch: int, cursors: np.ndarray, sums: dict[int, np.ndarray]
+    ) -> Meter:
+        """Return the meter of the rows after ``cursors``. It keeps what it reads."""
 
         def meter(number: int, rows: int, tolerance: float) -> float:
             corpus, size = self._corpora[number], int(self._sizes[number])
@@ -107,16 +126,15 @@ class Windows:
                 return total * rows / size
             if len(sums.get(number, ())) <= rest:
                 steps = blocks(0, min(size, rest + rest // 8 + 64))
-                drawn = (self._drawn(number, s + cursors[number]) for s in steps)
+                drawn = (self.drawn(number, s + cursors[number]) for s in steps)
                 tokens = [counted(corpus.lengths(rows, epoch)) for rows in drawn]
                 sums[number] = offsets_of(np.concatenate(tokens))
             return passes * total + int(sums[number][rest])
 
-        runs = list(self._tree.runs(self._tree.rows, epoch, meter))
-        corpora, quotas = np.array(runs, np.int64).reshape(-1, 2).T
-        return Layout(corpora.copy(), offsets_of(quotas), cursors), bool(sums)
+        return meter
 
-    def _drawn(self, number: int, positions: np.ndarray) -> np.ndarray:
+    def drawn(self, number: int, positions: np.ndarray) -> np.ndarray:
+        """Return a corpus's rows at ascending positions, which may wrap round once."""
         size = int(self._sizes[number])
         positions[positions.searchsorted(size) :] -= size
         return permute(positions, size, self._keys[number])
@@ -132,5 +150,5 @@ class Windows:
             rows[:cut] -= rows[:cut] // size * size
         if cut < len(rows):
             shift = int(layout.cursors[number]) - whole
-            rows[cut:] = self._drawn(number, rows[cut:] + shift)
+            rows[cut:] = self.drawn(number, rows[cut:] + shift)
         return rows

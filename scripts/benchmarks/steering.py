@@ -1,0 +1,248 @@
+"""``adapt`` beside temperature 5 and the best mixes that we could make by hand.
+
+Each validation set is cut in two: one half steers, and the other is scored.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import random
+import shlex
+import statistics
+import subprocess
+import sysconfig
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import fairseq_ext
+from fairseq_ext.cli import vocab
+
+from . import setups
+
+NEEDS_DATA = True
+UPDATES, SEEDS = 1000, (1, 2, 3)
+MODEL = (
+    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 48 "
+    "--decoder-embed-dim 48 --encoder-ffn-embed-dim 96 --decoder-ffn-embed-dim 96 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2 --share-all-embeddings "
+    "--optimizer adam --adam-betas (0.9,0.98) --lr 1e-2 --lr-scheduler inverse_sqrt "
+    "--warmup-updates 100 --dropout 0 --max-tokens 1000 --max-tokens-valid 4000 "
+    "--cpu --num-workers 0 --log-format json --no-save --corpus-metrics "
+    "--validate-interval 1000 --valid-subset valid_scored"
+)
+FOLDERS = {
+    "captions": "multi30k_de-en",
+    "phrases": "tatoeba_de-en",
+    "news": "ntrex_de-en",
+    "wiki": "flores_de-en",
+    "health": "tico19_fr-en",
+}
+
+
+class Setting(NamedTuple):
+    #: The corpora that are steered toward, and scored on.
+    targets: list[str]
+    #: The rows taken of each corpus, or None for all. `junk` is the target, misaligned.
+    rows: dict[str, int | None]
+    by_hand: dict[str, float]
+
+
+SETTINGS = {
+    "Captions": Setting(
+        ["captions"],
+        {
+            "captions": 5000,
+            "phrases": None,
+            "news": None,
+            "health": None,
+            "junk": 15000,
+        },
+        {"captions": 8, "phrases": 1, "news": 0, "health": 0, "junk": 0},
+    ),
+    "Phrases": Setting(
+        ["phrases"],
+        {"phrases": 8000, "captions": None, "news": None, "health": None, "junk": 8000},
+        {"phrases": 8, "captions": 1, "news": 0.3, "health": 0, "junk": 0},
+    ),
+    "Clean": Setting(list(FOLDERS), dict.fromkeys(FOLDERS), dict.fromkeys(FOLDERS, 1)),
+}
+
+
+class Run(NamedTuple):
+    #: The mean loss of the scored corpora, in bits, by update.
+    losses: dict[int, float]
+    seconds_an_update: float
+    weights: dict[str, float]
+
+    @property
+    def loss(self) -> float:
+        return self.losses[max(self.losses)]
+
+    def updates_to(self, loss: float) -> float:
+        """Return when the loss first fell so far, between two validations; or inf."""
+        before = None
+        for update, now in self.losses.items():
+            if now <= loss:
+                return (
+                    float(np.interp(loss, [now, before[1]], [update, before[0]]))
+                    if before
+                    else update
+                )
+            before = update, now
+        return float("inf")
+
+
+def _node(data: Path, name: str, split: str, **part: Any) -> dict[str, Any]:
+    node = {"text": f"{data / FOLDERS[name]}/{split}", "pair": FOLDERS[name][-5:]}
+    return {**node, "slice": {**part, "shuffle": True}} if part else node
+
+
+def prepare(folder: Path, data: Path, setting: Setting) -> dict[str, Any]:
+    """Write a setting's junk and dictionaries, and return its recipe."""
+    folder.mkdir()
+    corpora = {}
+    for name, rows in setting.rows.items():
+        if name != "junk":
+            corpora[name] = _node(
+                data, name, "train", **({"stop": rows} if rows else {})
+            )
+            continue
+        for seed, language in enumerate(("de", "en")):
+            path = data / FOLDERS[setting.targets[0]] / f"train.{language}"
+            lines = path.read_bytes().splitlines(keepends=True)
+            random.Random(seed).shuffle(lines)
+            (folder / f"junk.{language}").write_bytes(b"".join(lines[:rows]))
+        corpora[name] = {"text": "junk"}
+    halves = {"valid_steering": {"stop": 0.5}, "valid_scored": {"start": 0.5}}
+    recipe = {
+        "tokenizer": "spm.model",
+        "train": {"corpora": corpora},
+        **{
+            split: {
+                "corpora": {n: _node(data, n, "valid", **half) for n in setting.targets}
+            }
+            for split, half in halves.items()
+        },
+    }
+    (folder / "mix.yaml").write_text(json.dumps(recipe))
+    flags = shlex.split("-s de -t en --sentencepiece 1000 --sentencepiece-type bpe")
+    with contextlib.redirect_stdout(io.StringIO()):
+        vocab.main(
+            ["--recipe", str(folder / "mix.yaml"), "--dest", str(folder), *flags]
+        )
+    return recipe
+
+
+def mixes(recipe: dict[str, Any], setting: Setting) -> dict[str, dict[str, Any]]:
+    corpora = recipe["train"]["corpora"]
+    weighted = {
+        n: {**node, "weight": setting.by_hand[n]} for n, node in corpora.items()
+    }
+    start = {"corpora": corpora, "temperature": 5}
+    return {
+        "temperature 5": start,
+        "adapt": {**start, "adapt": {"toward": "valid_steering"}},
+        "by hand": {"corpora": weighted},
+    }
+
+
+def train(folder: Path, recipe: dict[str, Any], seed: int, updates: int) -> Run:
+    (path := folder / f"run{seed}.yaml").write_text(json.dumps(recipe))
+    command = [
+        *(Path(sysconfig.get_path("scripts")) / "fairseq-train", folder),
+        *("--user-dir", Path(fairseq_ext.__file__).parent, "--task", "ext_translation"),
+        *(
+            "--recipe",
+            path,
+            "-s",
+            "de",
+            "-t",
+            "en",
+            "--seed",
+            seed,
+            "--save-dir",
+            folder,
+        ),
+        *("--max-update", updates, "--validate-interval-updates", -(-updates // 10)),
+        *shlex.split(MODEL),
+    ]
+    losses, weights, seconds, since, log = {}, {}, 0.0, 0.0, []
+    with subprocess.Popen(
+        [*map(str, command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        # fairseq's own clock leaves out the iterator, and so the probes. This one runs
+        # from the first update, and stops for validation alone.
+        for line in process.stdout or ():
+            log.append(line)
+            if "begin validation" in line:
+                seconds += time.perf_counter() - since
+            elif "| valid_scored | {" in line:
+                stats = json.loads(line[line.index("{") :])
+                update = int(stats["valid_scored_num_updates"])
+                losses[update] = float(stats["valid_scored_mean_nll_loss"])
+                since = time.perf_counter()
+            elif "| train_inner | {" in line:
+                stats = json.loads(line[line.index("{") :]).items()
+                weights = {k[7:]: float(v) for k, v in stats if k.startswith("weight/")}
+            elif "Start iterating" in line:
+                since = since or time.perf_counter()
+    if process.returncode:
+        raise RuntimeError(f"fairseq-train failed:\n{''.join(log[-40:])}")
+    return Run(losses, seconds / updates, weights)
+
+
+def _cell(values: list[float], form: str) -> str:
+    each = ", ".join(form.format(value) for value in values)
+    return f"{form.format(statistics.mean(values))} ({each})".replace("inf", "never")
+
+
+def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
+    updates = max(2, round(UPDATES * scale))
+    seeds = SEEDS if scale >= 0.1 else SEEDS[:1]
+    for title, setting in list(SETTINGS.items())[: None if scale >= 0.1 else 1]:
+        recipe = prepare(folder / title, data, setting)
+        runs: dict[str, list[Run]] = {}
+        for seed in seeds:
+            for name, mix in mixes(recipe, setting).items():
+                own = train(folder / title, {**recipe, "train": mix}, seed, updates)
+                runs.setdefault(name, []).append(own)
+        plain = runs.pop("temperature 5")
+        for name, own in runs.items():
+            work = f"{title}, temperature 5 against {name}"
+            pairs = list(zip(plain, own, strict=True))
+            yield (
+                f"{work}: final loss, bits",
+                *(_cell([r.loss for r in side], "{:.3f}") for side in (plain, own)),
+                f"{statistics.mean(b.loss - a.loss for a, b in pairs):+.3f}",
+            )
+            needed = [b.updates_to(a.loss) for a, b in pairs]
+            fewer = 1 - statistics.mean(needed) / updates
+            yield (
+                f"{work}: updates to that loss",
+                f"{updates:,}",
+                _cell(needed, "{:,.0f}"),
+                f"{fewer:.0%} fewer" if fewer >= 0 else "",
+            )
+        times = [
+            [1000 * r.seconds_an_update for r in side]
+            for side in (plain, runs["adapt"])
+        ]
+        yield (
+            f"{title}, temperature 5 against adapt: ms an update",
+            *(_cell(side, "{:.1f}") for side in times),
+            f"{sum(times[1]) / sum(times[0]) - 1:+.0%}",
+        )
+        last = [
+            f"{name} {statistics.mean(r.weights[name] for r in runs['adapt']):.2f}"
+            for name in runs["adapt"][0].weights
+        ]
+        yield f"{title}: adapt's last weights", "", ", ".join(last), ""
