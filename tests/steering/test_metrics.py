@@ -1,17 +1,14 @@
 """The loss by corpus under each criterion, and the report's reading of a log."""
 
-import shlex
-
 import pytest
 import torch
-from fairseq import options, tasks
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq import tasks
 from fairseq.logging import metrics
 
 from fairseq_ext.cli import report
 from fairseq_ext.preview.history import History
 from support.commands import ROBERTA, TRANSFORMER
-from support.corpora import iterator, make_dictionary, write_lines, write_recipe
+from support.corpora import config, iterator, make_dictionary, write_lines, write_recipe
 
 PAIRS = "{a: {binarized: a}, b: {binarized: b}}"
 LINES = "{a: {binarized: x}, b: {binarized: y}}"
@@ -61,9 +58,7 @@ def validated(folder, corpora, line):
     recipe = write_recipe(
         folder, f"train: {{corpora: {corpora}}}\nvalid: {{corpora: {corpora}}}"
     )
-    argv = shlex.split(f"{folder}/{line} --recipe {recipe} --corpus-metrics")
-    args = options.parse_args_and_arch(options.get_training_parser(), argv)
-    cfg = convert_namespace_to_omegaconf(args)
+    cfg = config(f"{folder}/{line} --recipe {recipe} --corpus-metrics")
     task = tasks.setup_task(cfg.task)
     torch.manual_seed(0)
     model, criterion = task.build_model(cfg.model), task.build_criterion(cfg.criterion)

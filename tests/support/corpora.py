@@ -1,5 +1,6 @@
 """Small corpora whose rows can be told apart, and tasks set up on them."""
 
+import pickle
 import shlex
 from pathlib import Path
 
@@ -86,11 +87,30 @@ def write_recipe(folder, text, name="mix.yaml"):
     return path
 
 
-def set_up(line):
-    """Return the task that fairseq-train would set up from these arguments."""
+_configs = {}
+
+
+def config(line):
+    """Return fairseq-train's settings for these arguments.
+
+    hydra takes most of a second for that, so lines that differ only in their data and
+    recipe share the work.
+    """
     argv = shlex.split(line if "--arch" in line else f"{line} --arch lstm")
     args = options.parse_args_and_arch(options.get_training_parser(), argv)
-    return tasks.setup_task(convert_namespace_to_omegaconf(args).task)
+    paths = {k: v for k, v in vars(args).items() if v and k in ("data", "recipe")}
+    key = repr({**vars(args), **dict.fromkeys(paths, "a path")})
+    if key not in _configs:
+        _configs[key] = pickle.dumps(convert_namespace_to_omegaconf(args))
+    cfg = pickle.loads(_configs[key])
+    for name, path in paths.items():
+        setattr(cfg.task, name, path)
+    return cfg
+
+
+def set_up(line):
+    """Return the task that fairseq-train would set up from these arguments."""
+    return tasks.setup_task(config(line).task)
 
 
 def iterator(task, split="train", *, max_tokens=200, **arguments):
