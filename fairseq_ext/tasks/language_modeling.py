@@ -44,6 +44,7 @@ class LanguageModelSchema(Schema):
         super().__init__(task)
         # Stock's blocks are full before <s> goes in, and it does not count that token.
         self.extra_positions = int(task.args.add_bos_token)
+        self.break_mode = str(task.args.sample_break_mode)
 
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
         args, dictionary, rows = self.task.args, self.dictionary("source"), corpus.rows
