@@ -13,7 +13,7 @@ import torch
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import Adapter, as_view
 from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_by_hooks
-from fairseq_ext.epochs.report import Figures, corpus_figures, mix_table
+from fairseq_ext.epochs.report import Figures, corpus_figures, few, mix_table
 from fairseq_ext.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -119,5 +119,5 @@ class Planner:
                 f"{len(plan) - len(skipped):,}",
                 mix_table(figures),
             )
-            for warning in warnings:
+            for warning in few(warnings):
                 logger.warning("%s", warning)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from fairseq_ext.datasets.walks import mixing
 from fairseq_ext.epochs.plan import Plan
 
 Figures = dict[str, dict[str, Any]]
+#: A mix may have a thousand corpora, and a table is to fit on a screen.
+MOST_LISTED = 30
+_MOST_WARNINGS = 10
 
 
 def corpus_figures(
@@ -100,7 +104,56 @@ _COLUMNS = {
 }
 
 
+def largest(sizes: Mapping[str, float], most: int) -> tuple[list[str], list[str]]:
+    """Return the names to show, and those to show as one so that ``most`` suffice."""
+    if len(sizes) <= most:
+        return list(sizes), []
+    names = sorted(sizes, key=lambda name: -sizes[name])
+    return names[: most - 1], names[most - 1 :]
+
+
+def others(names: Sequence[str]) -> str:
+    return f"({len(names):,} others)"
+
+
+def few(warnings: Sequence[str]) -> list[str]:
+    """Return the first warnings: one cause may give every corpus the same."""
+    if (more := len(warnings) - _MOST_WARNINGS) < 2:
+        return list(warnings)
+    last = f"{more:,} more such warnings; `fairseq-ext preview --json` has them all"
+    return [*warnings[:_MOST_WARNINGS], last]
+
+
+def _together(corpora: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    added = ("rows", "row_share", "tokens", "token_share", "hours")
+    total = {key: sum(c[key] for c in corpora) for key in added if key in corpora[0]}
+    rated = [c for c in corpora if c.get("unknown_rate") is not None]
+    if tokens := sum(c["tokens"] for c in rated):
+        unknown = sum(c["unknown_rate"] * c["tokens"] for c in rated)
+        total["unknown_rate"] = unknown / tokens
+    drops: dict[str, Counter[str]] = defaultdict(Counter)
+    for corpus in corpora:
+        for reason, drop in corpus["drops"].items():
+            drops[reason].update(drop)
+    return {**total, "drops": drops}
+
+
 def mix_table(figures: Figures) -> str:
+    """Return a line for each corpus or, of many, for the largest and for the rest."""
+    named, rest = largest({n: f["tokens"] for n, f in figures.items()}, MOST_LISTED)
+    if not rest:
+        return _table(figures)
+    listed = {name: figures[name] for name in named}
+    listed[others(rest)] = _together([figures[name] for name in rest])
+    # Small corpora are the ones that a mix repeats too often.
+    busiest = max(rest, key=lambda name: figures[name]["passes"])
+    return (
+        f"{_table(listed)}\nOf the others, {printable(busiest)} has the most passes: "
+        f"{figures[busiest]['passes']:.2f}. `fairseq-ext preview --json` lists them all"
+    )
+
+
+def _table(figures: Figures) -> str:
     keys = [k for k in _COLUMNS if any(f.get(k) is not None for f in figures.values())]
     rows = [["corpus", *(_COLUMNS[key][0] for key in keys), "dropped"]]
     for name, corpus in figures.items():
@@ -109,7 +162,9 @@ def mix_table(figures: Figures) -> str:
             for key in keys
         ]
         drops = "; ".join(
-            f"{reason}: {drop['rows']:,} rows, {drop['tokens']:,} tokens"
+            f"{reason}: {drop['rows']:,} rows"
+            # Rows that are dropped from a table are never tokenised.
+            + f", {drop['tokens']:,} tokens" * bool(drop["tokens"])
             for reason, drop in corpus["drops"].items()
         )
         rows.append([name, *cells, drops or "-"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from fairseq_ext.epochs.report import mix_table, printable
+from fairseq_ext.epochs.report import MOST_LISTED, few, largest, mix_table, printable
 
 _EXAMPLE_WIDTH = 100
 
@@ -21,12 +21,14 @@ def _epoch(title: str, figures: dict[str, Any]) -> Iterator[str]:
         )
     yield summary
     yield mix_table(figures["corpora"])
-    for corpus in figures["corpora"].values():
-        yield from (f"warning: {text}" for text in corpus.get("warnings", ()))
+    warnings = [w for c in figures["corpora"].values() for w in c.get("warnings", ())]
+    yield from (f"warning: {text}" for text in few(warnings))
 
 
 def _examples(corpora: dict[str, Any]) -> Iterator[str]:
-    for name, corpus in corpora.items():
+    sizes = {name: corpus["tokens"] for name, corpus in corpora.items()}
+    for name in largest(sizes, MOST_LISTED)[0]:
+        corpus = corpora[name]
         if any(corpus.get("examples", ())):
             yield f"  {printable(name)}"
         for example in corpus.get("examples", ()):

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -74,6 +75,17 @@ def test_stages_examples_leaks_and_the_plot(show, folder):
     assert "\x1b" not in text and "_$x^{\\x1b[31m$" in text
     assert "\n0 of its rows also" in text and "\n7 of its rows also" in text
     assert (folder / "mix.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+def test_of_many_corpora_the_largest_are_shown_and_the_rest_as_one(show, folder):
+    corpora = {f"c{n}": {"binarized": "b", "slice": {"stop": n}} for n in range(1, 41)}
+    recipe = json.dumps({"train": {"corpora": corpora}})
+    text = show(f"--plot {folder / 'mix.svg'}", recipe)
+    assert re.search(r"\n\(11 others\) +66 ", text)
+    assert "\n  c12\n" in text and "\n  c11\n" not in text
+    legend = re.findall(r"<!-- (c\d+|\(.*\)) -->", (folder / "mix.svg").read_text())
+    assert legend == [*(f"c{40 - n}" for n in range(9)), "(31 others)"]
 
 
 def test_the_unknown_rate(show, folder):
