@@ -73,7 +73,7 @@ setup(
         "torch>=2.0",
         "tqdm",
         "xopen>=2.1",
-        "xxhash>=3.0",
+        "xxhash>=3.2",
     ],
     extras_require={
         # fairseq is an extra, not a requirement: it needs omegaconf 2.0, whose

@@ -38,6 +38,11 @@ def checked_test(test: Any) -> Any:
     )
 
 
+def _plain(cells: pa.Array) -> pa.Array:
+    """Return text without letter case, Unicode form or spaces around it."""
+    return pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(cells, "NFKD")))
+
+
 class Condition:
     """Tests one column of one file. A missing cell equals null, and nothing else."""
 
@@ -61,9 +66,9 @@ class Condition:
 
     def _is_among(self, cells: pa.Array, tests: list[Any]) -> np.ndarray:
         matches = np.zeros(len(cells), bool)
-        if texts := [test.strip() for test in tests if isinstance(test, str)]:
-            trimmed = pc.utf8_trim_whitespace(as_text(cells))
-            matches |= np.asarray(pc.is_in(trimmed, pa.array(texts, TEXT)))
+        if texts := [test for test in tests if isinstance(test, str)]:
+            wanted = _plain(pa.array(texts, TEXT))
+            matches |= np.asarray(pc.is_in(_plain(as_text(cells)), wanted))
         if numbers := [test for test in tests if type(test) in (int, float)]:
             values, known = self._numbers(cells, strict=False)
             # A float32 cell of 0.1 is not the float64 0.1.

@@ -212,7 +212,7 @@ def as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_integer(cells.type) or cells.type == pa.bool_():
         return cells.cast(TEXT)
     if pa.types.is_floating(cells.type) and not cells.null_count:
-        return pa.array(np.asarray(cells).astype(str), TEXT)
+        return pa.array(np.asarray(cells).astype(str), pa.string()).cast(TEXT)
     texts = []
     for row, value in enumerate(cells.to_pylist()):
         try:

@@ -55,6 +55,12 @@ def read_delimited(reading: Reading) -> Iterator[Batch]:
     elif not has_header:
         known, header = len(header), list(map(str, range(len(header))))
     where = reading.at(top[0])
+    if len(top[1]) == 1 and any(isinstance(c, int) and c for c in asked):
+        raise ValueError(
+            f"{where}: there is no {dialect.delimiter!r} in {top[1][0][:60]!r}, so it "
+            f"has one column. If another mark is between cells, give `delimiter`. "
+            f"{_TITLE_FIX}"
+        )
     positions = {c: find_column(c, header, where) for c in reading.columns(header)}
     rows = _Rows(reading, top, max(known, max(positions.values()) + 1))
     for cells in read_cells(reading, dialect, reading.progress):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -55,7 +56,7 @@ def cached_entry(
             )
 
     def build_and_sign(folder: Path) -> None:
-        remove_leftovers(folder.parent)
+        _sweep_once(folder.parent)
         build(folder)
         (folder / _SOURCES).write_text(json.dumps([str(file) for file in sources]))
         (folder / _CHECKSUM).write_bytes(_checksum(folder))
@@ -118,6 +119,10 @@ def remove_leftovers(folder: Path) -> None:
             lock = locked(folder / name, wait=False)
             with contextlib.suppress(OSError, NotReadyError), lock:
                 shutil.rmtree(folder / name, ignore_errors=True)
+
+
+# A sweep lists the folder, so one for each file of a corpus would take quadratic time.
+_sweep_once = functools.cache(remove_leftovers)
 
 
 def _is_intact(entry: Path) -> bool:

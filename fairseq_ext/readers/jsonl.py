@@ -20,7 +20,6 @@ import pyarrow.json
 from fairseq_ext.readers.columns import BATCH_ROWS, TEXT, Batch, Reading
 from fairseq_ext.readers.lines import (
     MAX_LINE_CHARACTERS,
-    UndecodableError,
     read_blocks,
     read_decoded,
     without_lines,
@@ -28,6 +27,7 @@ from fairseq_ext.readers.lines import (
 from fairseq_ext.readers.objects import Columns, Row, batches_of, value_at
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ARRAY = re.compile(r"\s*\[\s*([{\]]|\Z)")
 _MARK = re.compile(r"[^ \t\r\n\ufeff]")
 _TYPES = {str: TEXT, int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -35,11 +35,8 @@ _TYPES = {str: TEXT, int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 def read_jsonl(reading: Reading) -> Iterator[Batch]:
     """Yield the values under the wanted keys: by default, those of the first row."""
     path, options = reading.path, reading.options
-    try:
-        head = next(read_decoded(path, options.encoding, None))
-    except UndecodableError as error:
-        raise error.at(path, 1) from None
-    if head.lstrip().startswith("[") and not options.skip_lines:
+    _, head = next(read_decoded(path, options.encoding, None), (1, ""))
+    if _ARRAY.match(head) and not options.skip_lines:
         return batches_of(reading, _array(reading))
     return _lines(reading)
 
@@ -161,43 +158,43 @@ def _objects(block: str, first: int, reading: Reading) -> Iterator[Row]:
 
 
 def _array(reading: Reading) -> Iterator[list[Row]]:
-    """Yield the items of an array, which may be one line of any length."""
-    text, line = "", 1
-    pieces = read_decoded(reading.path, reading.options.encoding, reading.progress)
-    # The marks that may come next; "{" stands for an item.
-    expected, fault = "[", None
-    try:
-        for piece in pieces:
-            text, at, rows = text + piece, 0, []
-            while found := _MARK.search(text, at):
-                line += text.count("\n", at, found.start())
-                at, mark = found.start(), found[0]
-                if mark not in expected:
-                    raise ValueError(f"{mark!r} is out of place")
-                if mark == "{":
-                    try:
-                        row, end = _decode(text, at)
-                    except json.JSONDecodeError as error:
-                        fault = error.msg  # The next piece may complete it.
-                        break
-                    rows.append((line, row))
-                    line, at, fault = line + text.count("\n", at, end), end, None
-                else:
-                    at += 1
-                # Arrays may follow each other, as `cat` leaves them.
-                expected = {"[": "{]", "{": ",]", ",": "{", "]": "["}[mark]
-            text = text[at:]
-            yield rows
-            if len(text) > MAX_LINE_CHARACTERS:
-                raise ValueError(f"{fault}, or an item is beyond the limit for a line")
-        if expected != "[":
-            raise ValueError(fault or "the file ends before the closing ]")
-    except UndecodableError as error:
-        raise error.at(reading.path, line + text.count("\n")) from None
-    except (ValueError, RecursionError) as error:
-        if str(reading.path) in str(error):  # The archive's fault, and not the JSON's.
-            raise
-        raise ValueError(
-            f"{reading.at(line)}: not a JSON array of objects ({error}). Write one "
+    """Yield the items of an array, which may be one line of any length.
+
+    Streaming parsers such as ijson refuse the NaN that ``json.dump`` writes, and know
+    no lines, so this finds the items and ``json`` decodes each.
+    """
+
+    def broken(cause: object) -> ValueError:
+        return ValueError(
+            f"{reading.at(line)}: not a JSON array of objects ({cause}). Write one "
             'such as [{"text": "a"}, {"text": "b"}], or one whole object a line'
-        ) from None
+        )
+
+    # The marks that may come next; "{" stands for an item.
+    text, line, expected, fault = "", 1, "[", None
+    encoding = reading.options.encoding
+    for _, piece in read_decoded(reading.path, encoding, reading.progress):
+        text, at, rows = text + piece, 0, []
+        while found := _MARK.search(text, at):
+            line += text.count("\n", at, found.start())
+            (at, end), mark = found.span(), found[0]
+            if mark not in expected:
+                raise broken(f"{mark!r} is out of place")
+            if mark == "{":
+                try:
+                    row, end = _decode(text, at)
+                except json.JSONDecodeError as error:
+                    fault = error.msg  # The next piece may complete it.
+                    break
+                except (ValueError, RecursionError) as error:
+                    raise broken(error) from None
+                rows.append((line, row))
+            line, at, fault = line + text.count("\n", at, end), end, None
+            # Arrays may follow each other, as `cat` leaves them.
+            expected = {"[": "{]", "{": ",]", ",": "{", "]": "["}[mark]
+        text = text[at:]
+        yield rows
+        if len(text) > MAX_LINE_CHARACTERS:
+            raise broken(f"{fault}, or an item is beyond the limit for a line")
+    if expected != "[":
+        raise broken(fault or "the file ends before the closing ]")

@@ -7,9 +7,9 @@ with CR and no LF at all is split on CR.
 from __future__ import annotations
 
 import codecs
-import itertools
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,16 +27,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-
-
-class UndecodableError(Exception):
-    """Raised after the last good text, by code that does not count lines."""
-
-    def at(self, path: PathLike, line: int) -> ValueError:
-        return ValueError(
-            f"{path}, line {line}: {self}. Save the file as UTF-8, or name its "
-            "encoding (in a recipe, for example, `encoding: cp1252`)"
-        )
 
 
 def read_lines(path: PathLike, *, encoding: str | None = None) -> Iterator[str]:
@@ -103,31 +93,25 @@ def without_lines(blocks: Iterator[str], count: int) -> Iterator[str]:
 def _raw_blocks(
     path: PathLike, encoding: str | None, progress: Progress | None
 ) -> Iterator[str]:
-    line, pending = 1, ""
+    pending = ""
     ending = None  # Unknown until the first LF, or more than a line's worth of text.
-    try:
-        for text in read_decoded(path, encoding, progress):
-            pending += text
-            if "\n" in text:
-                if ending == "\r":
-                    raise _too_long(path, 1)
-                ending = "\n"
-            elif ending is None and len(pending) > MAX_LINE_CHARACTERS:
-                ending = "\r"
-            if ending is None:
-                continue
-            # Later lines lie within one block, which is shorter than the limit.
-            first = pending.find(ending)
-            if (len(pending) if first < 0 else first) > MAX_LINE_CHARACTERS:
-                raise _too_long(path, line)
-            if first >= 0:
-                cut = pending.rfind(ending) + 1
-                block, pending = pending[:cut].replace(ending, "\n"), pending[cut:]
-                line += block.count("\n")
-                yield block
-    except UndecodableError as error:
-        line += 0 if ending == "\n" else pending.count("\r")
-        raise error.at(path, line) from None
+    for line, text in read_decoded(path, encoding, progress):
+        pending += text
+        if "\n" in text:
+            if ending == "\r":
+                raise _too_long(path, 1)
+            ending = "\n"
+        elif ending is None and len(pending) > MAX_LINE_CHARACTERS:
+            ending = "\r"
+        if ending is None:
+            continue
+        # Later lines lie within one piece, which is shorter than the limit.
+        first = pending.find(ending)
+        if (len(pending) if first < 0 else first) > MAX_LINE_CHARACTERS:
+            raise _too_long(path, line)
+        if cut := pending.rfind(ending) + 1:
+            block, pending = pending[:cut].replace(ending, "\n"), pending[cut:]
+            yield block
     # The mark of an empty file that came last is no line.
     if pending.strip("\ufeff"):
         ending = ending or "\r"
@@ -149,30 +133,34 @@ def _too_long(path: PathLike, line: int) -> ValueError:
 
 def read_decoded(
     path: PathLike, encoding: str | None, progress: Progress | None
-) -> Iterator[str]:
-    """Yield the text in pieces that may end anywhere in a line."""
+) -> Iterator[tuple[int, str]]:
+    """Yield pieces of text that may end anywhere, each with the line it starts in."""
     blocks = read_bytes(path, progress=progress)
     head = next(blocks, b"")
     mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
-    # UTF-16 with no mark often passes for UTF-8, with a NUL beside each letter.
-    sample = head[:4096]
-    if not mark and encoding is None and sample.count(0) > max(len(sample) // 4, 1):
-        raise UndecodableError("it is full of NUL bytes, as UTF-16 or binary data is")
-    name = _MARKS.get(mark) or encoding or "utf-8"
+    name, lf, cr = _MARKS.get(mark) or encoding or "utf-8", 0, 0
     try:
-        "".encode(name)
+        # UTF-16 with no mark often passes for UTF-8, with a NUL beside each letter.
+        sample = b"" if mark or encoding else head[:4096]
+        if sample.count(0) > max(len(sample) // 4, 1):
+            raise UnicodeError("it is full of NUL bytes, as UTF-16 or binary data is")
+        "".encode(name)  # Unlike iterdecode, this refuses codecs such as base64.
+        for text in codecs.iterdecode(chain([head[len(mark) :]], blocks), name):
+            yield 1 + (lf or cr), text
+            lf += text.count("\n")
+            cr += 0 if lf else text.count("\r")
     except LookupError:
         raise ValueError(
             f"{path}: {name!r} is not a text encoding. Use a name that Python knows, "
             "such as utf-8, cp1252 or utf-16-le"
         ) from None
-    decoder = codecs.getincrementaldecoder(name)()
-    for block in itertools.chain([head[len(mark) :]], blocks, [None]):
-        try:
-            yield decoder.decode(block or b"", final=block is None)
-        except UnicodeDecodeError as error:
-            yield error.object[: error.start].decode(name, "replace")
-            byte = error.object[error.start]
-            raise UndecodableError(f"byte {byte:#04x} is not valid {name}") from None
-        except UnicodeError as error:
-            raise UndecodableError(str(error)) from None
+    except UnicodeError as error:
+        cause = str(error)
+        if isinstance(error, UnicodeDecodeError):
+            good = error.object[: error.start].decode(name, "replace")
+            lf, cr = lf + good.count("\n"), cr + good.count("\r")
+            cause = f"byte {error.object[error.start]:#04x} is not valid {name}"
+        raise ValueError(
+            f"{path}, line {1 + (lf or cr)}: {cause}. Save the file as UTF-8, or name "
+            "its encoding (in a recipe, for example, `encoding: cp1252`)"
+        ) from None

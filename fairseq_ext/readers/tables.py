@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 # held all the files of a glob; such an entry is still used where it exists.
 TABLES_VERSION = 2
 MAX_BAD_SHARE = 0.1
+ASSUMED_HEADER = "assumed header (no `header: false`)"
 _FORMATS = {
     "csv": (".csv",),
     "tsv": (".tsv", ".tab"),
@@ -52,7 +53,7 @@ class Table:
 
     Attributes:
         key: Changes whenever the rows do. It is part of saved positions.
-        dropped: How many rows ``bad_rows`` and ``where`` left out.
+        dropped: For each reason, how many rows of the files were left out.
     """
 
     def __init__(
@@ -89,6 +90,9 @@ class Table:
         if note := self._first("header", files, ": "):
             logger.warning("%s", note)
         self._judge(self._first("first_fault", files, ""))
+        self.dropped[ASSUMED_HEADER] = sum(
+            bool(part.notes.get("header")) for part in self._parts
+        )
 
     def _first(self, note: str, files: Sequence[Path], joint: str) -> str | None:
         notes = zip(files, (part.notes.get(note) for part in self._parts), strict=False)

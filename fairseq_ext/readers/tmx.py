@@ -7,18 +7,13 @@ for that, and a file that declares or uses an entity of its own is refused.
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
 from xml.parsers import expat
 
 from fairseq_ext.readers.columns import Batch, Reading, bare
-from fairseq_ext.readers.lines import (
-    MAX_LINE_CHARACTERS,
-    UndecodableError,
-    read_decoded,
-)
+from fairseq_ext.readers.lines import MAX_LINE_CHARACTERS, read_decoded
 from fairseq_ext.readers.objects import Row, batches_of
 from fairseq_ext.readers.streams import read_bytes
 
@@ -54,15 +49,15 @@ class _Units:
             encoding = None  # It could be read as ASCII, so it has been saved anew.
         pieces = read_decoded(path, encoding or None, self._reading.progress)
         try:
-            for piece in itertools.chain(pieces, [None]):
-                parser.Parse(piece or "", piece is None)
-                unfinished = 0 if self._rows else unfinished + len(piece or "")
+            for _, piece in pieces:
+                parser.Parse(piece)
+                unfinished = 0 if self._rows else unfinished + len(piece)
                 if unfinished > MAX_LINE_CHARACTERS:
                     raise expat.ExpatError("a unit is beyond the limit for a line")
                 rows, self._rows = self._rows, []
                 yield rows
-        except UndecodableError as error:
-            raise error.at(path, parser.CurrentLineNumber) from None
+            parser.Parse("", True)
+            yield self._rows
         except expat.ExpatError as error:
             raise ValueError(
                 f"{self._reading.at(parser.CurrentLineNumber)}: not valid TMX "

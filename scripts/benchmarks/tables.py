@@ -96,6 +96,7 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
             f"{name}: time at the larger size, beside our plain text's",
             f"{theirs.seconds:.1f} s ({theirs.cpu_seconds:.1f} s of CPU)",
             f"{ours.seconds:.1f} s ({ours.cpu_seconds:.1f} s of CPU)",
-            f"{ours.seconds / theirs.seconds:.2f} times as long",
+            f"{ours.seconds / theirs.seconds:.2f} times as long "
+            f"({ours.cpu_seconds / theirs.cpu_seconds:.2f} in CPU time)",
         )
     yield _memory("`vocab` on TSV", sizes, *costs("tsv", _vocab))

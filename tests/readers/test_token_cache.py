@@ -94,11 +94,10 @@ def test_a_killed_build_is_not_trusted_and_is_cleared_away(text, cache, monkeypa
 
     assert run_together(killed) == [-signal.SIGKILL]
     assert list(cache.glob("*.partial"))
+    (cache / "abandoned.partial").mkdir()
     assert (
         tokens(tokenize(text, declared(lambda s: s.split()))) == [4, 5, 2, 5, 2] * 100
     )
-    (cache / "abandoned.partial").mkdir()
-    tokenize(text)
     assert not list(cache.glob("*.partial"))
 
 
