@@ -1,5 +1,6 @@
 """The commands of docs/speech.md, with fairseq's own config files on tiny models."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -113,12 +114,19 @@ def fine_tuned(project):
 
 
 @pytest.fixture(scope="module")
-def hubert(project, fine_tuned):
-    """Pretrains as the page does, then fine-tunes with that run's labels gone."""
+def hubert_pretrained(project):
+    """The log of pretraining as the page does, with the losses by corpus."""
     vocab, pretrain = commands(project)[4:6]
     run(vocab, cwd=project)
     pretrain = pretrain.replace("label_rate=100", f"label_rate={LABEL_RATE}")
-    run(scaled_down(pretrain, TINY, "task.min_sample_size=0"), cwd=project)
+    more = "task.min_sample_size=0 +task.corpus_metrics=true"
+    more += " +task.one_corpus_batches=true"
+    return run(scaled_down(pretrain, TINY, more), cwd=project)
+
+
+@pytest.fixture(scope="module")
+def hubert(project, fine_tuned, hubert_pretrained):
+    """The log of fine-tuning that model, with the labels of its pretraining gone."""
     shutil.rmtree(project / "units")
     overrides = (
         f"common.user_dir={PLUGIN} task._name=ext_hubert_pretraining "
@@ -156,6 +164,13 @@ def test_from_wav2vec_to_wer(project, fine_tuned):
 def test_the_preview_of_pretraining_has_hours(project):
     [preview] = commands(project)[6:]
     assert re.search(r"hours +passes +dropped", run(preview, cwd=project))
+
+
+def test_huberts_losses_by_corpus_add_up(hubert_pretrained):
+    stats = json.loads(re.findall(r'{.*"train_loss".*}', hubert_pretrained)[-1])
+    shares = {name: float(stats[f"train_share/{name}"]) for name in ("read", "calls")}
+    parts = (n * float(stats[f"train_nll_loss/{c}"]) for c, n in shares.items() if n)
+    assert sum(parts) == pytest.approx(float(stats["train_loss"]), abs=5e-3)
 
 
 def test_hubert_is_scored_on_each_validation_split(hubert):
