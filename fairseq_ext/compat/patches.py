@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 
+from .bart_beams import train_bart_without_beams
 from .broadcast import trust_own_ranks
 from .checkpoints import allow_checkpoint_types
 from .cpu_gather import gather_without_gpu
@@ -23,6 +24,7 @@ from .task_hooks import add_task_hooks
 
 # Each returns whether this environment needed it.
 _PATCHES: dict[str, Callable[[], bool]] = {
+    "bart-beams": train_bart_without_beams,
     "broadcast": trust_own_ranks,
     "checkpoint-types": allow_checkpoint_types,
     "cpu-ddp": wrap_models_on_cpu,

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import struct
 import sys
 from itertools import pairwise
@@ -34,11 +35,21 @@ def test_an_early_version_of_torch_trains(folder, monkeypatch, version):
     assert torch.__version__ == version
 
 
-def task_and_model(line):
-    line = f"{line} --arch transformer {TRANSFORMER}"
+def task_and_model(line, arch="transformer"):
+    line = f"{line} --arch {arch} {TRANSFORMER}"
     task = set_up(line)
-    args = options.parse_args_and_arch(options.get_training_parser(), line.split())
+    args = options.parse_args_and_arch(options.get_training_parser(), shlex.split(line))
     return task, task.build_model(args)
+
+
+@pytest.mark.parametrize("beam", [2, 5])
+def test_eval_bleu_does_not_change_what_bart_computes(folder, beam):
+    found = []
+    for flags in ("", f"--eval-bleu --eval-bleu-args '{{\"beam\":{beam}}}'"):
+        torch.manual_seed(0)
+        task, model = task_and_model(f"{folder / 'a'} {flags}", "bart_base")
+        found.append(model.eval()(**batches(task)[0]["net_input"])[0])
+    assert torch.equal(*found)
 
 
 @given(st.lists(st.integers(4, 6), max_size=9), st.integers(1, 4))
