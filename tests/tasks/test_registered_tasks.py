@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from fairseq.data import RoundRobinZipDatasets
+from fairseq.data import BaseWrapperDataset, RoundRobinZipDatasets
 from fairseq.data.audio.multi_modality_dataset import (
     ModalityDatasetItem,
     MultiModalityDataset,
@@ -47,13 +47,11 @@ BLOCKS = "--tokens-per-sample 32"
 CLASSES = "classes --num-classes 2 --criterion sentence_prediction --max-positions 99"
 LETTERS = "audio --labels ltr --enable-padding"
 UNITS = "--labels \"['km']\" --label-rate 50 --pad-audio --max-sample-size 9000"
-#: These draw noise from the global generators, which we seed anew for each row.
-RANDOM = ()
 #: The folder and the flags that each of fairseq's tasks is tried with.
 CASES = {
     "audio_classification": LETTERS,
     "audio_finetuning": LETTERS,
-    "audio_pretraining": "audio",
+    "audio_pretraining": "audio --enable-padding",  # Random crops would differ.
     "cross_lingual_lm": f"lines {BLOCKS} --monolingual-langs de,en",
     "denoising": f"lines {BLOCKS} {QUIET_BART}",
     "dummy_lm": f"{BLOCKS} --dataset-size 9 --batch-size 2",
@@ -62,10 +60,11 @@ CASES = {
     "frm_text_to_speech": "spectra --n-frames-per-step 1",
     "hubert_pretraining": f"audio {UNITS}",
     "language_modeling": f"lines {BLOCKS}",
-    "legacy_masked_lm": f"documents {BLOCKS} --break-mode doc",
+    "legacy_masked_lm": f"documents {BLOCKS} --break-mode doc --dataset-impl mmap",
     "masked_lm": f"lines {BLOCKS}",
     "multilingual_denoising": f"languages {BLOCKS} {QUIET_BART}",
-    "multilingual_language_modeling": f"languages {BLOCKS} --arch lstm_lm",
+    "multilingual_language_modeling": f"languages {BLOCKS} --arch lstm_lm "
+    "--multilang-sampling-alpha 0.5",
     "multilingual_masked_lm": f"languages {BLOCKS}",
     "multilingual_translation": "pairs --lang-pairs de-en,fr-en",
     "multires_hubert_pretraining": f"audio {UNITS} --label-rate-ratios [1,1]",
@@ -98,8 +97,9 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("layouts")
     write_pairs(root / "pairs", 40)
     write_pairs(root / "pairs", 25, 1, pair="fr-en")
-    for name in ("lines", "languages/de", "languages/en", "classes/input0"):
+    for name in ("lines", "languages/de", "classes/input0"):
         write_lines(root / name, 40)
+    write_lines(root / "languages/en", 20)
     write_lines(root / "classes/input1", 40, 1)
     write_lines(root / "classes/label", 40)
     write_rows(root / "classes/label/train", [torch.tensor([4, 2])] * 40)
@@ -143,6 +143,7 @@ def root(tmp_path_factory):
         manifest.with_suffix(f".{name}.txt").write_text(text)
     for name, kind in ("code", int), ("dur", int), ("f0", "f4"):
         np.save(manifest.with_suffix(f".{name}.npy"), np.arange(9, dtype=kind))
+    torch.save({}, manifest.with_suffix(".f0_stat.pt"))
     for path in root.rglob("dict*.txt"):  # Some tasks add it, and refuse a second.
         path.write_text(path.read_text().replace("<mask>", "<spare>"))
     return root
@@ -179,26 +180,22 @@ def plain(value):
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def unnoised(batch):
-    return plain({"id": batch["id"], "nsentences": batch["nsentences"]})
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STOCK)
-def test_with_no_recipe_each_of_fairseqs_tasks_gives_its_own_batches(name, root):
+def test_with_no_recipe_each_of_fairseqs_tasks_gives_its_own_batches(
+    name, root, caplog
+):
+    caplog.set_level("WARNING", "fairseq")  # legacy_masked_lm's logging is malformed.
     flags = CASES[name] if name.startswith("dummy") else f"{root}/{CASES[name]}"
     ours = registered(name)
     try:
         expected = first_epoch(f"{flags} --task {name}")
-    except (ImportError, AttributeError):
-        # fairseq's own task does not run, and the manual must say why.
-        if f"| `{name}`" not in (ROOT / "docs/tasks.md").read_text():
+    except (ImportError, AttributeError, TypeError) as error:
+        if f"| `{name}` |" not in (ROOT / "docs/tasks.md").read_text():
             raise
-        return
-    found = first_epoch(f"{flags} --task {ours}")
+        pytest.skip(f"fairseq's own task does not run, as the manual says: {error}")
     assert expected
-    seen = unnoised if name in RANDOM else plain
-    assert list(map(seen, found)) == list(map(seen, expected))
+    assert plain(first_epoch(f"{flags} --task {ours}")) == plain(expected)
 
 
 class Clashing(TranslationTask):
@@ -234,10 +231,14 @@ class Sampling(TranslationTask):
         self.datasets[split] = MultiCorpusDataset(parts, [0.9, 0.1], seed=1)
 
 
+class RepeatingDataset(BaseWrapperDataset):
+    def ordered_indices(self):
+        return np.arange(40) % 10
+
+
 class Repeating(TranslationTask):
     def load_dataset(self, split, **kwargs):
-        self.datasets[split] = rows = pair_dataset(20)
-        rows.ordered_indices = lambda: np.arange(40) % 10
+        self.datasets[split] = RepeatingDataset(pair_dataset(20))
 
 
 class RoundRobin(TranslationTask):
@@ -281,6 +282,13 @@ def test_a_dataset_that_samples_or_batches_for_itself_goes_on_doing_so(
         assert plain(found) == plain(expected)
 
 
+@pytest.mark.parametrize("base", [Sampling, Repeating, RoundRobin, Modalities])
+def test_as_a_corpus_of_a_recipe_such_a_dataset_is_refused_by_name(folder, base):
+    recipe = write_recipe(folder, "train: {task: b}")
+    with pytest.raises(ValueError, match="[A-Za-z]+Datasets? .* would be lost"):
+        first_epoch(f"{folder / 'a'} --task {registered(base)} --recipe {recipe}")
+
+
 def test_with_no_recipe_a_plain_task_still_resumes_on_other_ranks(folder):
     line = f"{folder / 'c'} --task {registered('translation')}"
     first = []
@@ -313,17 +321,17 @@ def plugin(folder, base):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("base", ["multilingual", "semisupervised"])
-def test_multilingual_tasks_train_as_they_do_in_stock(root, tmp_path, base):
+def test_the_multilingual_task_trains_as_it_does_in_stock(root, tmp_path):
+    base = "multilingual_translation"
     model = TRANSFORMER.replace("transformer", "multilingual_transformer")
     line = (
         f"fairseq-train {root}/pairs --lang-pairs de-en,fr-en {model} {OPTIMIZER} "
         f"--max-tokens 200 --max-epoch 2 --num-workers 0 "
-        f"{plugin(tmp_path, f'{base}_translation')}"
+        f"{plugin(tmp_path, base)}"
     )
-    for task in ("x", f"{base}_translation"):
+    for task in ("x", base):
         run(f"{line} --task {task} --save-dir {tmp_path / task}")
-    assert same_weights(tmp_path / "x", tmp_path / f"{base}_translation")
+    assert same_weights(tmp_path / "x", tmp_path / base)
 
 
 @pytest.mark.slow

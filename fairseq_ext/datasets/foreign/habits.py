@@ -56,6 +56,8 @@ def _doing(dataset: Any, hook: str) -> tuple[Any, str]:
 def own_planning(dataset: Any) -> str | None:
     """Say how a dataset chooses its rows or its batches itself, if it does."""
     part, sorter = _doing(dataset, "ordered_indices")
+    if sorter == "RoundRobinZipDatasets":
+        return "pairs the rows of its parts, and applies a length limit to each"
     if sorter not in (*_SORTERS.split(), "DatasetView") and len(part):
         if hasattr(part, "set_epoch"):
             part.set_epoch(getattr(part, "epoch", None) or 1)
