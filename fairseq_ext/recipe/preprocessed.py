@@ -68,6 +68,8 @@ def open_side(
         return dataset
     if remap:
         table = np.array([ours.index(symbol) for symbol in theirs.symbols])
+        # By name, an overwritten </s> would take the place of the one that ends rows.
+        table[: ours.nspecial] = range(ours.nspecial)
         return BinarizedDataset(f"{prefix}.idx", remap=table)
     found = repr(ours[at]) if at < len(ours) else "missing"
     raise ValueError(

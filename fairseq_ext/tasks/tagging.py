@@ -11,6 +11,8 @@ sides        ``s t X </s>``      ``Y </s>``
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -28,6 +30,8 @@ from fairseq_ext.tasks import run
 Hypotheses = list[list[dict[str, Any]]]
 #: A task's ``inference_step`` of a sample, a prefix and constraints.
 Decode = Callable[[dict[str, Any], Tensor | None, Tensor | None], Hypotheses]
+_CODE = r"([a-z]{2,3}(?:_[A-Za-z]{2,4})?)"
+_TAG = re.compile(rf"__{_CODE}__|\[{_CODE}\]")
 
 
 class TagTarget(Transform):
@@ -51,6 +55,23 @@ class TagTarget(Transform):
         if "target" in lengths or "source" not in lengths:
             return self._tagging.max_lengths(lengths)
         return lengths
+
+
+def language_named(symbol: str) -> str | None:
+    """Return the language of a tag such as __de__, __deu_Latn__ or [de_DE]."""
+    match = _TAG.fullmatch(symbol)
+    return (match[1] or match[2]) if match else None
+
+
+def with_neighbours(tags: Collection[int], symbols: list[str]) -> set[int]:
+    """Add the tags listed next to these. Elsewhere, ``[sic]`` may be just a word."""
+    found = set(tags)
+    for tag, step in itertools.product(tags, (-1, 1)):
+        at = tag + step
+        while at not in found and at < len(symbols) and language_named(symbols[at]):
+            found.add(at)
+            at += step
+    return found
 
 
 def target_tags(sample: dict[str, Any], pad: int, at: int, default: int) -> Tensor:
