@@ -4,7 +4,7 @@ from support.commands import PLUGIN
 
 LAYERS = [
     {"cli"},
-    {"preview"},
+    {"preview", "adopt"},
     {"tasks"},
     {"steering"},
     {"epochs"},

@@ -75,7 +75,7 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monke
             assert anchor in [
                 re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
             ]
-    if page.name == "speech.md":  # tests/test_speech_manual.py runs its commands.
+    if page.name in ("released.md", "speech.md"):  # Their own tests run these.
         return
     write_toy_data(tmp_path)
     monkeypatch.chdir(tmp_path)

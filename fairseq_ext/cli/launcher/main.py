@@ -23,6 +23,7 @@ _COMMANDS = {
     "prepare": ("fairseq_ext.cli.prepare", "read a recipe's files into the cache"),
     "cache": ("fairseq_ext.cli.cache", "list the cache, or remove unused entries"),
     "vocab": ("fairseq_ext.cli.vocab", "build dictionaries from a recipe"),
+    "adopt": ("fairseq_ext.cli.adopt", "make a released model ready for a recipe"),
     "vectors": (
         "fairseq_ext.cli.vectors",
         "turn word vectors into an embedding file for a dictionary",

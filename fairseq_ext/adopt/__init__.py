@@ -1,0 +1,1 @@
+"""Making a released checkpoint ready for a recipe: ``fairseq-ext adopt``."""

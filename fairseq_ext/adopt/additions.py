@@ -1,0 +1,93 @@
+"""Rows for the languages and tags that a recipe has and the model lacks."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairseq_ext.adopt.rows import Vocabulary
+from fairseq_ext.recipe.nodes import Pair, Recipe
+from fairseq_ext.recipe.schema import tags_of
+from fairseq_ext.recipe.tags import languages_of, spellings, spelt
+from fairseq_ext.tasks.tagging import language_named
+
+
+class Additions:
+    """What a recipe needs of a dictionary.
+
+    Args:
+        like: For a new language or tag, the model's own that it starts as.
+    """
+
+    def __init__(self, recipe: Recipe, pair: Pair | None, like: dict[str, str]) -> None:
+        self._layout, self._like = recipe.language_tags, like
+        self._languages = languages_of(recipe, pair) if pair and self._layout else []
+        self._tags = tags_of(recipe)
+        for name in like.keys() - {*self._languages, *self._tags}:
+            raise ValueError(
+                f"--like {name}={like[name]}: the recipe has no language or tag "
+                f"{name}. The new one comes first, as in --like gsw=de"
+            )
+
+    def symbols(self, vocabulary: Vocabulary) -> dict[str, str]:
+        """Return each language and tag, with the symbol that stands for it."""
+        dictionary, style = vocabulary.dictionary, self._layout
+        # A new tag is spelt as the model's are, whatever the layout.
+        sample = next(
+            (spelt(name, style, dictionary) for name in languages_in(vocabulary)), ""
+        )
+        found = {name: spelt(name, style, dictionary) for name in self._languages}
+        for name, symbol in found.items():
+            if sample in dictionary and symbol not in dictionary:
+                found[name] = spellings(name)[sample.startswith("[")]
+        return found | {tag: tag for tag in self._tags}
+
+    def add_to(self, vocabulary: Vocabulary) -> Iterator[str]:
+        """Add what is lacking, and yield a line about each."""
+        dictionary, size = vocabulary.dictionary, len(vocabulary.dictionary)
+        languages = languages_in(vocabulary)
+        for name, symbol in self.symbols(vocabulary).items():
+            if symbol in dictionary:
+                if name in self._like:
+                    yield f"{symbol} is the model's own, so --like leaves it as it is"
+                continue
+            if name in self._like:
+                rows, start = self._related(name, vocabulary, size), self._like[name]
+            elif name in self._languages and languages:
+                rows, start = list(languages.values()), "the mean of the languages"
+                if near := _nearest(name, languages):
+                    start += f". If you meant {near}, spell it so in the recipe"
+            else:
+                rows, start = list(range(size)), "the mean of all rows"
+            vocabulary.add(symbol, np.array(rows))
+            yield f"{symbol} is new, and starts as {start}"
+
+    def _related(self, name: str, vocabulary: Vocabulary, size: int) -> list[int]:
+        old, indices = self._like[name], vocabulary.dictionary.indices
+        # A bare "de" is also a word, which is not what a language is like.
+        is_word = name in self._languages and old.isalnum()
+        for symbol in spellings(old) if is_word else (*spellings(old), old):
+            if indices.get(symbol, size) < size:
+                return [indices[symbol]]
+        near = _nearest(old, languages_in(vocabulary))
+        raise ValueError(
+            f"--like {name}={old}: the model has no language or tag {old}"
+            + (f". Did you mean {near}?" if near else "")
+        )
+
+
+def languages_in(vocabulary: Vocabulary) -> dict[str, int]:
+    """Return the languages that a dictionary has tags for, with their ids."""
+    found = {}
+    for symbol, index in vocabulary.dictionary.indices.items():
+        if language := language_named(symbol):
+            found[language] = index
+    return found
+
+
+def _nearest(name: str, languages: dict[str, int]) -> str | None:
+    longer = [other for other in languages if other.lower().startswith(name.lower())]
+    near = longer or difflib.get_close_matches(name, languages, cutoff=0.8)
+    return " or ".join(near[:3]) or None
