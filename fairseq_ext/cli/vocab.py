@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import re
 import tempfile
 from collections import Counter
@@ -15,22 +16,26 @@ from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
-from fairseq_ext.readers.tokenizers import SentencePieceTokenizer, Tokenizer
+from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.readers.tokenizers.settings import is_json
 from fairseq_ext.recipe import vocabulary
-from fairseq_ext.recipe.files import tokenizer_of
 from fairseq_ext.recipe.label_files import label_dictionary
 from fairseq_ext.recipe.labels import infer_classes
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe
 from fairseq_ext.recipe.parse import load_recipe
 from fairseq_ext.recipe.schema import Schema
+from fairseq_ext.recipe.tokenizing import Tokenizers, setting_for
 from fairseq_ext.tasks.translation import infer_pair
+
+#: Text, one field of one corpus at a time.
+Fields = list[tuple[str, vocabulary.Text]]
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fairseq-ext vocab",
-        description="Build one fairseq dictionary, for all languages, from a recipe's "
-        "training split. It has the recipe's tags, <mask> and spare slots.",
+        description="Build a dictionary, by default one for all languages, from "
+        "a recipe's training split. It has the recipe's tags, <mask> and spare slots.",
     )
     add = parser.add_argument
     add("--recipe", required=True, type=Path, metavar="FILE")
@@ -46,6 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     add("-s", "--source-lang", metavar="LANG")
     add("-t", "--target-lang", metavar="LANG")
     add("--train-subset", default="train", metavar="SPLIT", help="default: %(default)s")
+    add(
+        "--separate",
+        action="store_true",
+        help="write one dictionary for the source languages and one for the targets",
+    )
     add(
         "--sentencepiece",
         type=int,
@@ -106,41 +116,68 @@ def _pair(args: argparse.Namespace, recipe: Recipe) -> Pair:
     return source, target
 
 
-def _model_path(texts: list[vocabulary.Text]) -> Path:
-    specs = [text.node.options.get("tokenizer") for text in texts]
-    paths = list(dict.fromkeys(spec for spec in specs if isinstance(spec, Path)))
-    if len(paths) != 1:
+def _model_of(node: Node, field: str) -> Path | None:
+    """Return the SentencePiece model that cuts a field's raw text, if one does."""
+    setting = setting_for(node, field)
+    if isinstance(setting, dict) and not setting.get("moses"):
+        setting = setting.get("sentencepiece")
+    return setting if isinstance(setting, Path) and not is_json(setting) else None
+
+
+def _models(texts: Fields) -> dict[Path, Fields]:
+    """Return each model to train, with its text. A side may have only one."""
+    models: dict[Path, Fields] = {}
+    for field, text in texts:
+        if path := _model_of(text.node, field):
+            models.setdefault(path, []).append((field, text))
+    uses = Counter(f for own in models.values() for f in {field for field, _ in own})
+    if (most := max(uses.values(), default=0)) != 1:
         raise ValueError(
-            "--sentencepiece trains one model, but the training text uses "
-            f"{len(paths)}. Put `tokenizer: spm.model` at the top of the recipe"
+            "--sentencepiece trains one model, or one for each side, but the training "
+            f"text uses {most}. Put `tokenizer: spm.model` at the top of the recipe"
         )
-    return paths[0]
+    return models
 
 
-def _counts(
-    texts: list[vocabulary.Text], tokenizers: dict[str, Tokenizer], threshold: int
-) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for text in texts:
-        spec = text.node.options.get("tokenizer")
-        if repr(spec) not in tokenizers:
-            tokenizers[repr(spec)] = tokenizer_of(spec)
-        vocabulary.count_tokens(text, tokenizers[repr(spec)], counts)
-    counts = Counter(
-        {word: count for word, count in counts.items() if count >= threshold}
+def _train(texts: Fields, args: argparse.Namespace, tokenizers: Tokenizers) -> bytes:
+    """Return a new model, which ``tokenizers`` then uses for these texts."""
+    model = vocabulary.train_sentencepiece(
+        [text for _, text in texts],
+        *(args.sentencepiece, args.sentencepiece_type, args.character_coverage),
     )
-    for tokenizer in tokenizers.values():
-        if isinstance(tokenizer, SentencePieceTokenizer):
-            # Every piece: sampling and other splits use those that training lacks.
-            counts.update(
-                dict.fromkeys(
-                    map(
-                        tokenizer.processor.id_to_piece, range(len(tokenizer.processor))
-                    ),
-                    0,
-                )
+    settings = (setting_for(text.node, field) for field, text in texts)
+    # Nothing is put in place until everything has been made.
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "model").write_bytes(model)
+        for setting in {repr(setting): setting for setting in settings}.values():
+            options = setting if isinstance(setting, dict) else {}
+            tokenizers.add(setting, make_tokenizer({**options, "sentencepiece": path}))
+    return model
+
+
+def _dictionaries(
+    args: argparse.Namespace, recipe: Recipe, schema: type[Schema], pair: Pair | None
+) -> dict[tuple[int, ...], list[Path]]:
+    """Return, for each dictionary to make, the sides that it serves and its files."""
+    if pair is None:
+        if args.separate:
+            raise ValueError("--separate is for translation tasks. Remove it")
+        return {(0, 1): [args.dest / name for name in schema.dictionary_files]}
+    groups: list[tuple[int, ...]] = [(0,), (1,)] if args.separate else [(0, 1)]
+    languages = {g: vocabulary.languages_of(recipe, pair, g) for g in groups}
+    if args.separate:
+        both = [language for language in languages[0,] if language in languages[1,]]
+        swaps = any(s.name == "swap" for node in recipe.walk() for s in node.steps)
+        if both or swaps:
+            cause = f"{both[0]} is on both" if both else "`swap` exchanges them"
+            raise ValueError(
+                f"--separate gives each side its own dictionary, but {cause}. Remove "
+                "--separate, for one joined dictionary"
             )
-    return counts
+    return {
+        sides: [args.dest / f"dict.{language}.txt" for language in names]
+        for sides, names in languages.items()
+    }
 
 
 def _lines(symbols: Any, counts: Any) -> bytes:
@@ -192,20 +229,15 @@ def main(argv: list[str]) -> int:
     if schema.reads_label_files:
         return _write_label_dictionaries(args, root)
     pair = None if schema.dictionary_files else _pair(args, recipe)
-    names = schema.dictionary_files
-    if pair is not None:
-        names = tuple(
-            f"dict.{lang}.txt" for lang in vocabulary.languages_of(recipe, pair)
-        )
-    texts = vocabulary.texts_of(root, schema, pair)
+    dictionaries = _dictionaries(args, recipe, schema, pair)
+    corpora = vocabulary.texts_of(root, schema, pair)
+    texts = [field for corpus in corpora for field in corpus.by_field()]
     if not texts and not any(node.kind == "binarized" for node in root.walk()):
         raise ValueError(
             f"{root.context} has no `text` or `records` to take words from"
         )
-    files: dict[Path, bytes] = dict.fromkeys((args.dest / name for name in names), b"")
-    model = None if args.sentencepiece is None else _model_path(texts)
-    if model is not None:
-        files[model] = b""
+    models = {} if args.sentencepiece is None else _models(texts)
+    files = dict.fromkeys(itertools.chain(*dictionaries.values(), models), b"")
     if schema.has_labels():
         with contextlib.suppress(ValueError):  # Scores have no classes.
             # The stock task needs this file in order to load the checkpoints.
@@ -215,26 +247,19 @@ def main(argv: list[str]) -> int:
                 )
     _check_new(files, args.force)
 
-    tokenizers: dict[str, Tokenizer] = {}
-    if model is not None:
-        pieces = [text for text in texts if text.node.options.get("tokenizer") == model]
-        files[model] = vocabulary.train_sentencepiece(
-            pieces, args.sentencepiece, args.sentencepiece_type, args.character_coverage
+    tokenizers, sizes = Tokenizers(), {}
+    files.update({path: _train(own, args, tokenizers) for path, own in models.items()})
+    for sides, paths in dictionaries.items():
+        own = [(field, text) for field, text in texts if (field == "target") in sides]
+        counts = vocabulary.count_symbols(own, tokenizers, args.threshold)
+        words = vocabulary.build_dictionary(
+            recipe, root, pair, counts, args.spare, sides
         )
-        # Nothing is put in place until everything has been made.
-        with tempfile.TemporaryDirectory() as folder:
-            (Path(folder) / "model").write_bytes(files[model])
-            tokenizers[repr(model)] = SentencePieceTokenizer(Path(folder) / "model")
-    counts = _counts(texts, tokenizers, args.threshold)
-    dictionary = vocabulary.build_dictionary(recipe, root, pair, counts, args.spare)
-    ordinary = slice(dictionary.nspecial, None)
-    content = _lines(dictionary.symbols[ordinary], dictionary.count[ordinary])
-    files.update(dict.fromkeys((args.dest / name for name in names), content))
+        content = _lines(words.symbols[words.nspecial :], words.count[words.nspecial :])
+        files.update(dict.fromkeys(paths, content))
+        sizes.update(dict.fromkeys(paths, f" ({len(words):,} symbols)"))
     for path, data in files.items():
         with atomic_write(path) as file:
             file.write(data)
-        print(
-            f"wrote {path}"
-            + (f" ({len(dictionary):,} symbols)" if data is content else "")
-        )
+        print(f"wrote {path}{sizes.get(path, '')}")
     return 0

@@ -1,11 +1,10 @@
-"""The text that a node names: its files, columns and tokenizer."""
+"""The text that a node names: its files and columns."""
 
 from __future__ import annotations
 
 import glob
 import os
 from pathlib import Path
-from typing import Any
 
 from fairseq_ext.datasets.sources.records import Feature, RecordDataset
 from fairseq_ext.readers.streams import (
@@ -13,9 +12,7 @@ from fairseq_ext.readers.streams import (
     matching_files,
     plain_suffix,
 )
-from fairseq_ext.readers.tokenizers import Tokenizer, make_tokenizer
 from fairseq_ext.recipe.document import suggestion
-from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.recipe.schema import Schema
 
@@ -31,14 +28,6 @@ _TABLE_KEYS = (
     "where",
     "bad_rows",
 )
-
-
-def tokenizer_of(spec: Any) -> Tokenizer:
-    if not isinstance(spec, dict):
-        return make_tokenizer(spec)
-    if "python" in spec:
-        return make_tokenizer(resolve(spec["python"]))
-    return make_tokenizer(delimiter=spec["delimiter"])
 
 
 def _existing(path: str) -> Path | None:

@@ -42,7 +42,7 @@ def label_dictionary(root: Node, split: str, kind: str, threshold: int) -> Dicti
             if (own := folder / f"dict.{kind}.txt").is_file():
                 for symbol in load_dictionary(own).symbols:
                     dictionary.add_symbol(symbol, 0)
-        count_tokens(Text(node, [[labels]]), SpaceTokenizer(), counts)
+        count_tokens(Text(node, {kind: [labels]}), SpaceTokenizer(), counts)
     for symbol, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         if count >= threshold or symbol in dictionary:
             dictionary.add_symbol(symbol, count)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from pathlib import Path
 
 from fairseq_ext import transforms
 from fairseq_ext.core.hashing import key_of
@@ -13,6 +12,7 @@ from fairseq_ext.recipe.document import suggestion
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Function, Step
 from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.recipe.tokenizing import setting_for
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,11 @@ def apply_step(corpus: Corpus, step: Step, schema: Schema, seed: int) -> Corpus:
                 "`swap` needs a source and a target with one dictionary. Use a joined "
                 "dictionary, or read the corpus the other way round with `pair`"
             )
+        if setting_for(corpus.node, "source") != setting_for(corpus.node, "target"):
+            raise ValueError(
+                "`swap` would give each side the other's tokens, as each has its own "
+                "`tokenizer`. Read the corpus the other way round with `pair`"
+            )
         rows, pair = rows.map(transforms.Swap()), (pair[1], pair[0])
     else:
         fields = schema.fields or ("source", "target")
@@ -75,10 +80,7 @@ def _built_in(
             return transforms.Prepend(tokens, field=field)
         eos = None if options.get("after_eos") else dictionary.eos()
         return transforms.Append(tokens, field=field, eos=eos)
-    # Text split on spaces may be pieces already, so only a model settles the matter.
-    words = schema.words(
-        field, isinstance(corpus.node.options.get("tokenizer"), Path) or None
-    )
+    words = schema.words(field, schema.tokenizers.chosen(corpus.node, field))
     if step.name == "word_dropout":
         return transforms.WordDropout(options["p"], words, field=field, seed=seed)
     if step.name == "word_shuffle":

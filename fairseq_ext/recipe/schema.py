@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from fairseq.data import Dictionary
 
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.readers.encoder import Symbols
+from fairseq_ext.readers.tokenizers import Tokenizer
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.recipe.originals import Original
+from fairseq_ext.recipe.tokenizing import Tokenizers
 from fairseq_ext.transforms import Words
 
 
@@ -69,7 +72,7 @@ class Schema:
 
     def __init__(self, task: Any) -> None:
         self.task = task
-        self._words: dict[tuple[int, bool | None], Words] = {}
+        self._words: dict[tuple[int, Tokenizer | None], Words] = {}
         self._symbols: dict[tuple[int, int], Symbols] = {}
 
     @classmethod
@@ -93,13 +96,18 @@ class Schema:
         """Return the path of a field's dictionary, for messages."""
         return str(Path(self.task.ext_data_folder) / self.dictionary_files[0])
 
-    def words(self, field: str, sentencepiece: bool | None = None) -> Words:
+    @cached_property
+    def tokenizers(self) -> Tokenizers:
+        return getattr(self.task, "ext_tokenizers", None) or Tokenizers()
+
+    def words(self, field: str, tokenizer: Tokenizer | None = None) -> Words:
         """Return what a word is in a field; one table serves all corpora."""
         dictionary = self.dictionary(field)
-        key = id(dictionary), sentencepiece
+        key = id(dictionary), tokenizer
         if key not in self._words:
             tags = [t for t in tags_of(self.task.ext_recipe) if t in dictionary]
-            self._words[key] = Words(dictionary, tags=tags, sentencepiece=sentencepiece)
+            starts = tokenizer.word_starts(dictionary.symbols) if tokenizer else None
+            self._words[key] = Words(dictionary, tags=tags, starts=starts)
         return self._words[key]
 
     def token(self, field: str, symbol: str) -> int:

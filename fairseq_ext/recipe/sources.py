@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,18 +22,14 @@ from fairseq_ext.datasets.sources.text import TextDataset, Texts
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.readers.fingerprint import file_digest
 from fairseq_ext.readers.texts import FileText
-from fairseq_ext.readers.tokenizers import Tokenizer
+from fairseq_ext.readers.tokenizers import SpaceTokenizer, Tokenizer
 from fairseq_ext.recipe import preprocessed
-from fairseq_ext.recipe.files import (
-    open_records,
-    text_files,
-    text_prefixes,
-    tokenizer_of,
-)
+from fairseq_ext.recipe.files import open_records, text_files, text_prefixes
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Node, Pair, split_kind
 from fairseq_ext.recipe.originals import Original, Unread
 from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.recipe.tokenizing import first_lines
 
 
 class Sources:
@@ -42,7 +38,6 @@ class Sources:
     def __init__(self, schema: Schema, split: str, seed: int) -> None:
         self._schema, self._split, self._seed = schema, split, seed
         self._kind = split_kind(split) or split
-        self._tokenizers: dict[str, Tokenizer] = {}
 
     def _pair(self, node: Node) -> Pair | None:
         """Return a node's languages, having checked that the task can read it."""
@@ -121,21 +116,21 @@ class Sources:
 
         return Original(ZipDataset(sides), content)
 
-    def _tokenizer(self, node: Node) -> Tokenizer:
-        spec = node.options.get("tokenizer")
-        if repr(spec) not in self._tokenizers:
-            self._tokenizers[repr(spec)] = tokenizer_of(spec)
-        return self._tokenizers[repr(spec)]
+    def _tokenizer(
+        self, node: Node, field: str, sample: Callable[[], list[str]]
+    ) -> Tokenizer:
+        return self._schema.tokenizers.choose(node, field, self._pair(node), sample)
 
     def _tokenized(self, node: Node, texts: dict[str, Texts]) -> dict[str, TextDataset]:
         options: dict[str, Any] = {
-            "tokenizer": self._tokenizer(node),
             "transforms": [resolve(f) for f in node.options.get("preprocess", ())],
             "sampling": node.options.get("sampling"),
         }
 
         def side(field: str) -> TextDataset:
-            return TextDataset(texts[field], self._schema.symbols(field), **options)
+            text, symbols = texts[field], self._schema.symbols(field)
+            tokenizer = self._tokenizer(node, field, partial(first_lines, text.parts))
+            return TextDataset(text, symbols, tokenizer=tokenizer, **options)
 
         return dict(zip(texts, shared_map(side, texts), strict=True))
 
@@ -237,9 +232,12 @@ class Sources:
         present = [field for field in fields if first.get(field) is not None]
         if not all(isinstance(first[field], torch.Tensor) for field in present):
             dictionaries = {field: self._schema.dictionary(field) for field in present}
-            has_text = any(isinstance(first[field], str) for field in present)
-            spec = node.options.get("tokenizer") if has_text else None
-            encode = _Encode(dictionaries, tokenizer_of(spec))
+            tokenizers = {
+                field: self._tokenizer(node, field, partial(_first_values, rows, field))
+                for field in present
+                if isinstance(first[field], str)
+            }
+            encode = _Encode(dictionaries, tokenizers)
             rows = rows.map(encode, lengths="measure", batched=True)
         return rows, False
 
@@ -257,22 +255,27 @@ def _original(
     return Original(rows, content, parts)
 
 
+def _first_values(rows: DatasetView, field: str) -> list[str]:
+    return [sample[field] for sample in rows.fetch(np.arange(min(len(rows), 100)), 1)]
+
+
 class _Encode:
     """Turns fields of text, or lists of ids, into tensors."""
 
     def __init__(
-        self, dictionaries: dict[str, Dictionary], tokenizer: Tokenizer
+        self, dictionaries: dict[str, Dictionary], tokenizers: dict[str, Tokenizer]
     ) -> None:
-        self._dictionaries, self._tokenizer = dictionaries, tokenizer
+        self._dictionaries, self._tokenizers = dictionaries, tokenizers
 
     def __call__(self, samples: list[Mapping[str, Any]]) -> list[dict[str, Any]]:
         encoded: list[dict[str, Any]] = [{} for _ in samples]
         for field, dictionary in self._dictionaries.items():
             values = [sample[field] for sample in samples]
             if isinstance(values[0], str):
+                tokenizer = self._tokenizers.get(field) or SpaceTokenizer()
                 values = [
                     [*map(dictionary.index, tokens), dictionary.eos()]
-                    for tokens in self._tokenizer.split(values)
+                    for tokens in tokenizer.split(values)
                 ]
             for sample, value in zip(encoded, values, strict=True):
                 sample[field] = torch.as_tensor(value, dtype=torch.long)

@@ -30,6 +30,7 @@ from fairseq_ext.recipe.nodes import Node, Pair, Recipe, language_tag
 from fairseq_ext.recipe.originals import original_rows
 from fairseq_ext.recipe.preprocessed import dictionary_path
 from fairseq_ext.recipe.schema import Schema, tags_of
+from fairseq_ext.recipe.tokenizing import Tokenizers
 
 _TRAINING_LINES = 5_000_000
 
@@ -38,15 +39,20 @@ class Text(NamedTuple):
     """One corpus: the text of each field, and the rows that its slices leave."""
 
     node: Node
-    fields: list[Sequence[readers.Text]]
+    fields: dict[str, Sequence[readers.Text]]
     rows: DatasetView | None = None
+    pair: Pair | None = None
+
+    def by_field(self) -> Iterator[tuple[str, Text]]:
+        for field, texts in self.fields.items():
+            yield field, self._replace(fields={field: texts})
 
     def blocks(self) -> Iterator[pa.Array]:
         """Yield the rows in use, field by field, about a megabyte at a time."""
         steps = [resolve(step) for step in self.node.options.get("preprocess", ())]
         used = self._used()
         with errors_from(self.node.context):
-            for texts in self.fields:
+            for texts in self.fields.values():
                 start = 0
                 for cells in (cells for text in texts for cells in text.blocks()):
                     start += len(cells)
@@ -72,7 +78,8 @@ class Text(NamedTuple):
         """Return the rows in use, in the order that slices see them."""
         if self.rows is not None:
             return self.rows
-        count = sum(len(cells) for text in self.fields[0] for cells in text.blocks())
+        first, *_ = self.fields.values()
+        count = sum(len(cells) for text in first for cells in text.blocks())
         return as_view(range(count))
 
 
@@ -89,13 +96,17 @@ def texts_of(node: Node, schema: type[Schema], pair: Pair | None) -> list[Text]:
     with errors_from(node.context):
         if node.kind == "text":
             encoding = node.options.get("encoding")
-            sides = text_files(node, schema.fields, pair).values()
-            fields = [[readers.FileText(p, encoding) for p in paths] for paths in sides]
-            texts = [Text(node, [*fields])]
+            fields: dict[str, Sequence[readers.Text]] = {
+                field: [readers.FileText(path, encoding) for path in paths]
+                for field, paths in text_files(node, schema.fields, pair).items()
+            }
+            texts = [Text(node, fields, pair=pair)]
         elif node.kind == "records":
             table = open_records(node, schema, pair)
             names = [field for field in schema.fields if field in table.fields]
-            texts = [Text(node, [table.texts(field) for field in names])]
+            texts = [
+                Text(node, {field: table.texts(field) for field in names}, pair=pair)
+            ]
         if "slice" in node.options and texts:
             parts = sliced([text.numbered() for text in texts], node.options["slice"])
             texts = [t._replace(rows=p) for t, p in zip(texts, parts, strict=True)]
@@ -150,22 +161,49 @@ def count_tokens(text: Text, tokenizer: Tokenizer, counts: Counter[str]) -> None
     counts.pop("", None)
 
 
-def languages_of(recipe: Recipe, pair: Pair) -> list[str]:
+def count_symbols(
+    texts: list[tuple[str, Text]], tokenizers: Tokenizers, threshold: int
+) -> Counter[str]:
+    """Return the tokens of some fields, and all others that their models have."""
+    counts: Counter[str] = Counter()
+    used = {}
+    for field, text in texts:
+        with errors_from(text.node.context):
+            tokenizer = tokenizers.choose(text.node, field, text.pair)
+        used[tokenizer] = True
+        count_tokens(text, tokenizer, counts)
+    counts = Counter({word: n for word, n in counts.items() if n >= threshold})
+    for tokenizer in used:
+        # Sampling and other splits use pieces that training lacks.
+        unseen = (s for s in tokenizer.symbols() if "\n" not in s and "\r" not in s)
+        counts.update(dict.fromkeys(unseen, 0))
+    return counts
+
+
+def languages_of(
+    recipe: Recipe, pair: Pair, sides: Sequence[int] = (0, 1)
+) -> list[str]:
     pairs = [pair, *(node.options.get("pair", pair) for node in recipe.walk())]
-    return list(dict.fromkeys(language for both in pairs for language in both))
+    return list(dict.fromkeys(both[side] for both in pairs for side in sides))
 
 
 def build_dictionary(
-    recipe: Recipe, root: Node, pair: Pair | None, counts: Counter[str], spare: int
+    recipe: Recipe,
+    root: Node,
+    pair: Pair | None,
+    counts: Counter[str],
+    spare: int,
+    sides: Sequence[int] = (0, 1),
 ) -> Dictionary:
     """Return the symbols of binarized corpora, then words, tags and spare slots.
 
-    The first of these keep their ids, so that corpus needs no ``remap``.
+    The first of these keep their ids, so that corpus needs no ``remap``. ``sides``
+    says whether it is for sources (0), for targets (1) or for both.
     """
     dictionary = Dictionary()
     for node in (node for node in root.walk() if node.kind == "binarized"):
         languages = pair and node.options.get("pair", pair)
-        for side in range(2 if pair else 1):
+        for side in sides if pair else [0]:
             with errors_from(node.context):
                 theirs = load_dictionary(
                     dictionary_path(node.options["binarized"], languages, side)

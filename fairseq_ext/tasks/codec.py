@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from fairseq.data import Dictionary
 
 from fairseq_ext.readers.fingerprint import digest, function_key
 from fairseq_ext.readers.tokenizers import Tokenizer
-from fairseq_ext.recipe.files import tokenizer_of
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Pair, Recipe, split_kind
+from fairseq_ext.recipe.tokenizing import TextFlags, tokenizer_of
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,9 @@ logger = logging.getLogger(__name__)
 TextSetting = dict[str, Any]
 
 
-def text_setting(recipe: Recipe, pair: Pair | None) -> TextSetting | None:
+def text_setting(
+    recipe: Recipe, pair: Pair | None, flags: TextFlags | None = None
+) -> TextSetting | None:
     """Return how a recipe cuts its training text, unless it only splits on spaces."""
     roots = [
         root for name, root in recipe.splits.items() if split_kind(name) == "train"
@@ -31,6 +34,9 @@ def text_setting(recipe: Recipe, pair: Pair | None) -> TextSetting | None:
     # A corpus that is split on spaces beside one that is not has been cut beforehand.
     cut = [n for n in nodes if n.options.get("tokenizer", "space") != "space"]
     tokenizer = _shared([n.options["tokenizer"] for n in cut]) or recipe.tokenizer
+    has_bare_text = any("tokenizer" not in n.options for n in nodes)
+    if flags and not flags.refused and has_bare_text and not cut:
+        tokenizer = flags.setting
     if cut and tokenizer is None:
         logger.warning(
             "the training corpora have several tokenizers, so checkpoints will hold "
@@ -54,8 +60,11 @@ class InputTokenizer(Tokenizer):
         keys = [tokenizer.key, *map(function_key, steps)]
         self.key = None if None in keys else digest("input", keys)
 
-    def side(self, field: str) -> Tokenizer:
-        return InputTokenizer(self._tokenizer.side(field), self._steps)
+    def side(self, field: str, language: str | None = None) -> Tokenizer:
+        return InputTokenizer(self._tokenizer.side(field, language), self._steps)
+
+    def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
+        return self._tokenizer.word_starts(symbols)
 
     def split(self, lines: list[str]) -> list[list[str]]:
         prepared = lines
@@ -70,17 +79,33 @@ class InputTokenizer(Tokenizer):
 class TextCodec:
     """Stands in for fairseq's ``--bpe``, whose tokens are separated by spaces."""
 
-    def __init__(self, setting: TextSetting, dictionary: Dictionary | None) -> None:
+    def __init__(
+        self,
+        setting: TextSetting,
+        dictionary: Dictionary | None,
+        pair: Pair | None = None,
+    ) -> None:
+        self._setting, self._dictionary, self._pair = setting, dictionary, pair
         self.tokenizer = tokenizer_of(setting["tokenizer"])
         steps = [resolve(function) for function in setting["preprocess"]]
         self.input = InputTokenizer(self.tokenizer, steps)
-        self._source, self._dictionary = self.input.side("source"), dictionary
+        source, target = pair or (None, None)
+        self._source = self.input.side("source", source)
+        self._target = self.tokenizer.side("target", target)
+
+    def without_moses(self) -> TextCodec:
+        """Return the codec for a run whose ``--tokenizer`` splits and joins words."""
+        tokenizer = _without_moses(self._setting["tokenizer"])
+        if tokenizer == self._setting["tokenizer"]:
+            return self
+        setting = {**self._setting, "tokenizer": tokenizer}
+        return TextCodec(setting, self._dictionary, self._pair)
 
     def encode(self, line: str) -> str:
         return " ".join(map(self._unbroken, self._source.split([line])[0]))
 
     def decode(self, tokens: str) -> str:
-        return self.tokenizer.side("target").join(tokens.split(" "))
+        return self._target.join(tokens.split(" "))
 
     def _unbroken(self, token: str) -> str:
         """Give a token with white space in it a second spelling, which has none."""
@@ -88,6 +113,13 @@ class TextCodec:
         if spelling != token and self._dictionary is not None:
             self._dictionary.indices[spelling] = self._dictionary.index(token)
         return spelling
+
+
+def _without_moses(setting: Any) -> Any:
+    if not isinstance(setting, dict):
+        return setting
+    kept = {k: _without_moses(v) for k, v in setting.items() if k != "moses"}
+    return kept or "space"
 
 
 class MissingCodec:

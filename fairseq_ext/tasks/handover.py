@@ -20,9 +20,11 @@ from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 from fairseq_ext.compat.task_hooks import CARD_KEY, settings_of
 from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.recipe.schema import dictionaries_of
+from fairseq_ext.recipe.tokenizing import TextFlags, Tokenizers, paths_in
 from fairseq_ext.tasks import run, stored_text, vocabularies
 from fairseq_ext.tasks.codec import MissingCodec, TextCodec, TextSetting, text_setting
 from fairseq_ext.tasks.loading import RecipeLoading
+from fairseq_ext.tasks.text_flags import choice, text_flags
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +49,15 @@ class Handover(RecipeLoading):
     #: How the checkpoint that training began from cut its text.
     _ext_inherited_text: Any = None
 
+    @cached_property
+    def _ext_text_flags(self) -> TextFlags | None:
+        return text_flags(self.ext_options, self.ext_schema.pair is not None)
+
+    @cached_property
+    def ext_tokenizers(self) -> Tokenizers:
+        is_training = not run.setting(self.ext_options, "common_eval", "path")
+        return Tokenizers(self._ext_text_flags, is_training and not self._ext_trained)
+
     # Saving.
 
     def ext_own_state(self) -> dict[str, Any]:
@@ -63,8 +74,8 @@ class Handover(RecipeLoading):
         recipe = self.ext_recipe if self.ext_has_recipe else None
         if recipe is None or not self.ext_schema.fields:
             return None
-        setting = text_setting(recipe, self.ext_schema.pair)
         try:
+            setting = text_setting(recipe, self.ext_schema.pair, self._ext_text_flags)
             return setting and stored_text.pack(
                 setting, TextCodec(setting, None).tokenizer.files
             )
@@ -173,7 +184,13 @@ class Handover(RecipeLoading):
             setting = stored_text.unpack(stored, Path(self.ext_data_folder))
         else:
             setting = self._ext_text_by_path()
-        return setting and TextCodec(setting, dictionaries_of(self).get("source"))
+        source = dictionaries_of(self).get("source")
+        return setting and TextCodec(setting, source, self.ext_schema.pair)
+
+    def _ext_codec_as_bpe(self) -> TextCodec | None:
+        """Leave words to ``--tokenizer moses``, or they would be split twice."""
+        codec, words = self.ext_codec, choice(self.ext_options, "tokenizer")[0]
+        return codec.without_moses() if codec and words == "moses" else codec
 
     def _ext_text_by_path(self) -> TextSetting | None:
         """Find the tokenizer of a checkpoint that has no card, and so only its path."""
@@ -192,29 +209,30 @@ class Handover(RecipeLoading):
     def ext_hub_bpe(self) -> Any:
         """Return the codec for a hub interface, whose model loads even without one."""
         try:
-            return self.ext_codec
+            return self._ext_codec_as_bpe()
         except ImportError as error:
             return MissingCodec(str(error))
 
     def build_bpe(self, args: Any) -> Any:
         """Cut and join text as in training, unless ``--bpe`` says how."""
         bpe = super().build_bpe(args)  # type: ignore[misc]
-        if bpe is not None or self.ext_codec is None:
+        codec = self._ext_codec_as_bpe() if bpe is None else None
+        if codec is None:
             return bpe
         options = self.ext_options
         if run.setting(options, "common_eval", "post_process", "none") != "none":
             # fairseq has then joined the pieces by the time that it asks us to.
-            return SimpleNamespace(encode=self.ext_codec.encode, decode=str)
+            return SimpleNamespace(encode=codec.encode, decode=str)
         # With any value here, fairseq-generate scores the decoded text, not the ids.
         run.remember(options, "common_eval", "post_process", "none")
-        return self.ext_codec
+        return codec
 
     def ext_node_of(self, split: str, combine: bool = False) -> Node | None:
         """Give the checkpoint's tokenizer to text that has none, or has lost it."""
         root = super().ext_node_of(split, combine)
         for node in root.walk() if root and self._ext_trained else ():
             named = node.options.get("tokenizer")
-            is_lost = isinstance(named, Path) and not named.exists()
+            is_lost = not all(path.exists() for path in paths_in(named))
             if node.kind in ("text", "records") and (named is None or is_lost):
                 if self.ext_codec is None:
                     break

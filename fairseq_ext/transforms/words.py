@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from fairseq.data import Dictionary
@@ -24,6 +24,7 @@ class Words:
 
     Args:
         sentencepiece: Whether the symbols are pieces; by default, judged from them.
+        starts: For pieces of another kind, whether each symbol can begin a word.
     """
 
     def __init__(
@@ -32,10 +33,13 @@ class Words:
         *,
         tags: Iterable[str] = (),
         sentencepiece: bool | None = None,
+        starts: Sequence[bool] | None = None,
     ) -> None:
         symbols = dictionary.symbols
         begins = np.array([symbol.startswith(_SPACE) for symbol in symbols])
-        if sentencepiece is None:
+        if starts is not None:
+            begins, sentencepiece = np.array(starts, bool), not all(starts)
+        elif sentencepiece is None:
             sentencepiece = bool(begins.mean() > 0.02)
         begins |= not sentencepiece
         ends = np.array([symbol.endswith("@@") for symbol in symbols])

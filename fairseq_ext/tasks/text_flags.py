@@ -1,0 +1,85 @@
+"""fairseq's ``--bpe`` and ``--tokenizer``, read as a recipe's ``tokenizer``."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fairseq import file_utils
+
+from fairseq_ext.recipe.tokenizing import Signs, TextFlags
+from fairseq_ext.tasks import run
+
+# For each --bpe that a recipe can stand in for, what shows that text has been cut.
+_SIGNS = {
+    "sentencepiece": Signs("\u2581", 0.5),
+    "subword_nmt": Signs(r"\S@@ ", 0.01),
+    "fastbpe": Signs(r"\S@@ ", 0.01),
+    "gpt2": Signs(r"^[\d\s]+$", 0.99),
+}
+_MOSES_SIGNS = Signs(r" @-@ | &apos;| &quot; ", 0.01)
+
+
+def choice(cfg: Any, flag: str) -> tuple[str | None, Any]:
+    """Return the value of ``--bpe`` or ``--tokenizer``, and what holds its options."""
+    group = run.group(cfg, flag)
+    if group is not None:
+        return getattr(group, "_name", None), group
+    name = run.setting(cfg, "task", flag)  # A legacy task has every flag.
+    return name if isinstance(name, str) else None, cfg
+
+
+def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
+    """Return the flags of a run, unless they would leave text as it is."""
+    bpe, words = choice(cfg, "bpe")[0], choice(cfg, "tokenizer")[0]
+    given = {f"--bpe {bpe}": bpe in _SIGNS} if bpe else {}
+    if words not in (None, "space"):
+        given[f"--tokenizer {words}"] = words == "moses"
+    if getattr(choice(cfg, "bpe")[1], "sentencepiece_enable_sampling", False):
+        given["--sentencepiece-enable-sampling"] = False
+    if bpe == "subword_nmt" and choice(cfg, "bpe")[1].bpe_separator != "@@":
+        given["--bpe-separator"] = False
+    if not given:
+        return None
+    signs = _SIGNS.get(bpe) if bpe else _MOSES_SIGNS if words == "moses" else None
+    return TextFlags(
+        " ".join(given),
+        signs,
+        partial(_setting, cfg, translates),
+        " ".join(flag for flag, is_known in given.items() if not is_known),
+    )
+
+
+def _setting(cfg: Any, translates: bool) -> dict[str, Any]:
+    bpe, options = choice(cfg, "bpe")
+
+    def file(option: str) -> Path:
+        flag, place = f"--{option.replace('_', '-')}", getattr(options, option, None)
+        if place in (None, "???"):
+            raise ValueError(f"--bpe {bpe} needs {flag}")
+        try:
+            is_url = "://" in place
+            return Path(
+                file_utils.cached_path(place) if is_url else run.absolute(place)
+            )
+        except OSError as error:
+            raise FileNotFoundError(
+                f"cannot fetch {place} ({error}). Give a file for {flag}"
+            ) from error
+
+    setting: dict[str, Any] = {}
+    if bpe == "sentencepiece":
+        setting = {"sentencepiece": file("sentencepiece_model"), "keep_unk": False}
+    elif bpe == "gpt2":
+        setting = {"gpt2": [file("gpt2_encoder_json"), file("gpt2_vocab_bpe")]}
+    elif bpe:
+        setting = {"bpe": file("bpe_codes")}
+    words, moses = choice(cfg, "tokenizer")
+    if words == "moses":
+        setting["moses"] = {
+            "language": None if translates else moses.source_lang,
+            "escape": not moses.moses_no_escape,
+            "split_dashes": not moses.moses_no_dash_splits,
+        }
+    return setting
