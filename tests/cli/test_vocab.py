@@ -1,8 +1,10 @@
+import random
 import re
 import shlex
 
 import pytest
 from fairseq.data import Dictionary
+from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.cli import demo, vocab
 from support.corpora import set_up, write_recipe
@@ -87,6 +89,61 @@ def test_a_binarized_corpus_keeps_its_ids(raw, folder):
 def test_what_is_missing_is_named(raw, flags, message):
     with pytest.raises(ValueError, match=message):
         make(raw, "train: {text: raw}", flags)
+
+
+def test_each_side_gets_its_own_words_and_model(raw):
+    recipe = """
+tokenizer: {source: from.model, target: {sentencepiece: to.model, keep_unk: false}}
+train: {corpora: {a: {text: raw}, b: {text: raw, pair: fr-en}}}
+"""
+    make(raw, recipe, "-s de -t en --separate --sentencepiece 24")
+    de, fr, en = (
+        Dictionary.load(str(raw / f"out/dict.{lang}.txt")) for lang in ("de", "fr", "en")
+    )
+    assert de == fr and "f" in de and "f" not in en
+    assert (raw / "from.model").read_bytes() != (raw / "to.model").read_bytes()
+    task = set_up(
+        f"{raw / 'out'} --task ext_translation --recipe {raw / 'mix.yaml'} -s de -t en"
+    )
+    rows = task.load_dataset("train")
+    assert not any(3 in row["source"] or 3 in row["target"] for row in rows)
+
+
+def test_separate_dictionaries_begin_as_those_of_fairseq_preprocess(raw):
+    make(raw, "train: {text: raw}", "-s de -t en --separate")
+    for language in ("de", "en"):
+        stock = TranslationTask.build_dictionary(
+            [str(raw / f"raw.{language}")], padding_factor=1
+        )
+        ours = Dictionary.load(str(raw / f"out/dict.{language}.txt"))
+        assert ours.symbols[: len(stock) + 1] == [*stock.symbols, "<mask>"]
+
+
+@pytest.mark.parametrize(
+    ("node", "flags", "message"),
+    [
+        ("pair: en-de", "-s de -t en --separate", "de is on both"),
+        ("map: [swap]", "-s de -t en --separate", "`swap` exchanges"),
+        ("", "--task ext_masked_lm --separate", "is for translation"),
+        ("tokenizer: a.json", "-s de -t en --sentencepiece 24", "uses 0"),
+    ],
+)
+def test_what_cannot_be_made_is_refused(raw, node, flags, message):
+    with pytest.raises(ValueError, match=message):
+        make(raw, f"train: {{text: raw, {node}}}", flags)
+
+
+def test_too_many_characters_are_met_with_our_own_flags(tmp_path):
+    rng = random.Random(0)
+    signs = [chr(0x4E00 + n) for n in range(2500)]
+    lines = ["".join(rng.choices(signs[:600], k=12)) + sign for sign in signs]
+    (tmp_path / "zh").write_text("\n".join(lines), encoding="utf-8")
+    recipe = "tokenizer: spm.model\ntrain: {text: zh}"
+    flags = "--task ext_language_modeling --sentencepiece 2000 --sentencepiece-type bpe"
+    with pytest.raises(ValueError, match="--character-coverage") as error:
+        make(tmp_path, recipe, flags)
+    assert not re.search("character_coverage|vocab_size", str(error.value))
+    assert make(tmp_path, recipe, f"{flags} --character-coverage 0.95") == 0
 
 
 def test_the_demo_learns_to_translate(capsys):
