@@ -24,6 +24,7 @@ from fairseq_ext.recipe.labels import infer_classes
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe
 from fairseq_ext.recipe.parse import load_recipe
 from fairseq_ext.recipe.schema import Schema
+from fairseq_ext.recipe.tags import languages_of
 from fairseq_ext.recipe.tokenizing import Tokenizers, setting_for
 from fairseq_ext.tasks.translation import infer_pair
 
@@ -164,7 +165,7 @@ def _dictionaries(
             raise ValueError("--separate is for translation tasks. Remove it")
         return {(0, 1): [args.dest / name for name in schema.dictionary_files]}
     groups: list[tuple[int, ...]] = [(0,), (1,)] if args.separate else [(0, 1)]
-    languages = {g: vocabulary.languages_of(recipe, pair, g) for g in groups}
+    languages = {g: languages_of(recipe, pair, g) for g in groups}
     if args.separate:
         both = [language for language in languages[0,] if language in languages[1,]]
         swaps = any(s.name == "swap" for node in recipe.walk() for s in node.steps)

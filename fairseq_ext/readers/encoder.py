@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from fairseq_ext.readers.dictionary import load_dictionary
 from fairseq_ext.readers.fingerprint import digest, function_key
 from fairseq_ext.readers.subwords import Sampling, SubwordSampler
 from fairseq_ext.readers.tokenizers import Tokenizer
+from fairseq_ext.readers.tokenizers.base import CutWords
 from fairseq_ext.readers.word_memo import WordMemo
 
 
@@ -64,6 +65,7 @@ class Symbols:
             dictionary = load_dictionary(dictionary)
         self.dictionary = dictionary
         self._keys: dict[str, str] = {}
+        self._pieces: dict[Tokenizer, np.ndarray] = {}
 
     def key(self, code: object, options: object) -> str:
         """Return a key for the symbols, and for two values that JSON can hold."""
@@ -89,8 +91,18 @@ class Symbols:
             return ids.take(slots.to_numpy())
         distinct = tokens.dictionary_encode()
         names = distinct.dictionary.to_numpy(zero_copy_only=False)
+        return self._looked_up(names).take(distinct.indices)
+
+    def of_pieces(self, tokenizer: Tokenizer, others: Sequence[str]) -> np.ndarray:
+        """Return the id of each of a tokenizer's symbols, and then of ``others``."""
+        if tokenizer not in self._pieces:
+            self._pieces[tokenizer] = self._looked_up(tokenizer.symbols())
+        return np.concatenate([self._pieces[tokenizer], self._looked_up(others)])
+
+    def _looked_up(self, names: Collection[str]) -> np.ndarray:
+        words = self.dictionary
         found = map(words.indices.get, names, itertools.repeat(words.unk()))
-        return np.fromiter(found, np.int32, len(names)).take(distinct.indices)
+        return np.fromiter(found, np.int32, len(names))
 
     def rows(self, rows: pa.Array) -> Ragged:
         """Return the ids of an Arrow list array, in which "" is not a token."""
@@ -174,10 +186,19 @@ class Encoder:
 
     @cached_property
     def _memo(self) -> WordMemo | None:
-        cutter = self._tokenizer.word_cutter
-        return cutter and WordMemo(
-            cutter, self._tokenizer.split_array, self._symbols.rows
-        )
+        tokenizer, symbols = self._tokenizer, self._symbols
+        if (cutter := tokenizer.word_cutter) is None:
+            return None
+
+        def cut_words(words: list[str]) -> CutWords:
+            pieces, cost, slack, others = cutter(words)
+            ids = symbols.of_pieces(tokenizer, others).take(pieces.flat())
+            return CutWords(Ragged(ids, pieces.lengths), cost, slack)
+
+        def cut_lines(lines: pa.Array) -> Ragged:
+            return symbols.rows(tokenizer.split_array(lines))
+
+        return WordMemo(cut_words, cut_lines)
 
     def _joined(self, lines: Ragged, bounds: np.ndarray) -> Ragged:
         """Return the lines of each row, with end-of-sentence between them."""

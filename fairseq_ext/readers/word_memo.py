@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures import Future
 
 import numpy as np
 import pyarrow as pa
@@ -13,95 +12,112 @@ import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.readers.tokenizers.base import CutWords
+from fairseq_ext.readers.word_table import CHUNK, WordTable
 
-#: Then all are forgotten; the frequent ones are back within a block.
-MAX_WORDS = 1 << 19
+#: Then all words are forgotten; the frequent ones are back within a block.
+MAX_CHUNKS = 1 << 20
 # Longer ones, as in scripts that have no spaces, do not come again.
 _MAX_WORD_BYTES = 96
-
-
-class _Known(NamedTuple):
-    """Words' ids, with ``cost`` and ``slack`` as in ``CutWords``."""
-
-    ids: Ragged
-    cost: np.ndarray
-    slack: np.ndarray
-
-    def take(self, words: np.ndarray) -> _Known:
-        return _Known(self.ids.take(words), self.cost[words], self.slack[words])
-
-    def followed_by(self, other: _Known) -> _Known:
-        return _Known(
-            Ragged.concatenate([self.ids, other.ids]),
-            np.concatenate([self.cost, other.cost]),
-            np.concatenate([self.slack, other.slack]),
-        )
-
-
-# Slot 0 stands for any word that is too long. Having no slack, it is never used.
-_START = _Known(Ragged(np.zeros(0, np.int32), np.zeros(1, np.int64)), *np.zeros((2, 1)))
 
 
 class WordMemo:
     """Turns lines into ids by their words. Threads may share it.
 
     Args:
-        cut_words: A tokenizer's ``word_cutter``.
-        cut_lines: Its ``split_array``, for the lines that must be cut whole.
-        look_up: From rows of tokens to rows of ids.
+        cut_words: Cuts words into ids.
+        cut_lines: The same for the lines that must be cut whole.
     """
 
     def __init__(
         self,
         cut_words: Callable[[list[str]], CutWords],
-        cut_lines: Callable[[pa.Array], pa.Array],
-        look_up: Callable[[pa.Array], Ragged],
+        cut_lines: Callable[[pa.Array], Ragged],
     ) -> None:
-        self._cut_words, self._cut_lines, self._look_up = cut_words, cut_lines, look_up
+        self._cut_words, self._cut_lines = cut_words, cut_lines
         self._lock = threading.Lock()
-        self._slots: dict[str, int] = {}
-        self._known = _START
+        self._forget(1)
+
+    def _forget(self, room: int) -> None:
+        self._table = WordTable(room)
+        #: A row for each of the table's numbers, once their words have been cut.
+        self._known: Future[CutWords] = Future()
+        nothing = Ragged(np.zeros(0, np.int32), np.zeros(1, np.int64))
+        self._known.set_result(CutWords(nothing, *np.zeros((2, 1), np.float32)))
 
     def ids(self, lines: pa.Array) -> Ragged:
-        # Every line gives at least one word, if only an empty one.
-        rows = pc.split_pattern(pc.utf8_trim_whitespace(lines), " ")
-        words = rows.values.dictionary_encode()
-        uses, bounds = (
-            words.indices.to_numpy().astype(np.intp),
-            np.asarray(rows.offsets),
+        text, line_starts = _spaced(lines)
+        ends = np.flatnonzero(text == ord(" ")) + 1
+        sizes = np.diff(ends, prepend=0)
+        starts = ends - sizes
+        # Every line has at least one word, if only an empty one.
+        firsts, long = (
+            starts.searchsorted(line_starts),
+            np.flatnonzero(sizes > _MAX_WORD_BYTES),
         )
-        known = self._recall(words.dictionary)
-        tokens = known.ids.packed().take(uses)
-        ids = Ragged(tokens.flat(), np.add.reduceat(tokens.lengths, bounds[:-1]))
-        cost = np.add.reduceat(known.cost.take(uses), bounds[:-1])
-        slack = np.minimum.reduceat(known.slack.take(uses), bounds[:-1])
-        unsure = np.flatnonzero(slack <= cost)
+        starts[long], sizes[long] = ends[long] - 1, 1
+        uses, known = self._recall(text, starts, sizes)
+        tokens = known.pieces.take(uses)
+        ids = Ragged(tokens.flat(), np.add.reduceat(tokens.lengths, firsts))
+        slack = known.slack.take(uses)
+        slack[long] = 0
+        cost = np.add.reduceat(known.cost.take(uses), firsts)
+        unsure = np.flatnonzero(np.minimum.reduceat(slack, firsts) <= cost)
         if not len(unsure):
             return ids
-        whole = self._look_up(self._cut_lines(lines.take(unsure)))
         order = np.arange(len(ids))
         order[unsure] = len(ids) + np.arange(len(unsure))
+        whole = self._cut_lines(lines.take(unsure))
         return Ragged.concatenate([ids, whole]).take(order).packed()
 
-    def _recall(self, distinct: pa.Array) -> _Known:
-        """Return what is known of each word, having cut the new ones."""
-        words = distinct.to_numpy(zero_copy_only=False)
+    def _recall(
+        self, text: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, CutWords]:
+        """Return each word's row in what is known, having cut the new ones."""
+        most = len(starts) + int(sizes.sum()) // CHUNK
         with self._lock:
-            if len(self._slots) > MAX_WORDS:
-                self._slots, self._known = {}, _START
-            found = map(self._slots.get, words.tolist(), itertools.repeat(0))
-            slots, known = np.fromiter(found, np.intp, len(words)), self._known
-        is_short = pc.binary_length(distinct).to_numpy() <= _MAX_WORD_BYTES
-        is_new = (slots == 0) & is_short
-        if not is_new.any():
-            return known.take(slots)
-        new = words[is_new].tolist()
-        tokens, cost, slack = self._cut_words(new)
-        fresh = _Known(self._look_up(tokens), cost, slack)
-        with self._lock:
-            self._slots.update(zip(new, itertools.count(len(self._known.ids))))
-            self._known = self._known.followed_by(fresh)
-        # Another thread may have emptied the memo, so this goes by what was seen.
-        order = np.arange(len(words))
-        order[is_new] = len(words) + np.arange(len(new))
-        return known.take(slots).followed_by(fresh).take(order)
+            if self._table.size + most > self._table.room:
+                self._forget(max(MAX_CHUNKS, most + 1))
+            first = self._table.size
+            uses = self._table.numbers(text, starts, sizes).astype(np.intp)
+            count, before = self._table.size - first, self._known
+            after = self._known = Future()
+        try:
+            # One use of each new number; none, for a chunk that ends no word.
+            examples, new = np.full(count, -1), np.flatnonzero(uses >= first)
+            examples[uses[new] - first] = new
+            is_word = examples >= 0
+            words = Ragged(text, sizes, starts).take(examples[is_word]).flat()
+            fresh = self._cut_words(words.tobytes().decode().split(" ")[:-1])
+            # An earlier block's new words may be in this one: wait for them.
+            after.set_result(_extended(before.result(), fresh, is_word))
+        except BaseException as error:
+            after.set_exception(error)
+            with self._lock:
+                self._forget(1)
+            raise
+        return uses, after.result()
+
+
+def _spaced(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bytes of the stripped lines, a space after each, and their starts."""
+    ends = (pa.scalar(end, lines.type) for end in ("", " "))
+    spaced = pc.binary_join_element_wise(pc.utf8_trim_whitespace(lines), *ends)
+    _, offsets, data = spaced.cast(pa.large_string()).buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(lines) + 1)
+    return np.pad(np.frombuffer(data, np.uint8, bounds[-1]), (0, CHUNK)), bounds[:-1]
+
+
+def _extended(known: CutWords, fresh: CutWords, is_word: np.ndarray) -> CutWords:
+    """Return ``known`` with a row for each mark, which is empty where that is false."""
+
+    def column(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        values = np.pad(old, (0, len(is_word)))
+        values[len(old) :][is_word] = new
+        return values
+
+    data = np.concatenate([known.pieces.data, fresh.pieces.flat()])
+    return CutWords(
+        Ragged(data, column(known.pieces.lengths, fresh.pieces.lengths)),
+        column(known.cost, fresh.cost),
+        column(known.slack, fresh.slack),
+    )

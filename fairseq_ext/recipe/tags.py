@@ -20,9 +20,12 @@ def spelt(language: str, layout: Sequence[str], known: Container[str] = ()) -> s
     return other if other in known and usual not in known else usual
 
 
-def languages_of(recipe: Recipe, pair: Pair) -> list[str]:
+def languages_of(
+    recipe: Recipe, pair: Pair, sides: Sequence[int] = (0, 1)
+) -> list[str]:
+    """Return the languages of sources (side 0), of targets (side 1) or of both."""
     pairs = [pair, *(node.options.get("pair", pair) for node in recipe.walk())]
-    return list(dict.fromkeys(language for both in pairs for language in both))
+    return list(dict.fromkeys(both[side] for both in pairs for side in sides))
 
 
 def mapped_onto_targets(recipe: Recipe, pair: Pair) -> Iterator[tuple[Step, str]]:

@@ -26,13 +26,15 @@ from fairseq_ext.readers.tokenizers import Tokenizer
 from fairseq_ext.recipe.build import sliced
 from fairseq_ext.recipe.files import open_records, text_files
 from fairseq_ext.recipe.functions import resolve
-from fairseq_ext.recipe.nodes import Node, Pair, Recipe, language_tag
+from fairseq_ext.recipe.nodes import Node, Pair, Recipe
 from fairseq_ext.recipe.originals import original_rows
 from fairseq_ext.recipe.preprocessed import dictionary_path
 from fairseq_ext.recipe.schema import Schema, tags_of
+from fairseq_ext.recipe.tags import languages_of, spelt
 from fairseq_ext.recipe.tokenizing import Tokenizers
 
 _TRAINING_LINES = 5_000_000
+_LEAST_COVERAGE = 0.98
 
 
 class Text(NamedTuple):
@@ -117,6 +119,10 @@ def train_sentencepiece(
     texts: list[Text], size: int, kind: str, coverage: float
 ) -> bytes:
     """Return a model of ``size`` pieces, trained on up to five million lines."""
+    if not _LEAST_COVERAGE <= coverage <= 1:  # The library's message would be empty.
+        raise ValueError(
+            f"--character-coverage must be from {_LEAST_COVERAGE} to 1, not {coverage}"
+        )
     faults: list[Exception] = []
 
     def lines() -> Iterator[str]:
@@ -180,13 +186,6 @@ def count_symbols(
     return counts
 
 
-def languages_of(
-    recipe: Recipe, pair: Pair, sides: Sequence[int] = (0, 1)
-) -> list[str]:
-    pairs = [pair, *(node.options.get("pair", pair) for node in recipe.walk())]
-    return list(dict.fromkeys(both[side] for both in pairs for side in sides))
-
-
 def build_dictionary(
     recipe: Recipe,
     root: Node,
@@ -216,7 +215,8 @@ def build_dictionary(
         dictionary.add_symbol(symbol, count)
     tags = tags_of(recipe)
     if pair and recipe.language_tags:
-        tags = [*map(language_tag, languages_of(recipe, pair)), *tags]
+        layout, languages = recipe.language_tags, languages_of(recipe, pair)
+        tags = [*(spelt(language, layout, dictionary) for language in languages), *tags]
     for tag in (*tags, "<mask>"):
         dictionary.add_symbol(tag, 0)
     names = (f"madeupword{number:04d}" for number in itertools.count())

@@ -98,7 +98,8 @@ train: {corpora: {a: {text: raw}, b: {text: raw, pair: fr-en}}}
 """
     make(raw, recipe, "-s de -t en --separate --sentencepiece 24")
     de, fr, en = (
-        Dictionary.load(str(raw / f"out/dict.{lang}.txt")) for lang in ("de", "fr", "en")
+        Dictionary.load(str(raw / f"out/dict.{lang}.txt"))
+        for lang in ("de", "fr", "en")
     )
     assert de == fr and "f" in de and "f" not in en
     assert (raw / "from.model").read_bytes() != (raw / "to.model").read_bytes()
@@ -136,14 +137,16 @@ def test_what_cannot_be_made_is_refused(raw, node, flags, message):
 def test_too_many_characters_are_met_with_our_own_flags(tmp_path):
     rng = random.Random(0)
     signs = [chr(0x4E00 + n) for n in range(2500)]
-    lines = ["".join(rng.choices(signs[:600], k=12)) + sign for sign in signs]
+    lines = ["".join(rng.choices(signs[:600], k=40)) + sign for sign in signs]
     (tmp_path / "zh").write_text("\n".join(lines), encoding="utf-8")
     recipe = "tokenizer: spm.model\ntrain: {text: zh}"
     flags = "--task ext_language_modeling --sentencepiece 2000 --sentencepiece-type bpe"
     with pytest.raises(ValueError, match="--character-coverage") as error:
         make(tmp_path, recipe, flags)
     assert not re.search("character_coverage|vocab_size", str(error.value))
-    assert make(tmp_path, recipe, f"{flags} --character-coverage 0.95") == 0
+    with pytest.raises(ValueError, match="--character-coverage must be from 0.98"):
+        make(tmp_path, recipe, f"{flags} --character-coverage 0.95")
+    assert make(tmp_path, recipe, f"{flags} --character-coverage 0.98") == 0
 
 
 def test_the_demo_learns_to_translate(capsys):

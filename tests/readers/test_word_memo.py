@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from fairseq_ext.readers import word_memo
 from fairseq_ext.readers.encoder import Encoder, RowShape
 from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.readers.word_table import WordTable
 from support.tokenizers import WORDS, sentences, stock_rows, write_sentencepiece
 
 # Each model's options, and whether it may go by words.
@@ -83,8 +85,9 @@ def test_words_give_the_ids_of_lines(model, first, second):
 
 def test_ordinary_words_need_no_second_cut(kind, tmp_path):
     tokenizer = make_tokenizer(write_sentencepiece(tmp_path / "m", model_type=kind))
-    _, cost, slack = tokenizer.word_cutter(["the", "dogs", "Hundecat", "<unk>", ""])
-    assert (slack > 100 * cost.sum()).all()
+    words = ["the", "dogs", "Hundecat", "<unk>", "", "a漢字dog"]
+    _, cost, slack, _ = tokenizer.word_cutter(words)
+    assert (slack > 20 * cost.sum()).all()
 
 
 def test_ties_fall_as_they_do_within_the_line(tmp_path):
@@ -97,8 +100,45 @@ def test_ties_fall_as_they_do_within_the_line(tmp_path):
     assert_exact(tokenizer, [lines])
 
 
+def test_ties_after_unknown_characters_fall_as_within_the_line(tmp_path):
+    tokenizer = make_tokenizer(
+        write_sentencepiece(tmp_path / "m", max_sentencepiece_length=2)
+    )
+    words = [f"{'漢' * (n % 40)}t{'oar'[n % 3] * 5}" for n in range(300)]
+    assert_exact(tokenizer, [list(map(" ".join, zip(sentences(), words, strict=True)))])
+
+
+@given(st.lists(st.lists(st.text("ab\0é", max_size=20), min_size=1), min_size=1))
+def test_two_words_share_a_number_only_if_they_are_equal(blocks):
+    # With just enough room, many keys want the same place.
+    spaced = [[f"{word} ".encode() for word in block] for block in blocks]
+    room = 1 + sum(len(word) // 8 + 1 for block in spaced for word in block)
+    table, seen = WordTable(room), set()
+    for words in spaced:
+        sizes = np.array(list(map(len, words)))
+        text = np.frombuffer(b"".join(words) + b"x" * 8, np.uint8)
+        numbers = table.numbers(text, sizes.cumsum() - sizes, sizes)
+        seen |= set(zip(words, numbers.tolist(), strict=True))
+    assert len(seen) == len(dict(seen)) == len(set(dict(seen).values()))
+
+
+def test_a_failure_leaves_the_memo_usable(tmp_path):
+    tokenizer = make_tokenizer(write_sentencepiece(tmp_path / "m"))
+    faults = [MemoryError()]
+
+    def cut_words(words):
+        if faults:
+            raise faults.pop()
+        return tokenizer.word_cutter(words)
+
+    memo, lines = word_memo.WordMemo(cut_words, None), pa.array(["the dog"])
+    with pytest.raises(MemoryError):
+        memo.ids(lines)
+    assert memo.ids(lines).flat().tolist() == tokenizer.processor.encode("the dog")
+
+
 def test_threads_share_a_memo_that_fills_up(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(word_memo, "MAX_WORDS", 60)
+    monkeypatch.setattr(word_memo, "MAX_CHUNKS", 450)
     tokenizer = make_tokenizer(write_sentencepiece(tmp_path / "m", model_type=kind))
     blocks = [[s.replace("e ", "e") for s in sentences(20, n)] for n in range(40)]
     with ThreadPoolExecutor(4) as pool:

@@ -256,7 +256,9 @@ def test_noise_moves_whole_words(here, setting):
     rows = pickle.loads(pickle.dumps(task.load_dataset("train")))
     found = {task.ext_codec.decode(task.src_dict.string(r["source"])) for r in rows}
     assert len(rows[0]["source"]) > 7 and len(found) > 2
-    assert all(sorted(line.replace(".", " ").split()) == sorted(words) for line in found)
+    assert all(
+        sorted(line.replace(".", " ").split()) == sorted(words) for line in found
+    )
 
 
 @pytest.mark.parametrize(

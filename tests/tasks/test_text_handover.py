@@ -71,7 +71,9 @@ def decoded(folder, command, flags):
         f"fairseq-{command} {folder} --path {folder}/model.pt {OURS} --beam 1 {flags}",
         env={"FAIRSEQ_EXT_CACHE": str(folder / "another cache")},
     )
-    return [t for _, t in sorted(re.findall(r"^D-(\d)\t\S+\t(.*)", output, re.M))], output
+    return [
+        t for _, t in sorted(re.findall(r"^D-(\d)\t\S+\t(.*)", output, re.M))
+    ], output
 
 
 def test_it_takes_raw_text_and_gives_text(moved):

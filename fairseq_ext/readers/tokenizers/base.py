@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.ragged import Ragged
 
 UNKNOWN = "<unk>"
 WORD_START = "\u2581"
@@ -26,9 +27,12 @@ class CutWords(NamedTuple):
     the sum of the words' ``cost``. Any other line must be cut whole.
     """
 
-    tokens: pa.Array
+    #: Positions in the tokenizer's ``symbols()``.
+    pieces: Ragged
     cost: np.ndarray
     slack: np.ndarray
+    #: Tokens that are no piece of the model. They are numbered on from its last.
+    others: Sequence[str] = ()
 
 
 class Tokenizer:
@@ -110,11 +114,8 @@ class SpacedTokenizer(Tokenizer):
         return [row.split() for row in self.spaced([line.strip() for line in lines])]
 
     def split_array(self, lines: pa.Array) -> pa.Array:
-        return split_spaced(self.spaced([line.strip() for line in lines.to_pylist()]))
-
-
-def split_spaced(rows: list[str]) -> pa.Array:
-    return pc.utf8_split_whitespace(pa.array(rows, pa.large_string()))
+        rows = self.spaced([line.strip() for line in lines.to_pylist()])
+        return pc.utf8_split_whitespace(pa.array(rows, pa.large_string()))
 
 
 def read_model(path: PathLike, what: str, advice: str = "") -> tuple[Path, bytes, str]:

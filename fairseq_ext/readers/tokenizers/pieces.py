@@ -24,8 +24,8 @@ from fairseq_ext.readers.tokenizers.piece_words import word_cutter
 
 # Put after a model, these bytes set normalizer_spec.add_dummy_prefix to false.
 _NO_DUMMY_PREFIX = b"\x1a\x02\x18\x00"
-# Threads share the words cut so far, but take turns at the part that is Python.
-_MAX_THREADS = 4
+# Threads share the words cut so far, but take turns at looking them up.
+_MAX_THREADS = 2
 
 
 class SentencePieceTokenizer(SpacedTokenizer):

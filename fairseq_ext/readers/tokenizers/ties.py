@@ -14,19 +14,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.ragged import Ragged, offsets_of
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 # Twice the bound above.
 _ERROR = 2.0**-22
 _MAX_CHARACTERS = 48
+# An unknown character scores this much less than the rarest piece.
+_UNKNOWN_PENALTY = 10
 
 
 class Ties:
     """A model's pieces and scores, in a hash table that NumPy can search."""
 
     def __init__(self, pieces: Sequence[str], scores: Sequence[float]) -> None:
-        letters = _code_points(pieces)
+        self._letters = letters = _code_points(pieces)
         self._longest = int(letters.lengths.max())
         keys = np.zeros(len(pieces), np.uint64)
         for at in range(self._longest):
@@ -38,6 +40,12 @@ class Ties:
         known = np.array(scores)[order]
         self._keys = np.append(keys[order], np.uint64(2**64 - 1))
         self._scores = np.append(np.where(known < 0, known, np.nan), np.nan)
+        # A character that is in no piece adds the same score to every way of cutting.
+        # One that has no piece of its own, but is in others, would not.
+        own = letters.take(np.flatnonzero(letters.lengths == 1)).flat()
+        used = letters.take(np.flatnonzero(np.array(scores) < 0)).flat()
+        is_same = np.isin(used, own).all()
+        self._unknown = min(scores) - _UNKNOWN_PENALTY if is_same else np.nan
         # For each value of a key's top bits, the first key that has them, or else -1.
         bits = len(pieces).bit_length() + 3
         self._shift = np.uint64(64 - bits)
@@ -45,10 +53,14 @@ class Ties:
         self._first = np.full(1 << bits, -1, np.int32)
         self._first[tops] = first
 
-    def measure(self, rows: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``cost`` and ``slack`` of words, given as spaced pieces."""
-        spaced = _code_points(rows)
-        words = spaced.keep(spaced.data != ord(" "))
+    def measure(
+        self, rows: Ragged, others: Sequence[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ``cost`` and ``slack`` of words, given as in ``CutWords``."""
+        letters = Ragged.concatenate([self._letters, _code_points(others)])
+        spelt = letters.take(rows.flat())
+        bounds = offsets_of(spelt.lengths)[offsets_of(rows.lengths)]
+        words = Ragged(spelt.flat(), np.diff(bounds))
         cost, slack = np.zeros(len(rows)), np.where(words.lengths, 0, np.inf)
         chosen = np.flatnonzero((words.lengths > 0) & (words.lengths < _MAX_CHARACTERS))
         chosen = chosen[np.argsort(-words.lengths[chosen], kind="stable")]
@@ -73,7 +85,7 @@ class Ties:
             letters = words.data[words.starts[:live] + end - 1]
             keys[starts] = last = _extended(keys[starts], letters)
             scores = self._look_up(last)
-            scores[-1, np.isneginf(scores[-1])] = np.nan  # An unknown character.
+            scores[-1, np.isneginf(scores[-1])] = self._unknown
             ways = best[starts] + scores
             best[end, :live] = top = ways.max(0)
             is_top = ways == top
