@@ -50,10 +50,8 @@ class WordMemo:
         sizes = np.diff(ends, prepend=0)
         starts = ends - sizes
         # Every line has at least one word, if only an empty one.
-        firsts, long = (
-            starts.searchsorted(line_starts),
-            np.flatnonzero(sizes > _MAX_WORD_BYTES),
-        )
+        firsts = starts.searchsorted(line_starts)
+        long = np.flatnonzero(sizes > _MAX_WORD_BYTES)
         starts[long], sizes[long] = ends[long] - 1, 1
         uses, known = self._recall(text, starts, sizes)
         tokens = known.pieces.take(uses)

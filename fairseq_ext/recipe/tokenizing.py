@@ -92,7 +92,7 @@ class Tokenizers:
     def __init__(
         self, flags: TextFlags | None = None, is_training: bool = True
     ) -> None:
-        self._flags, self._is_training = flags, is_training
+        self.flags, self._is_training = flags, is_training
         self._built: dict[str, Tokenizer] = {}
         self._sides: dict[tuple[str, str, str | None], Tokenizer] = {}
         self._agreeing: set[Tokenizer] = set()
@@ -110,7 +110,7 @@ class Tokenizers:
         sample: Callable[[], list[str]] = list,
     ) -> Tokenizer:
         """Return the tokenizer for a field, whose first lines ``sample`` gives."""
-        flags, setting = self._flags, setting_for(node, field)
+        flags, setting = self.flags, setting_for(node, field)
         if pair is None and _is_sided(node.options.get("tokenizer")):
             raise ValueError(
                 "a `tokenizer` for each side is for translation. Give one tokenizer"

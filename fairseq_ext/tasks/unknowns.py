@@ -17,6 +17,7 @@ from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.report import Figures, printable
 from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.recipe.schema import Schema, dictionaries_of
+from fairseq_ext.recipe.tokenizing import TextFlags
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.tasks.audio_labels import LabelledClips, Labels
@@ -148,7 +149,7 @@ def warnings_for(
         roots = [splits[split]] if split in splits else splits.values()
         nodes = (n for root in roots for n in root.walk() if not n.children)
         node = next((n for n in nodes if n.name == name), None)
-        cause = _text_cause(node, schema.dictionary(field))
+        cause = _text_cause(node, schema.dictionary(field), schema.tokenizers.flags)
     where = f"corpus {name!r}" if split in (name, None) else f"{split}, corpus {name!r}"
     return [printable(f"{where}: {rate:.1%} of its {field} is <unk>. {cause}")]
 
@@ -169,7 +170,9 @@ def _label_cause(labels: Labels) -> str:
     )
 
 
-def _text_cause(node: Node | None, dictionary: Dictionary) -> str:
+def _text_cause(
+    node: Node | None, dictionary: Dictionary, flags: TextFlags | None
+) -> str:
     options = node.options if node else {}
     if options.get("remap"):
         return "`remap` makes <unk> of the symbols that the task's dictionary lacks"
@@ -182,6 +185,12 @@ def _text_cause(node: Node | None, dictionary: Dictionary) -> str:
         return (
             "Check that its `tokenizer` is the one that the dictionary was made with, "
             "and that the dictionary is of its language"
+        )
+    if flags and "tokenizer" not in options:
+        return (
+            f"Check that {flags.names} and its files are those that the dictionary was "
+            "made with. Text that looks cut already is not cut again, unless the "
+            "recipe gives it a `tokenizer`"
         )
     symbols = dictionary.symbols[dictionary.nspecial :][:5000]
     for what, spelling, is_piece in _PIECES:

@@ -4,7 +4,8 @@ The text is every German, English and French file of the real corpora, each read
 repeating it would flatter a design that cuts each distinct word once. Blank lines are
 left out, as fairseq's script drops them, and ``<unk>`` loses its brackets, as ours
 keeps it whole. Each timing is the best of several, in a process of its own, from the
-end of its imports until its files are written to an empty cache.
+end of its imports until its files are written to an empty cache. The ratio of CPU time
+is given too, as other work on the machine disturbs it less.
 """
 
 from __future__ import annotations
@@ -39,7 +40,9 @@ def run(folder: Path, scale: float, data: Path) -> Iterator[tuple[str, str, str,
             _train(work, lines, kind)
             stock, one = _measure("stock", work, 1), _measure("ours", work, 1)
             title = f"SentencePiece {label}, {size:.1f} MB, one core, same bytes"
-            yield _row(title, stock, one)
+            yield _row(
+                f"{title} ({stock['cpu'] / one['cpu']:.1f}x by CPU time)", stock, one
+            )
             if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1:
                 two = _measure("ours", work, 2)
                 gain = one["seconds"] / two["seconds"]
@@ -123,12 +126,14 @@ def _ours(work: Path) -> Callable[[Path], str]:
 def _one_side(side: str, work: Path, cores: int) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
-    job, times = {"stock": _stock, "ours": _ours}[side](work), []
+    job, times, cpu = {"stock": _stock, "ours": _ours}[side](work), [], []
     for _ in range(REPEATS[side]):
-        dest, start = Path(tempfile.mkdtemp(dir=work)), time.perf_counter()
+        dest = Path(tempfile.mkdtemp(dir=work))
+        start, used = time.perf_counter(), time.process_time()
         prefix = job(dest)
         times.append(time.perf_counter() - start)
-    print(json.dumps({"prefix": prefix, "seconds": min(times)}))
+        cpu.append(time.process_time() - used)
+    print(json.dumps({"prefix": prefix, "seconds": min(times), "cpu": min(cpu)}))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def stock(name, folder, language):
 
 
 def binarized(folder, source, target=None):
-    """Write cut.de, cut.en and their dictionaries; return the ids that fairseq gives."""
+    """Write cut.de, cut.en and their dictionaries; return fairseq's ids."""
     rows = {}
     for language, name in ("de", source), ("en", target or source):
         cut = list(map(stock(name, folder, language), LINES[language]))
