@@ -36,9 +36,9 @@ def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
     given = {f"--bpe {bpe}": bpe in _SIGNS} if bpe else {}
     if words not in (None, "space"):
         given[f"--tokenizer {words}"] = words == "moses"
-    if getattr(choice(cfg, "bpe")[1], "sentencepiece_enable_sampling", False):
+    if run.setting(cfg, "bpe", "sentencepiece_enable_sampling"):
         given["--sentencepiece-enable-sampling"] = False
-    if bpe == "subword_nmt" and choice(cfg, "bpe")[1].bpe_separator != "@@":
+    if run.setting(cfg, "bpe", "bpe_separator", "@@") != "@@":
         given["--bpe-separator"] = False
     if not given:
         return None
@@ -52,10 +52,10 @@ def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
 
 
 def _setting(cfg: Any, translates: bool) -> dict[str, Any]:
-    bpe, options = choice(cfg, "bpe")
+    bpe = choice(cfg, "bpe")[0]
 
     def file(option: str) -> Path:
-        flag, place = f"--{option.replace('_', '-')}", getattr(options, option, None)
+        flag, place = f"--{option.replace('_', '-')}", run.setting(cfg, "bpe", option)
         if place in (None, "???"):
             raise ValueError(f"--bpe {bpe} needs {flag}")
         try:

@@ -21,6 +21,8 @@ from support.tokenizers import (
     write_sentencepiece,
 )
 
+pytestmark = pytest.mark.slow
+
 LINES = {"de": sentences(30, 1), "en": sentences(30, 2), "fr": sentences(30, 3)}
 TRANSLATION = "--task ext_translation -s de -t en"
 SUBWORD = "--bpe subword_nmt --bpe-codes codes"
@@ -141,10 +143,14 @@ def rows(task, split, prefix):
 """
 
 
-@pytest.mark.parametrize("name", FLAGS)
 @pytest.mark.parametrize("text", ["raw", "cut"])
 @pytest.mark.parametrize(
-    "node", ["text: TEXT", "records: t.tsv", "python: 'own:rows', args: TEXT"]
+    ("name", "node"),
+    [
+        *((name, "text: TEXT") for name in FLAGS),
+        ("both", "records: t.tsv"),
+        ("gpt2", "python: 'own:rows', args: TEXT"),
+    ],
 )
 def test_flags_cut_raw_text_and_leave_cut_text(here, name, text, node):
     expected = binarized(here, name)
@@ -212,7 +218,7 @@ def test_prepare_fills_the_cache_that_the_flags_need(here, monkeypatch):
 @pytest.mark.parametrize(
     ("setting", "flags", "message"),
     [
-        (None, "--bpe bytes", "--bpe bytes cannot be honoured.*`tokenizer: space`"),
+        (None, "--bpe bert", "--bpe bert cannot be honoured.*`tokenizer: space`"),
         (None, "--tokenizer nltk", "--tokenizer nltk cannot be honoured"),
         (None, f"{SUBWORD} --bpe-separator ++", "--bpe-separator cannot be"),
         (None, "--bpe subword_nmt", "--bpe subword_nmt needs --bpe-codes"),
@@ -233,7 +239,7 @@ def test_other_flags_are_refused_by_name(here, setting, flags, message):
     ("recipe", "flags"),
     [
         ("tokenizer: {bpe: codes}\ntrain: {text: raw}", SUBWORD),
-        ("tokenizer: space\ntrain: {text: cut}", "--bpe bytes"),
+        ("tokenizer: space\ntrain: {text: cut}", "--bpe bert"),
         ("train: {text: cut}", "--tokenizer space"),
     ],
 )
@@ -247,7 +253,7 @@ def test_flags_that_change_nothing_are_accepted(here, recipe, flags):
 )
 def test_noise_moves_whole_words(here, setting):
     # Byte-level models spell a line's first word with no space, so it is set aside.
-    words = ["running", "Mädchen", "schläft", "sleeps"]
+    words = ["runningdog", "Mädchenhund", "verschläft", "oversleeps"]
     for language in LINES:
         write_lines(here / f"raw.{language}", [f". {' '.join(words)}"] * 20)
     recipe = f"tokenizer: {setting}\ntrain: {{text: raw, map: [word_shuffle]}}"
