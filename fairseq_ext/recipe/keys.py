@@ -10,6 +10,7 @@ from typing import Any
 
 from fairseq_ext.datasets.sources.synthetic_tokens import KINDS
 from fairseq_ext.readers.conditions import checked_test
+from fairseq_ext.readers.tokenizers.settings import fault_in
 from fairseq_ext.recipe.document import Value, suggestion
 from fairseq_ext.recipe.nodes import Function, Pair, Step
 from fairseq_ext.recipe.schedules import read_adapt, read_schedule
@@ -78,13 +79,50 @@ def _length(value: Value) -> tuple[int, int]:
     return bounds[0], bounds[-1]
 
 
+def _moses(value: Value) -> Any:
+    if value.is_mapping:
+        flags = dict.fromkeys(("escape", "split_dashes"), Value.flag)
+        return read_options(value, {"language": Value.text, **flags}) or True
+    with contextlib.suppress(ValueError):
+        return value.flag()
+    if not re.fullmatch(r"[a-zA-Z]{2,3}([_-]\w+)?", value.text().strip()):
+        raise value.error("`moses` must be true, false or a language such as de")
+    return value.text().strip()
+
+
+def _gpt2(value: Value) -> Any:
+    if value.is_list and len(value.items()) != 2:
+        raise value.error("`gpt2` takes a folder, or [encoder.json, vocab.bpe]")
+    return _paths(value) if value.is_list else value.path()
+
+
+def _side(value: Value) -> Any:
+    setting = read_tokenizer(value)
+    if isinstance(setting, dict) and "source" in setting:
+        raise value.error("`source` and `target` cannot stand within a side")
+    return setting
+
+
+_TOKENIZER: Readers = {
+    "sentencepiece": Value.path,
+    "keep_unk": Value.flag,
+    "bpe": Value.path,
+    "gpt2": _gpt2,
+    "moses": _moses,
+    "delimiter": Value.text,
+    "python": _function,
+    "source": _side,
+    "target": _side,
+}
+
+
 def read_tokenizer(value: Value) -> Any:
-    """Return "space", a model's path, or {"delimiter": ...} or {"python": ...}."""
+    """Return "space", a model's path, or a mapping that ``make_tokenizer`` knows."""
     if not value.is_mapping:
         return "space" if value.text().strip().lower() == "space" else value.path()
-    options = read_options(value, {"delimiter": Value.text, "python": _function})
-    if len(options) != 1:
-        raise value.error("`tokenizer` takes one of `delimiter` and `python`")
+    options = read_options(value, _TOKENIZER)
+    if fault := fault_in(options):
+        raise value.error(fault)
     return options
 
 

@@ -16,7 +16,7 @@ from fairseq_ext.readers.fingerprint import digest
 from fairseq_ext.readers.texts import FileText
 from fairseq_ext.readers.token_cache import tokenize
 from fairseq_ext.readers.tokenizers import make_tokenizer
-from support.tokenizers import (
+from support.tiny_tokenizers import (
     WORDS,
     sentences,
     stock_encoder,

@@ -13,7 +13,7 @@ from fairseq_ext.readers import word_memo
 from fairseq_ext.readers.encoder import Encoder, RowShape
 from fairseq_ext.readers.tokenizers import make_tokenizer
 from fairseq_ext.readers.word_table import WordTable
-from support.tokenizers import WORDS, sentences, stock_rows, write_sentencepiece
+from support.tiny_tokenizers import WORDS, sentences, stock_rows, write_sentencepiece
 
 # Each model's options, and whether it may go by words.
 MODELS = {

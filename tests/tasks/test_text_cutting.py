@@ -11,7 +11,7 @@ from fairseq.data import Dictionary
 from fairseq_ext.cli import prepare, vocab
 from fairseq_ext.recipe.parse import load_recipe
 from support.corpora import batches, set_up, write_recipe
-from support.tokenizers import (
+from support.tiny_tokenizers import (
     sentences,
     stock_encoder,
     stock_gpt2,

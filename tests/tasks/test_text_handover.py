@@ -10,14 +10,14 @@ from fairseq.models.transformer import TransformerModel
 from fairseq_ext.cli import vocab
 from support.commands import PLUGIN, TRANSFORMER, logged, run, train
 from support.corpora import write_recipe
-from support.tokenizers import write_codes, write_gpt2, write_json
+from support.tiny_tokenizers import write_codes, write_gpt2, write_json
 
 pytestmark = pytest.mark.slow
 
 # Moses changes each of these, and only its detokeniser gives them back.
 PAIRS = {
     'Der "Hund" läuft z.B. nicht.': "The well-known dog isn't running.",
-    "Das Mädchen schläft, oder?": "R&D sleeps, doesn't it?",
+    "Das Mädchen schläft, oder?": "She sleeps, doesn't it?",
 }
 OURS = f"--user-dir {PLUGIN} --task ext_translation"
 BOTH = "{bpe: codes, moses: true}"
