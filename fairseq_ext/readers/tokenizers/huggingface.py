@@ -28,7 +28,8 @@ class HuggingFaceTokenizer(Tokenizer):
         tokenizers = library("tokenizers", "tokenizers")
         try:
             # Limits belong to the recipe, and noise must not reach the cache.
-            settings = {**json.loads(content), "truncation": None, "padding": None}
+            settings = json.loads(content)
+            settings.update(truncation=None, padding=None)
             if settings["model"].get("dropout"):
                 settings["model"]["dropout"] = None
             model = tokenizers.Tokenizer.from_str(json.dumps(settings))

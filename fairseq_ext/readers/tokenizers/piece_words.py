@@ -55,13 +55,14 @@ class PieceWords:
         is_unsure = odd.to_numpy(zero_copy_only=False)
 
         # These words are cut again, into text.
-        again, others, whole = np.flatnonzero(is_vague | is_unsure), [], []
+        again, whole = np.flatnonzero(is_vague | is_unsure), np.zeros(len(words), bool)
+        others: list[str] = []
         lengths = np.zeros(len(again), np.int64)
         for number, at in enumerate(again.tolist()):
             tokens = self._processor.encode(words[at], out_type=str)
             is_unsure[at] |= " ".join(tokens).split() != tokens
             if self._keep_unk and words[at] == UNKNOWN:
-                tokens, whole = [UNKNOWN], [*whole, at]
+                tokens, whole[at] = [UNKNOWN], True
             others += tokens
             lengths[number] = len(tokens)
         order = np.arange(len(words))
