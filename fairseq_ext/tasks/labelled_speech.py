@@ -65,7 +65,7 @@ class LabelledSchema(AudioSchema):
             )
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
-        labels = self.task.ext_labels_of(rows.dataset)  # type: ignore[attr-defined]
+        labels = self.task.ext_labels_of(rows.dataset)
         return super().from_stock(LabelledClips(rows, labels, self.task.ext_longest))
 
 

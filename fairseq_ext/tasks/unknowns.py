@@ -78,7 +78,7 @@ def read_tokens(
 
 
 class Unknowns:
-    """The ``<unk>`` and the other tokens in an even sample of ``most`` rows."""
+    """The ``<unk>`` and the other tokens in some rows."""
 
     def __init__(
         self, schema: Schema, view: DatasetView, rows: np.ndarray, epoch: int
@@ -160,7 +160,7 @@ def _label_cause(labels: Labels) -> str:
         return f"{labels.path} has the text <unk> itself"
     cause = "Add them to the dictionary; `fairseq-ext vocab` makes one for all corpora"
     if 2 * sum(symbol.swapcase() in words for symbol in missing) > len(missing):
-        cause = "The dictionary has them in the other case: change the transcripts'"
+        cause = "The dictionary has them in the other case, so convert the file"
     elif len(missing[0]) > 1 and "|" in words:
         cause = "The dictionary has letters, so spell words out, as in `H I | A L L |`"
     shown = " ".join(symbol[:20] for symbol in missing[:12])
