@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from . import pairs, setups
@@ -34,7 +34,8 @@ def _write(folder: Path, words: pa.Array, numbers: range, rows: int) -> None:
             (folder / f"{number:04d}.{language}").write_bytes(lines)
 
 
-def _start(recipe: Path) -> float:
+def _start(recipe: Path) -> np.ndarray:
+    """Return the seconds to the first batch, by the clock and of CPU."""
     launched = time.time()
     done = subprocess.run(
         [sys.executable, "-m", __name__, str(recipe)],
@@ -45,14 +46,18 @@ def _start(recipe: Path) -> float:
     )
     if done.returncode:
         raise RuntimeError(f"starting failed:\n{done.stderr}")
-    return float(done.stdout.split()[-1]) - launched
+    return np.array(done.stdout.split()[-2:], float) - [launched, 0]
 
 
 def _first_batch(recipe: Path) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, most))
     next(setups.plan(pairs.loaded(recipe)))
-    print(time.time())
+    print(time.time(), time.process_time())
+
+
+def _seconds(clock: float, cpu: float) -> str:
+    return f"{clock:.1f} s ({cpu:.1f} s of CPU)"
 
 
 def _tokenised(folder: Path) -> int:
@@ -72,14 +77,14 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
     cold = [_start(recipe) for recipe in recipes]
     repeats = 3 if scale >= 1 else 1
     turns = [[_start(recipe) for recipe in recipes] for _ in range(repeats)]
-    warm = [statistics.median(times) for times in zip(*turns, strict=True)]
+    warm = np.median(turns, axis=0)
     for name, (few, all_) in {"Cold": cold, "Warm": warm}.items():
         yield (
             f"{name} start, imports included: {rows:,} pairs and {len(words) + 4:,} "
             f"symbols in {many:,} text corpora, beside our own in 10",
-            f"{few:.1f} s",
-            f"{all_:.1f} s",
-            f"{all_ / few:.2f} times as long",
+            _seconds(*few),
+            _seconds(*all_),
+            "{:.2f} times as long ({:.2f} in CPU time)".format(*all_ / few),
         )
     shards = pairs.write_recipe(folder, {"text": f"{many}/*"}, "shards")
     before, built = _start(shards), _tokenised(folder)
@@ -88,7 +93,7 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
     yield (
         f"Start with a glob of {many:,} shards in the cache, and then with one more",
         "",
-        f"{before:.1f} s and {after:.1f} s",
+        f"{_seconds(*before)} and {_seconds(*after)}",
         f"{_tokenised(folder) - built} files tokenised, one for each language",
     )
     shutil.rmtree(folder)
