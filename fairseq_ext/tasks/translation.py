@@ -260,6 +260,8 @@ class Translation(RecipeTask, TranslationTask):
         codec, words = self.ext_codec, self.tokenizer
         if codec is None or self.cfg.eval_bleu_remove_bpe is not None:
             return super()._inference_with_bleu(generator, sample, model)
+        if self.cfg.eval_bleu_detok == "moses":
+            codec = codec.without_moses()  # Words are joined once.
         detokenize = words.decode if words else str
         both = SimpleNamespace(decode=lambda line: detokenize(codec.decode(line)))
         with run.changed(self, tokenizer=both):

@@ -242,6 +242,14 @@ def test_a_wrong_file_or_key_is_named(models, monkeypatch, setting, message):
         make_tokenizer(setting)
 
 
+@pytest.mark.parametrize("kept", [0, 10])
+def test_gpt2s_merges_cut_short_are_refused(tmp_path, kept):
+    merges = write_gpt2(tmp_path / "g") / "vocab.bpe"
+    merges.write_bytes(b"".join(merges.read_bytes().splitlines(True)[:kept]))
+    with pytest.raises(ValueError, match="vocab.bpe has no line that makes"):
+        make_tokenizer({"gpt2": merges.parent})
+
+
 def test_a_missing_library_names_its_extra(models, monkeypatch):
     monkeypatch.setitem(sys.modules, "subword_nmt.apply_bpe", None)
     with pytest.raises(ImportError, match=r"pip install subword-nmt.*\[bpe\]"):

@@ -21,11 +21,12 @@ PAIRS = {
 }
 OURS = f"--user-dir {PLUGIN} --task ext_translation"
 BOTH = "{bpe: codes, moses: true}"
+FLAGS = "--bpe subword_nmt --bpe-codes codes --tokenizer moses --eval-bleu-detok moses"
 # The recipe's setting, and the flags that stand in for it in training, if any.
 CASES = {
     "moses and codes": (BOTH, ""),
     "gpt2 and json": ("{source: {gpt2: g}, target: tokenizer.json}", ""),
-    "flags": (BOTH, "--bpe subword_nmt --bpe-codes codes --tokenizer moses"),
+    "flags": (BOTH, FLAGS),
 }
 
 

@@ -18,6 +18,8 @@ from fairseq_ext.readers.tokenizers.base import SpacedTokenizer, read_model
 # fairseq's names for the two files, and Hugging Face's.
 _NAMES = ("encoder.json", "vocab.bpe"), ("vocab.json", "merges.txt")
 _MAX_CACHED_WORDS = 1 << 19
+# How a space is spelt within a token.
+_SPACE = "\u0120"
 
 
 class Gpt2Tokenizer(SpacedTokenizer):
@@ -44,6 +46,13 @@ class Gpt2Tokenizer(SpacedTokenizer):
                         f"{merges}, line {number}: {line[:80]!r} is not two parts of a "
                         f"token in {self.files[0]}. Give the two files of one model"
                     )
+        # A file that was cut short would still give ids, but of shorter pieces.
+        for token in sorted(ids.keys() - map("".join, pairs)):
+            if token.startswith(_SPACE) and token != _SPACE:
+                raise ValueError(
+                    f"{merges} has no line that makes the token {token!r} of "
+                    f"{self.files[0]}, so it is incomplete. Download it again"
+                )
         self._encoder = Encoder(ids, pairs)
         self._tokens = {str(number): token for token, number in ids.items()}
         self._words: dict[str, str] = {}
@@ -78,8 +87,7 @@ class Gpt2Tokenizer(SpacedTokenizer):
         return list(self._tokens)
 
     def word_starts(self, symbols: Sequence[str]) -> list[bool]:
-        space = self._encoder.byte_encoder[ord(" ")]
-        return [self._tokens.get(s, space).startswith(space) for s in symbols]
+        return [self._tokens.get(s, _SPACE).startswith(_SPACE) for s in symbols]
 
 
 def _files_in(place: Any) -> list[Path]:
@@ -94,7 +102,7 @@ def _files_in(place: Any) -> list[Path]:
 def _ids(file: Path, content: bytes) -> dict[str, int]:
     try:
         return {token: int(number) for token, number in json.loads(content).items()}
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, OverflowError):
         raise ValueError(
             f"{file} is not GPT-2's encoder.json, which maps each token to a number. "
             "Download it again"
