@@ -20,6 +20,31 @@ MAX_CHUNKS = 1 << 20
 _MAX_WORD_BYTES = 96
 
 
+class _Known:
+    """For each of a table's numbers, a word's ids, ``cost`` and ``slack``."""
+
+    def __init__(self, room: int) -> None:
+        self.table = WordTable(room)
+        self.cost, self.slack = np.zeros((2, room), np.float32)
+        #: Done once every word that has a number has its row.
+        self.filled: Future[None] | None = None
+        self._starts, self._lengths = np.zeros((2, room), np.int64)
+        self._ids, self._used = np.zeros(0, np.int32), 0
+
+    def fill(self, rows: np.ndarray, words: CutWords) -> None:
+        """Only one thread at a time may do this, but others may read meanwhile."""
+        ids = words.pieces.packed()
+        start, self._used = self._used, self._used + len(ids.data)
+        if self._used > len(self._ids):
+            self._ids = np.pad(self._ids, (0, self._used))
+        self._ids[start : self._used] = ids.data
+        self._starts[rows], self._lengths[rows] = start + ids.starts, ids.lengths
+        self.cost[rows], self.slack[rows] = words.cost, words.slack
+
+    def ids(self, rows: np.ndarray) -> Ragged:
+        return Ragged(self._ids, self._lengths.take(rows), self._starts.take(rows))
+
+
 class WordMemo:
     """Turns lines into ids by their words. Threads may share it.
 
@@ -35,14 +60,7 @@ class WordMemo:
     ) -> None:
         self._cut_words, self._cut_lines = cut_words, cut_lines
         self._lock = threading.Lock()
-        self._forget(1)
-
-    def _forget(self, room: int) -> None:
-        self._table = WordTable(room)
-        #: A row for each of the table's numbers, once their words have been cut.
-        self._known: Future[CutWords] = Future()
-        nothing = Ragged(np.zeros(0, np.int32), np.zeros(1, np.int64))
-        self._known.set_result(CutWords(nothing, *np.zeros((2, 1), np.float32)))
+        self._known = _Known(1)
 
     def ids(self, lines: pa.Array) -> Ragged:
         text, line_starts = _spaced(lines)
@@ -54,7 +72,7 @@ class WordMemo:
         long = np.flatnonzero(sizes > _MAX_WORD_BYTES)
         starts[long], sizes[long] = ends[long] - 1, 1
         uses, known = self._recall(text, starts, sizes)
-        tokens = known.pieces.take(uses)
+        tokens = known.ids(uses)
         ids = Ragged(tokens.flat(), np.add.reduceat(tokens.lengths, firsts))
         slack = known.slack.take(uses)
         slack[long] = 0
@@ -69,31 +87,33 @@ class WordMemo:
 
     def _recall(
         self, text: np.ndarray, starts: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, CutWords]:
+    ) -> tuple[np.ndarray, _Known]:
         """Return each word's row in what is known, having cut the new ones."""
-        most = len(starts) + int(sizes.sum()) // CHUNK
+        most = int(((sizes + (CHUNK - 1)) // CHUNK).sum())
         with self._lock:
-            if self._table.size + most > self._table.room:
-                self._forget(max(MAX_CHUNKS, most + 1))
-            first = self._table.size
-            uses = self._table.numbers(text, starts, sizes).astype(np.intp)
-            count, before = self._table.size - first, self._known
-            after = self._known = Future()
+            if self._known.table.size + most > self._known.table.room:
+                self._known = _Known(max(MAX_CHUNKS, most + 1))
+            known, first = self._known, self._known.table.size
+            uses = known.table.numbers(text, starts, sizes).astype(np.intp)
+            count, before = known.table.size - first, known.filled
+            after = known.filled = Future()
         try:
             # One use of each new number; none, for a chunk that ends no word.
             examples, new = np.full(count, -1), np.flatnonzero(uses >= first)
             examples[uses[new] - first] = new
-            is_word = examples >= 0
-            words = Ragged(text, sizes, starts).take(examples[is_word]).flat()
+            rows = np.flatnonzero(examples >= 0)
+            words = Ragged(text, sizes, starts).take(examples[rows]).flat()
             fresh = self._cut_words(words.tobytes().decode().split(" ")[:-1])
-            # An earlier block's new words may be in this one: wait for them.
-            after.set_result(_extended(before.result(), fresh, is_word))
+            if before:
+                before.result()  # An earlier block's new words may be in this one too.
+            known.fill(first + rows, fresh)
         except BaseException as error:
-            after.set_exception(error)
             with self._lock:
-                self._forget(1)
+                self._known = _Known(1)
+            after.set_exception(error)
             raise
-        return uses, after.result()
+        after.set_result(None)
+        return uses, known
 
 
 def _spaced(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -103,19 +123,3 @@ def _spaced(lines: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, data = spaced.cast(pa.large_string()).buffers()
     bounds = np.frombuffer(offsets, np.int64, len(lines) + 1)
     return np.pad(np.frombuffer(data, np.uint8, bounds[-1]), (0, CHUNK)), bounds[:-1]
-
-
-def _extended(known: CutWords, fresh: CutWords, is_word: np.ndarray) -> CutWords:
-    """Return ``known`` with a row for each mark, which is empty where that is false."""
-
-    def column(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        values = np.pad(old, (0, len(is_word)))
-        values[len(old) :][is_word] = new
-        return values
-
-    data = np.concatenate([known.pieces.data, fresh.pieces.flat()])
-    return CutWords(
-        Ragged(data, column(known.pieces.lengths, fresh.pieces.lengths)),
-        column(known.cost, fresh.cost),
-        column(known.slack, fresh.slack),
-    )
