@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import pickle
 import re
 from collections.abc import Mapping
@@ -58,7 +59,10 @@ def read_released(path: Path) -> Released:
     """Read a checkpoint of any age, whether or not this fairseq has its task."""
     try:
         state = torch.load(path, map_location="cpu")
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError) as error:
+        # Looking for the end of a short archive, torch may seek to before its start.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+            raise
         if unknown := re.search(r"GLOBAL (\S+)", str(error)):
             raise ValueError(
                 f"{path} holds a {unknown[1]}, and torch loads only plain data. If you "

@@ -220,7 +220,15 @@ def test_a_model_with_two_dictionaries_and_no_tags(adopt, folder, tmp_path):
     recipe = "train: {text: HERE/few, map: [prepend: {token: <new>}]}"
     with pytest.raises(ValueError, match="69 source rows and 70 target rows"):
         adopt(data, recipe)
-    adopt(data, recipe, f"-s de -t en --target-dict {data / 'dict.en.txt'} --trim")
+    both = f"-s de -t en --target-dict {data / 'dict.en.txt'} --force"
+    flags, _ = adopt(data, "train: {binarized: HERE}\nvalid: {binarized: HERE}", both)
+    train(f"{flags} --lr 0 --max-update 1", tmp_path / "tuned")
+    [stock], [ours] = (
+        logged((f / "log").read_text()) for f in (data, tmp_path / "tuned")
+    )
+    assert ours["valid_loss"] == stock["valid_loss"]
+
+    adopt(data, recipe, f"{both} --trim")
     hub = TransformerModel.from_pretrained(str(tmp_path / "start"))
     assert hub.src_dict.symbols[4:] == ["w1", "w2", "<mask>", "<new>"]
     assert hub.tgt_dict.symbols[4:] == ["w3", "<mask>", "more", "<new>"]
