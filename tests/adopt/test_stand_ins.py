@@ -27,6 +27,8 @@ pytestmark = pytest.mark.slow
 
 OURS = f"--user-dir {PLUGIN} --task ext_translation"
 SEARCH = "--beam 2 --max-len-b 12"
+#: Without it, the stock tasks of fairseq's main branch leave out the last batch.
+ALL_ROWS = "--required-batch-size-multiple 1"
 BLEU = """--eval-bleu --eval-bleu-args '{"beam": 2, "max_len_b": 12}'"""
 BOTH_WAYS = """
 tokenizer: HERE/spm.model
@@ -45,7 +47,7 @@ def decode_with_stock(data, model, layout, pair):
     output = run(
         f"fairseq-generate {data} --path {model} {stock_task(layout, pair)} "
         f"-s {source} -t {target} --gen-subset valid {SEARCH} --num-workers 0 "
-        "--post-process sentencepiece"
+        f"--post-process sentencepiece {ALL_ROWS}"
     )
     # Stock prints any tag but the target's. mBART's stand-in, which that task can
     # train in one direction only, writes many in the other.
@@ -68,7 +70,9 @@ def test_with_no_learning_it_has_stocks_loss_hypotheses_and_bleu(
     hypotheses, references = [], []
     for pair in ("de-en", "en-de"):
         again = f"--finetune-from-model {folder}/checkpoint.pt --lr 0 --max-update 1"
-        output = train_stock(folder, layout, f"{again} --no-save", pairs=pair)
+        output = train_stock(
+            folder, layout, f"{again} --no-save {ALL_ROWS}", pairs=pair
+        )
         [stock], [ours] = logged(output), logged(log, f"valid_{pair}")
         assert ours[f"valid_{pair}_loss"] == stock["valid_loss"]
         output = decode_with_stock(
@@ -211,7 +215,7 @@ def test_a_model_with_two_dictionaries_and_no_tags(adopt, folder, tmp_path):
     data = folder / "a"
     with open(data / "dict.en.txt", "a") as file:
         file.write("more 1\n")
-    model = MODEL.replace("--share-all-embeddings", "")
+    model = MODEL.replace("--share-all-embeddings", ALL_ROWS)
     train(f"{data} --arch transformer {model} --max-tokens 200 --max-update 1", data)
     (data / "checkpoint_last.pt").rename(data / "checkpoint.pt")
     shutil.copy(data / "dict.de.txt", data / "dict.txt")
