@@ -55,14 +55,17 @@ class IndexedFile:
         # The header leaves both arrays unaligned, and ndarray.take copies a whole
         # unaligned array before it gathers. Opaque items need no alignment.
         middle = _HEADER.size + 4 * rows
-        self._lengths = index[_HEADER.size : middle].view("V4")
-        self._pointers = index[middle:].view("V8")
+        self.raw_lengths = index[_HEADER.size : middle].view("V4")
+        self.raw_pointers = index[middle:].view("V8")
         dtype = np.dtype(_DTYPES[code])
         if self._end(dtype) != len(data):
-            lengths, pointers = self._lengths.view("<i4"), self._pointers.view("<i8")
+            lengths, pointers = (
+                self.raw_lengths.view("<i4"),
+                self.raw_pointers.view("<i8"),
+            )
             mended = unwrapped_offsets(lengths, pointers, dtype.itemsize)
             if mended is not None:
-                self._pointers = mended.astype("<i8", copy=False).view("V8")
+                self.raw_pointers = mended.astype("<i8", copy=False).view("V8")
         self._check_size(".bin", len(data), self._end(dtype))
         self.tokens = data.view(dtype)
         self._scattered_reads = 0
@@ -71,8 +74,10 @@ class IndexedFile:
 
     def _end(self, dtype: np.dtype) -> int:
         """Return the byte at which the index says that the last row ends."""
-        last_start = int(self._pointers[-1:].view("<i8").sum())
-        return last_start + int(self._lengths[-1:].view("<i4").sum()) * dtype.itemsize
+        last_start = int(self.raw_pointers[-1:].view("<i8").sum())
+        return (
+            last_start + int(self.raw_lengths[-1:].view("<i4").sum()) * dtype.itemsize
+        )
 
     def _map(self, suffix: str) -> np.ndarray:
         try:
@@ -93,7 +98,7 @@ class IndexedFile:
             )
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self.raw_lengths)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return IndexedFile, (self.prefix,)
@@ -105,11 +110,11 @@ class IndexedFile:
                 self._make_narrow()  # By now a copy pays.
             if self._narrow is not None:
                 return self._narrow.take(rows).astype(np.int32)
-        return self._lengths.take(rows).view("<i4")
+        return self.raw_lengths.take(rows).view("<i4")
 
     def _make_narrow(self) -> None:
         """Copy the lengths in the narrowest type. Only the last few files keep one."""
-        lengths = self._lengths.view("<i4")
+        lengths = self.raw_lengths.view("<i4")
         self._narrow = lengths.astype(np.min_scalar_type(lengths.max()))
         _narrowed.append(self)
         if len(_narrowed) > 4:
@@ -117,8 +122,8 @@ class IndexedFile:
             oldest._narrow, oldest._scattered_reads = None, 0
 
     def read(self, rows: np.ndarray) -> Ragged:
-        starts = self._pointers.take(rows).view("<i8") >> self._shift
-        lengths = self._lengths.take(rows).view("<i4").astype(np.int64)
+        starts = self.raw_pointers.take(rows).view("<i8") >> self._shift
+        lengths = self.raw_lengths.take(rows).view("<i4").astype(np.int64)
         return Ragged(self.tokens, lengths, starts)
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +11,7 @@ import numpy as np
 def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
     """Return where each of ``n`` consecutive runs starts, then the end: ``n + 1``."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
@@ -20,6 +21,23 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     positions = (starts - offsets[:-1]).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
+
+
+def _stretches(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
+    """Return a matrix of the ``width`` items from each start on.
+
+    Seen as one opaque item, a stretch is copied at once and not number by number.
+    """
+    size = data.itemsize
+    items = np.ndarray((len(data) - width + 1,), f"V{width * size}", data, 0, (size,))
+    matrix: np.ndarray = items[starts].view(data.dtype).reshape(-1, width)
+    return matrix
+
+
+@lru_cache(maxsize=256)
+def _steps(width: int, left: bool) -> np.ndarray:
+    """Return marks of which each stretch of ``width`` is the padding of some row."""
+    return np.repeat([left, not left], width)
 
 
 class Ragged:
@@ -118,14 +136,17 @@ class Ragged:
         """Return a new matrix, as wide as the longest row or ``width``."""
         lengths = self.lengths
         width = max(width, int(lengths.max(initial=0)))
-        if not len(self.data):
+        if not (len(self.data) and len(self) and width):
             return np.full((len(self), width), value, self.data.dtype)
-        columns = np.arange(width)
-        if left:
-            gaps = width - lengths
-            first, outside = self.starts - gaps, columns < gaps[:, None]
-        else:
-            first, outside = self.starts, columns >= lengths[:, None]
-        matrix = self.data.take(first[:, None] + columns, mode="clip")
+        # Each row is read with its neighbours' tokens, which the padding then covers.
+        data, gaps = self.data, width - lengths
+        firsts = self.starts - gaps if left else self.starts
+        is_inside = firsts.min() >= 0 and firsts.max() <= len(data) - width
+        if not (is_inside and data.flags.c_contiguous):
+            rows, margin = self.packed(), np.zeros(width, data.dtype)
+            data = np.concatenate([margin, rows.data, margin])
+            firsts = rows.starts + (lengths if left else width)
+        matrix = _stretches(data, firsts, width)
+        outside = _stretches(_steps(width, left), lengths if left else gaps, width)
         np.putmask(matrix, outside, value)
         return matrix

@@ -25,7 +25,7 @@ from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop, Source
 from fairseq_ext.datasets.foreign.layouts import CorpusCollators
 from fairseq_ext.datasets.nesting import warn_if_misread
-from fairseq_ext.samples.labelling import Labelled, batch_order, ids_in
+from fairseq_ext.samples.labelling import Labelled, are_ids, batch_order, ids_in
 from fairseq_ext.samples.padding import pad_collate
 from fairseq_ext.samples.rows import Sample, Samples
 
@@ -197,7 +197,16 @@ class DatasetView(Source):
             return batch
         is_stock = "net_input" in batch and "id" in batch
         labels_any = self._labels_any_batch or self.traits.one_corpus
-        if is_stock or (labels_any and "corpus" not in batch):
+        if (
+            is_stock
+            and getattr(collator, "is_ready", False)
+            and are_ids(samples, indices)
+        ):
+            # We wrote these ids, and our collator has only put them in its order.
+            batch["corpus"] = torch.from_numpy(
+                self.corpus_of(batch["id"].numpy(), epoch)
+            )
+        elif is_stock or (labels_any and "corpus" not in batch):
             corpora = self._corpora_of(samples, indices, epoch)
             if corpora is not None:
                 order = batch_order(batch, samples, collate)
@@ -267,6 +276,9 @@ class DatasetView(Source):
         rows = self._checked(indices)
         if not len(rows):
             return []
+        for part in self.descendants():
+            if hasattr(type(part), "expect_single_batches"):
+                part.expect_single_batches(self.epoch)
         limits = (max_tokens, max_sentences, required_batch_size_multiple)
         if self.get_batch_shapes() is not None and not self.traits.one_corpus:
             return [np.asarray(b) for b in super().batch_by_size(rows, *limits) if b]

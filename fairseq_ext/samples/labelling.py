@@ -46,6 +46,13 @@ def ids_in(samples: Samples) -> Any:
     return np.array([int(i) for i in ids]) if is_whole else None
 
 
+def are_ids(samples: Samples, indices: np.ndarray | None) -> bool:
+    """Say whether rows have a column of ids that holds these indices."""
+    ids = samples.columns.get("id") if isinstance(samples, Rows) else None
+    is_array = isinstance(ids, np.ndarray) and indices is not None
+    return is_array and ids.tobytes() == indices.tobytes()  # type: ignore[union-attr]
+
+
 def _is_scalar(value: Any) -> bool:
     return getattr(value, "shape", None) == ()
 

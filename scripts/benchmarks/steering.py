@@ -13,12 +13,12 @@ import shlex
 import statistics
 import subprocess
 import sysconfig
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 import fairseq_ext
 from fairseq_ext.cli import vocab
@@ -180,21 +180,23 @@ def train(folder: Path, recipe: dict[str, Any], seed: int, updates: int) -> Run:
         text=True,
     ) as process:
         # fairseq's own clock leaves out the iterator, and so the probes. This one runs
-        # from the first update, and stops for validation alone.
+        # from the first update, and stops for validation alone. It counts CPU time,
+        # which is all of the time for one thread with no workers.
+        clock = psutil.Process(process.pid).cpu_times
         for line in process.stdout or ():
             log.append(line)
             if "begin validation" in line:
-                seconds += time.perf_counter() - since
+                seconds += sum(clock()[:2]) - since
             elif "| valid_scored | {" in line:
                 stats = json.loads(line[line.index("{") :])
                 update = int(stats["valid_scored_num_updates"])
                 losses[update] = float(stats["valid_scored_mean_nll_loss"])
-                since = time.perf_counter()
+                since = sum(clock()[:2])
             elif "| train_inner | {" in line:
                 stats = json.loads(line[line.index("{") :]).items()
                 weights = {k[7:]: float(v) for k, v in stats if k.startswith("weight/")}
             elif "Start iterating" in line:
-                since = since or time.perf_counter()
+                since = since or sum(clock()[:2])
     if process.returncode:
         raise RuntimeError(f"fairseq-train failed:\n{''.join(log[-40:])}")
     return Run(losses, seconds / updates, weights)

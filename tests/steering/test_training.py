@@ -167,7 +167,7 @@ def test_bleu_by_corpus_is_that_of_each_corpus_alone(flags, unbroken):
         file.write(
             f"{MIX}valid_good: {{binarized: good}}\nvalid_junk: {{binarized: junk}}"
         )
-    generation = json.dumps({"beam": 1, "max_len_b": 9})
+    generation = json.dumps({"beam": 1, "min_len": 6, "max_len_b": 9})
     overrides = {
         "recipe": f"{recipe}.bleu",
         "eval_bleu": True,

@@ -28,22 +28,22 @@ from fairseq_ext.samples.rows import Rows, Samples
 class _Fields(DatasetView):
     """What a zip does with its fields, whether or not their size is known."""
 
-    _keys: list[str]
-    _as_tuples: bool
+    fields: list[str]
+    as_tuples: bool
 
     def _joined(self, parts: list[Samples]) -> Samples:
-        if self._as_tuples:
+        if self.as_tuples:
             return list(zip(*parts, strict=True))
         columns = (
             p.columns[BARE] if isinstance(p, Rows) and p.bare else list(p)
             for p in parts
         )
-        return Rows(dict(zip(self._keys, columns, strict=True)))
+        return Rows(dict(zip(self.fields, columns, strict=True)))
 
     def _named(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
         return {
             name if field == BARE else f"{name}.{field}": value
-            for name, part in zip(self._keys, parts, strict=True)
+            for name, part in zip(self.fields, parts, strict=True)
             for field, value in part.items()
             if field != NO_TENSOR
         }
@@ -61,7 +61,7 @@ class _Fields(DatasetView):
         )
 
 
-class _Zip(_Fields, Wrapper):
+class Zip(_Fields, Wrapper):
     """Its rows count as those of the first field that is a mix, or else the first."""
 
     own_traits, commutes, drop_reason, collator, names = (
@@ -74,7 +74,7 @@ class _Zip(_Fields, Wrapper):
     with_children, needs = Wrapper.copy_with, DatasetView.needs
 
     def __init__(self, fields: Fields, as_tuples: bool) -> None:
-        self._keys, self._as_tuples = list(fields), as_tuples
+        self.fields, self.as_tuples = list(fields), as_tuples
         self._adopt(list(fields.values()))
         self._lead = next((n for n, f in enumerate(self.children) if f.mixed), 0)
 
@@ -104,10 +104,10 @@ class _Zip(_Fields, Wrapper):
             return (
                 rows,
                 self.children[at].mixed.keys() == self.mixed.keys(),
-                self._keys[at] == "target",
+                self.fields[at] == "target",
             )
 
-        field = self.children[max(range(len(self._keys)), key=rank)]
+        field = self.children[max(range(len(self.fields)), key=rank)]
         is_alike = field.mixed.keys() == self.mixed.keys()
         return [(corpus * is_alike, drop) for corpus, drop in field.corpus_drops(epoch)]
 
@@ -117,7 +117,7 @@ class _Zip(_Fields, Wrapper):
 
 class _StreamZip(_Fields, Stream):
     def __init__(self, fields: Fields, as_tuples: bool, shortest: bool) -> None:
-        self._keys, self._as_tuples, self._shortest = list(fields), as_tuples, shortest
+        self.fields, self.as_tuples, self._shortest = list(fields), as_tuples, shortest
         self.children, self.mixed = list(fields.values()), {}
 
     def pull(self, epoch: int) -> Iterator[Ticket]:
@@ -128,8 +128,8 @@ class _StreamZip(_Fields, Stream):
                 return
             if any(ended):
                 raise ValueError(
-                    f"field {self._keys[ended.index(True)]!r} ended after {position:,} "
-                    f"rows, but {self._keys[ended.index(False)]!r} goes on, so the "
+                    f"field {self.fields[ended.index(True)]!r} ended after {position:,} "
+                    f"rows, but {self.fields[ended.index(False)]!r} goes on, so the "
                     "rows may be misaligned. If that is meant, pass shortest=True"
                 )
             yield position, tickets
@@ -179,7 +179,7 @@ class ZipDataset(Facade):
         super().__init__(
             _StreamZip(fields, as_tuples, shortest)
             if is_stream
-            else _Zip(fields, as_tuples)
+            else Zip(fields, as_tuples)
         )
 
 
@@ -193,7 +193,7 @@ def _filtered_afterwards(fields: Fields, as_tuples: bool) -> DatasetView | None:
     kept = [rows for _, rows in found.values() if rows is not None]
     if not kept or len(set(map(len, wholes.values()))) > 1 or not lose_alike(wholes):
         return None
-    whole = _Zip(wholes, as_tuples)
+    whole = Zip(wholes, as_tuples)
     dropped = np.setdiff1d(np.arange(len(whole)), reduce(np.intersect1d, kept))
     return Selection(whole, dropped, reasons_of(fields))
 

@@ -9,6 +9,7 @@ import numpy as np
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.quotas import Branch, Leaf
 from fairseq_ext.core.rules import Ratios, Weights
+from fairseq_ext.datasets.mixing.direct import DirectReads
 from fairseq_ext.datasets.mixing.windows import Windows
 from fairseq_ext.datasets.select.shuffled import Shuffle
 from fairseq_ext.datasets.traits import NEW_ROWS, Traits
@@ -23,6 +24,7 @@ class Mix(Wrapper):
 
     commutes, drop_reason = True, None
     names: Sequence[str] = ()
+    _reads: tuple[int, DirectReads | None] = 0, None
 
     def __init__(
         self,
@@ -103,6 +105,23 @@ class Mix(Wrapper):
             )
             for run in (cuts[1:] > cuts[:-1]).nonzero()[0].tolist()
         ], back
+
+    def _direct(self, epoch: int) -> DirectReads | None:
+        if self._reads[0] != epoch:
+            self._reads = epoch, DirectReads.of(self.children, epoch)
+        return self._reads[1]
+
+    def expect_single_batches(self, epoch: int) -> None:
+        """Prepare, before workers copy it, to be asked for one batch at a time."""
+        if self.children[1:] and (direct := self._direct(epoch)):
+            direct.tabulate(self, epoch)
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        direct = self._direct(epoch) if len(indices) and self.children[1:] else None
+        samples = direct.fetch(self, indices, epoch) if direct else None
+        if samples is None:
+            return super().fetch(indices, epoch)
+        return self.renumbered(samples, indices, epoch)
 
     def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         if self._is_flat:  # Then no row need be drawn.

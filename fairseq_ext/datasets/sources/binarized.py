@@ -39,6 +39,9 @@ class BinarizedDataset(DatasetView):
         """The prefix of the files, if the rows are exactly theirs."""
         return self.file.prefix if self._remap is None else None
 
+    def token_file(self, epoch: int) -> IndexedFile | None:
+        return self.file if self._remap is None else None
+
     def __len__(self) -> int:
         return len(self.file)
 

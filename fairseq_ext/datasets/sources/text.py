@@ -164,14 +164,14 @@ class _CachedTokens(DatasetView):
     def __len__(self) -> int:
         return len(self.variants[0])
 
-    def _file(self, epoch: int) -> Any:
+    def token_file(self, epoch: int) -> Any:
         return self.variants[(epoch - 1) % len(self.variants)]
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
-        return Rows.of(self._file(epoch).read(indices))
+        return Rows.of(self.token_file(epoch).read(indices))
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return {BARE: self._file(epoch).lengths(indices)}
+        return {BARE: self.token_file(epoch).lengths(indices)}
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         longest = self.variants[0].lengths(indices)

@@ -1,0 +1,54 @@
+"""Reading rows of many token files in one step, whatever the number of files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.ragged import Ragged, ranges
+
+
+def _spanning(arrays: Sequence[np.ndarray], step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return one array over all that the arrays span, and where each starts in it.
+
+    It has an item every ``step`` bytes, in the unmapped gaps between them too. Reading
+    one of those would kill the process, so every index has to be checked first.
+    """
+    addresses = np.array([array.ctypes.data for array in arrays])
+    lowest, highest = arrays[addresses.argmin()], arrays[addresses.argmax()]
+    starts = (addresses - addresses.min()) // step
+    count = starts.max() + (len(highest) - 1) * highest.itemsize // step + 1
+    return as_strided(lowest, (count,), (step,), writeable=False), starts
+
+
+class Gather:
+    """Files whose tokens are of one type, and none of which is empty."""
+
+    def __init__(self, files: Sequence[IndexedFile]) -> None:
+        self._files = files  # They stay mapped for as long as this lives.
+        size = files[0].tokens.itemsize
+        self._shift = size.bit_length() - 1
+        # Mappings start on a page, so tokens lie in step. An index's arrays do not.
+        self._tokens, tokens = _spanning([file.tokens for file in files], size)
+        self._lengths, lengths = _spanning([file.raw_lengths for file in files], 1)
+        self._pointers, pointers = _spanning([file.raw_pointers for file in files], 1)
+        sizes = np.array([(len(file), len(file.tokens)) for file in files]).T
+        self._facts = np.array([tokens, lengths, pointers, *sizes])
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[IndexedFile]]]:
+        return Gather, (self._files,)
+
+    def read(self, numbers: np.ndarray, rows: np.ndarray) -> Ragged | None:
+        """Return row ``rows[i]`` of file ``numbers[i]``; None if one is not there."""
+        tokens, lengths, pointers, size, room = self._facts.take(numbers, axis=1)
+        # An OR of numbers is negative if any of them is.
+        if (rows | (size - 1 - rows)).min(initial=0) < 0:
+            return None
+        lengths = self._lengths[lengths + 4 * rows].view("<i4").astype(np.int64)
+        starts = self._pointers[pointers + 8 * rows].view("<i8") >> self._shift
+        if (starts | lengths | (room - starts - lengths)).min(initial=0) < 0:
+            return None
+        return Ragged(self._tokens.take(ranges(tokens + starts, lengths)), lengths)

@@ -1,0 +1,83 @@
+"""A mix of plain token files is read in one step, and gives what the long way gives."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fairseq_ext as fx
+from fairseq_ext.core.gather import Gather
+from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.datasets.wrapper import Wrapper
+from support.corpora import assert_same, make_dictionary, write_pairs
+
+FORMS = {
+    "plain": lambda rows: rows,
+    "filtered": lambda rows: rows.filter(max_length=9),
+    "sliced": lambda rows: fx.SubsetDataset(rows, 3, 31, shuffle=True),
+    "collated": lambda rows: rows.collate(fx.TranslationCollator(make_dictionary())),
+}
+
+
+def pairs(folder):
+    sides = {"source": "de", "target": "en"}
+    return fx.ZipDataset(
+        {k: fx.BinarizedDataset(folder / f"train.de-en.{v}") for k, v in sides.items()}
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("in_fairseqs_iterator", [False, True])
+def test_it_gives_the_rows_of_the_long_way(folder, form, in_fairseqs_iterator):
+    corpora = [FORMS[form](pairs(folder / name)) for name in "abc"]
+    dataset = fx.ConcatDataset(corpora, [0.4, 2.5, 1])
+    for epoch in 1, 2:
+        dataset.set_epoch(epoch)
+        if in_fairseqs_iterator:
+            dataset.batch_by_size(dataset.ordered_indices(), max_tokens=100)
+        indices = np.random.default_rng(epoch).integers(len(dataset), size=500)
+        for mix in dataset.inner, pickle.loads(pickle.dumps(dataset)).inner:
+            assert mix._direct(epoch) is not None
+            expected = list(Wrapper.fetch(mix, indices, epoch))
+            assert_same(list(mix.fetch(indices, epoch)), expected)
+
+
+def test_a_subclass_that_fetches_otherwise_is_not_passed_by(folder):
+    class Reversed(fx.BinarizedDataset):
+        def fetch(self, indices, epoch):
+            return [row.flip(0) for row in super().fetch(indices, epoch)]
+
+    own = Reversed(folder / "a/train.de-en.de")
+    mix = fx.ConcatDataset([own, fx.BinarizedDataset(folder / "b/train.de-en.de")])
+    assert mix[0].tolist() == own[0].tolist()
+    assert mix[0][0] == make_dictionary().eos()
+
+
+@pytest.mark.parametrize("pointer", [-8, 1 << 40])
+def test_a_damaged_index_cannot_read_outside_its_file(tmp_path, pointer):
+    write_pairs(tmp_path, 5, 0)
+    prefix = tmp_path / "train.de-en.de"
+    with open(f"{prefix}.idx", "r+b") as file:
+        file.seek(26 + 4 * 5 + 8)
+        file.write(pointer.to_bytes(8, "little", signed=True))
+    gather, number = Gather([IndexedFile(prefix)] * 2), np.array([1])
+    assert gather.read(number, np.array([0])) is not None
+    for row in 1, 5, -1:
+        assert gather.read(number, np.array([row])) is None
+
+
+@given(
+    st.data(), st.booleans(), st.integers(0, 12), st.sampled_from(["u2", "i8", "f4"])
+)
+def test_padding_equals_that_of_each_row_alone(data, left, width, dtype):
+    tokens = np.arange(2, 2 + data.draw(st.integers(1, 30)), dtype=dtype)
+    edges = st.lists(st.integers(0, len(tokens)), min_size=2, max_size=2).map(sorted)
+    starts, stops = np.array(data.draw(st.lists(edges, min_size=1, max_size=5))).T
+    matrix = Ragged(tokens, stops - starts, starts).pad(1, left=left, width=width)
+    for row, start, stop in zip(matrix.tolist(), starts, stops, strict=True):
+        gap = [1] * (max(width, (stops - starts).max()) - (stop - start))
+        own = tokens[start:stop].tolist()
+        assert row == (gap + own if left else own + gap)
