@@ -7,6 +7,7 @@ import logging
 import os
 import tempfile
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 PARTS = (
@@ -19,10 +20,23 @@ PARTS = (
     "subwords",
     "peers",
     "startup",
+    "resuming",
+    "metrics",
     "unique",
 )
 SLOW_PARTS = ("quality", "steering", "tables")
 NEED_DATA = ("padding", "quality", "steering", "subwords")
+
+
+def rows_of(
+    part: str, folder: Path, scale: float, data: Path | None
+) -> Iterable[tuple[str, ...]]:
+    run = importlib.import_module(f"benchmarks.{part}").run
+    if part not in NEED_DATA:
+        return run(folder, scale)
+    if data is None:
+        return [(f"{part}: not run, as it needs --data", "", "", "")]
+    return run(folder, scale, data.absolute())
 
 
 def main() -> None:
@@ -49,13 +63,7 @@ def main() -> None:
         os.environ["FAIRSEQ_EXT_CACHE"] = os.path.join(folder, "cache")
         print("| Work | Stock | fairseq-ext | Ratio |\n|---|---|---|---|")
         for part in args.parts or PARTS:
-            needs_data = part in NEED_DATA
-            if needs_data and args.data is None:
-                print(f"| {part}: not run, as it needs --data | | | |")
-                continue
-            options = {"data": args.data.absolute()} if needs_data else {}
-            run = importlib.import_module(f"benchmarks.{part}").run
-            for row in run(Path(folder), args.scale, **options):
+            for row in rows_of(part, Path(folder), args.scale, args.data):
                 print(f"| {' | '.join(row)} |", flush=True)
 
 

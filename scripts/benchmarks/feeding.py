@@ -6,6 +6,7 @@ import gc
 import itertools
 import statistics
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,37 +38,40 @@ def rows_per_second(task: Any, batches: int | None = None, **arguments: Any) -> 
     return rows / seconds
 
 
-def _compared(work: str, stock: Any, ours: Any, **arguments: Any) -> setups.Row:
+def _compared(
+    turns: int, work: str, stock: Any, ours: Any, **arguments: Any
+) -> setups.Row:
     # In turns, so that a change in the machine's speed falls on both.
     runs = [
         (
             rows_per_second(stock, STOCK_BATCHES, **arguments),
             rows_per_second(ours, **arguments),
         )
-        for _ in range(3)
+        for _ in range(turns)
     ]
     slow, fast = map(statistics.median, zip(*runs, strict=True))
     return work, f"{slow:,.0f} rows/s", f"{fast:,.0f} rows/s", f"{fast / slow:.1f}x"
 
 
 def run(folder: Path, scale: float) -> Iterator[setups.Row]:
-    for count in (3, 100):
+    compared = partial(_compared, 3 if scale >= 0.01 else 1)
+    for count in setups.counts(scale):
         folders = setups.corpora(folder, count, int(ROWS * scale))
         plain, edited = setups.stock(folders), setups.stock(folders, _stock_edits)
         work = f"Fetch and collate, {count} corpora"
-        yield _compared(work, plain, setups.ours(folders))
-        yield _compared(
+        yield compared(work, plain, setups.ours(folders))
+        yield compared(
             f"{work}, 3 maps on each", edited, setups.ours(folders, {"map": EDITS})
         )
-        yield _compared(
+        yield compared(
             f"{work}, ratio 0.9", plain, setups.ours(folders, {"ratio": 0.9})
         )
-        yield _compared(
+        yield compared(
             f"{work}, word shuffle, dropout and a tag (stock: its 3 maps)",
             edited,
             setups.ours(folders, {"map": NOISE}),
         )
-        yield _compared(f"{work}, 1 worker", plain, setups.ours(folders), num_workers=1)
+        yield compared(f"{work}, 1 worker", plain, setups.ours(folders), num_workers=1)
         own_task = setups.stock(folders)
         own_task.datasets = setups.ours(folders).datasets
-        yield _compared(f"{work}, our dataset in fairseq's iterator", plain, own_task)
+        yield compared(f"{work}, our dataset in fairseq's iterator", plain, own_task)

@@ -49,7 +49,7 @@ def _row(work: str, slow: float, fast: float) -> setups.Row:
 
 def run(folder: Path, scale: float) -> Iterator[setups.Row]:
     rows = int(ROWS * scale)
-    for count in (3, 100):
+    for count in setups.counts(scale):
         folders = setups.corpora(folder, count, rows, tokens=False)
         work = f"Plan {rows:,} pairs, {count} corpora"
         slow = _seconds(partial(setups.stock, folders), 3)

@@ -68,7 +68,8 @@ def _train(
 
 
 def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
-    dest = real.binarize(folder, data, ["ntrex", "multi30k", "tatoeba"], 2000)
+    pieces, seeds = (2000, (1, 2, 3)) if scale >= 0.1 else (40, (1,))
+    dest = real.binarize(folder, data, ["ntrex", "multi30k", "tatoeba"], pieces)
     ratios = {"train": 3, "train1": 1, "train2": 1}
     corpora = {s: {"binarized": ".", "split": s, "ratio": r} for s, r in ratios.items()}
     (dest / "mix.yaml").write_text(json.dumps({"train": {"corpora": corpora}}))
@@ -82,7 +83,7 @@ def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
     epochs = max(1, round(EPOCHS * scale))
     runs = [
         [_train(dest, flags, name, seed, epochs) for name, flags in sides.items()]
-        for seed in (1, 2, 3)
+        for seed in seeds
     ]
     for at, (name, form) in enumerate(FIGURES.items()):
         cells = []
@@ -91,7 +92,7 @@ def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
             each = " / ".join(map(form.format, values))
             cells.append(f"{form.format(statistics.mean(values))} ({each})")
         yield (
-            f"After {epochs} epochs, mean (seeds 1 / 2 / 3): {name}",
+            f"After {epochs} epochs, mean (each seed): {name}",
             cells[0],
             cells[1],
             "",

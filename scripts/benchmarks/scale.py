@@ -24,7 +24,9 @@ def _private_megabytes() -> float:
     return (memory.rss - getattr(memory, "shared", 0)) / 1e6
 
 
-def _billion(folders: list[Path], epoch_size: int, weight_by: str) -> dict[str, Any]:
+def _billion(
+    folders: list[Path], epoch_size: int, weight_by: str, last: int
+) -> dict[str, Any]:
     logging.disable(logging.WARNING)
     peaks, done = [_private_megabytes()], threading.Event()
 
@@ -41,7 +43,7 @@ def _billion(folders: list[Path], epoch_size: int, weight_by: str) -> dict[str, 
         )
         epochs = [
             setups.timed(partial(setups.plan, task, epoch=e))[0]
-            for e in (1, 2, 3, 5000)
+            for e in (1, 2, 3, last)
         ]
     finally:
         done.set()
@@ -59,17 +61,17 @@ def _pickled(task: Any) -> tuple[str, float]:
 
 
 def run(folder: Path, scale: float) -> Iterator[setups.Row]:
-    rows = int(ROWS * scale)
+    rows, last = int(ROWS * scale), max(4, int(5000 * scale))
     folders = setups.corpora(folder, 1, rows, tokens=False)
     small = setups.stock(setups.corpora(folder, 1, rows // 5, tokens=False))
     slow = min(setups.timed(partial(setups.plan, small))[0] for _ in range(3))
     for weight_by in ("rows", "tokens"):
         # In a new process, whose memory is this work's alone.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            found = pool.submit(_billion, folders, rows // 10, weight_by).result()
+            found = pool.submit(_billion, folders, rows // 10, weight_by, last).result()
         yield (
             f"{100 * rows:,} rows by {weight_by}, epoch_size {rows // 10:,}: "
-            f"slowest of epochs 2, 3 and 5,000 (stock: {rows // 5:,} rows)",
+            f"slowest of epochs 2, 3 and {last:,} (stock: {rows // 5:,} rows)",
             f"{slow:.2f} s",
             f"{found['later']:.2f} s",
             f"{slow / found['later']:.1f}x",
@@ -82,8 +84,8 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
             f"{peak:.0f} MB, {start:.0f} of it imports",
             "",
         )
-    folders = setups.corpora(folder, 100, rows, tokens=False)
+    folders = setups.corpora(folder, setups.counts(scale)[-1], rows, tokens=False)
     theirs = _pickled(setups.stock(folders))
     own = _pickled(setups.ours(folders, {"ratio": 0.5, "filter": {"max_length": 60}}))
-    work = f"Pickled for a worker: {rows:,} pairs, 100 filtered corpora"
+    work = f"Pickled for a worker: {rows:,} pairs, {len(folders)} filtered corpora"
     yield work, theirs[0], own[0], f"{theirs[1] / own[1]:,.0f}x"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +50,20 @@ def corpora(folder: Path, count: int, rows: int, *, tokens: bool = True) -> list
     return folders
 
 
+def counts(scale: float) -> tuple[int, ...]:
+    """Return the numbers of corpora to try. A tiny scale only shows that all runs."""
+    return (3, 100) if scale >= 0.01 else (3,)
+
+
+@cache
+def _settings(*argv: str) -> bytes:
+    args = options.parse_args_and_arch(options.get_training_parser(), list(argv))
+    return pickle.dumps(convert_namespace_to_omegaconf(args))
+
+
 def task_of(*arguments: object) -> Any:
-    argv = [*map(str, arguments), "--arch", "lstm"]
-    args = options.parse_args_and_arch(options.get_training_parser(), argv)
-    return tasks.setup_task(convert_namespace_to_omegaconf(args).task)
+    cfg = pickle.loads(_settings(*map(str, arguments), "--arch", "lstm"))
+    return tasks.setup_task(cfg.task)
 
 
 def ours(folders: list[Path], each: dict[str, Any] | None = None, **mix: Any) -> Any:

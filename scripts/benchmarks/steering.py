@@ -50,6 +50,7 @@ class Setting(NamedTuple):
     targets: list[str]
     #: The rows taken of each corpus, or None for all. `junk` is the target, misaligned.
     rows: dict[str, int | None]
+    #: The best weights of those tried by hand, on another seed.
     by_hand: dict[str, float]
 
 
@@ -63,14 +64,18 @@ SETTINGS = {
             "health": None,
             "junk": 15000,
         },
-        {"captions": 8, "phrases": 1, "news": 0, "health": 0, "junk": 0},
+        {"captions": 8, "phrases": 0.3, "news": 0, "health": 0, "junk": 2},
     ),
     "Phrases": Setting(
         ["phrases"],
         {"phrases": 8000, "captions": None, "news": None, "health": None, "junk": 8000},
         {"phrases": 8, "captions": 1, "news": 0.3, "health": 0, "junk": 0},
     ),
-    "Clean": Setting(list(FOLDERS), dict.fromkeys(FOLDERS), dict.fromkeys(FOLDERS, 1)),
+    "Clean": Setting(
+        list(FOLDERS),
+        dict.fromkeys(FOLDERS),
+        {"captions": 6, "phrases": 1, "news": 1.5, "wiki": 0.7, "health": 0.8},
+    ),
 }
 
 
@@ -103,7 +108,9 @@ def _node(data: Path, name: str, split: str, **part: Any) -> dict[str, Any]:
     return {**node, "slice": {**part, "shuffle": True}} if part else node
 
 
-def prepare(folder: Path, data: Path, setting: Setting) -> dict[str, Any]:
+def prepare(
+    folder: Path, data: Path, setting: Setting, pieces: int = 1000
+) -> dict[str, Any]:
     """Write a setting's junk and dictionaries, and return its recipe."""
     folder.mkdir()
     corpora = {}
@@ -131,7 +138,9 @@ def prepare(folder: Path, data: Path, setting: Setting) -> dict[str, Any]:
         },
     }
     (folder / "mix.yaml").write_text(json.dumps(recipe))
-    flags = shlex.split("-s de -t en --sentencepiece 1000 --sentencepiece-type bpe")
+    flags = shlex.split(
+        f"-s de -t en --sentencepiece {pieces} --sentencepiece-type bpe"
+    )
     with contextlib.redirect_stdout(io.StringIO()):
         vocab.main(
             ["--recipe", str(folder / "mix.yaml"), "--dest", str(folder), *flags]
@@ -169,6 +178,7 @@ def train(folder: Path, recipe: dict[str, Any], seed: int, updates: int) -> Run:
             "--save-dir",
             folder,
         ),
+        *("--log-interval", -(-updates // 10)),
         *("--max-update", updates, "--validate-interval-updates", -(-updates // 10)),
         *shlex.split(MODEL),
     ]
@@ -209,9 +219,11 @@ def _cell(values: list[float], form: str) -> str:
 
 def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
     updates = max(2, round(UPDATES * scale))
-    seeds = SEEDS if scale >= 0.1 else SEEDS[:1]
+    seeds, pieces = (SEEDS, 1000) if scale >= 0.1 else (SEEDS[:1], 40)
     for title, setting in list(SETTINGS.items())[: None if scale >= 0.1 else 1]:
-        recipe = prepare(folder / title, data, setting)
+        if scale < 0.1:
+            setting = setting._replace(rows=dict.fromkeys(setting.rows))
+        recipe = prepare(folder / title, data, setting, pieces)
         runs: dict[str, list[Run]] = {}
         for seed in seeds:
             for name, mix in mixes(recipe, setting).items():
