@@ -83,7 +83,8 @@ class Sources:
         is_possible = node.kind == "records" and self._schema.break_mode is not None
         if node.options.get("documents") and not is_possible:
             raise ValueError("`documents` is for language models. Remove it")
-        return bool(is_possible and node.options.get("documents", True))
+        is_usual = not getattr(self._schema.task, "ext_records_are_lines", False)
+        return bool(is_possible and node.options.get("documents", is_usual))
 
     def binarized(self, node: Node, pair: Pair | None) -> Original:
         folder, split = node.options["binarized"], node.options.get("split", self._kind)

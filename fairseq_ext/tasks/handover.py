@@ -48,6 +48,8 @@ class Handover(RecipeLoading):
     _ext_trained_card: dict[str, Any] | None = None
     #: How the checkpoint that training began from cut its text.
     _ext_inherited_text: Any = None
+    #: Whether the run began under release 0.1.0, where a record was always one line.
+    ext_records_are_lines = False
 
     @cached_property
     def _ext_text_flags(self) -> TextFlags | None:
@@ -102,6 +104,7 @@ class Handover(RecipeLoading):
             "task": self.ext_name_stock_task(state["cfg"]),
             "dictionaries": self._ext_symbols,
             "text": self._ext_recipe_text or self._ext_inherited_text,
+            "records_are_lines": self.ext_records_are_lines,
         }
 
     @classmethod
@@ -141,6 +144,8 @@ class Handover(RecipeLoading):
             logger.warning("the checkpoint was trained with another tokenizer")
         if own := _entry(task_state, "fairseq_ext", STATE_VERSION):
             self.ext_compare_own_state(own)
+            if run.resumed_path(self.ext_options):  # Its position is of those lines.
+                self.ext_records_are_lines = card.get("records_are_lines", not card)
 
     def ext_compare_own_state(self, state: dict[str, Any]) -> None:
         """Warn of how this run differs from the one that saved ``state``."""

@@ -76,8 +76,8 @@ def absolute(path: str) -> str:
     )
 
 
-def saved_config(cfg: Any) -> Any:
-    """Return the settings in the checkpoint that this run resumes, or None."""
+def resumed_path(cfg: Any) -> str | None:
+    """Return the checkpoint whose data position this run goes on from, if any."""
     path = setting(cfg, "checkpoint", "restore_file")
     if path == "checkpoint_last.pt":
         suffix = setting(cfg, "checkpoint", "checkpoint_suffix", "")
@@ -85,9 +85,14 @@ def saved_config(cfg: Any) -> Any:
         path = os.path.join(folder, f"checkpoint_last{suffix}.pt")
         if not os.path.exists(path):
             path = setting(cfg, "checkpoint", "continue_once")
-    if path is None or not os.path.exists(path):
-        return None
-    return checkpoint_utils.load_checkpoint_to_cpu(path).get("cfg")
+    is_reset = setting(cfg, "checkpoint", "reset_dataloader")
+    return path if path and os.path.exists(path) and not is_reset else None
+
+
+def saved_config(cfg: Any) -> Any:
+    """Return the settings in the checkpoint that this run resumes, or None."""
+    path = resumed_path(cfg)
+    return path and checkpoint_utils.load_checkpoint_to_cpu(path).get("cfg")
 
 
 class Default(str):

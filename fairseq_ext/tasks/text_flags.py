@@ -11,14 +11,18 @@ from fairseq import file_utils
 from fairseq_ext.recipe.tokenizing import Signs, TextFlags
 from fairseq_ext.tasks import run
 
-# For each --bpe that a recipe can stand in for, what shows that text has been cut.
+#: The values of --bpe that a recipe can stand in for.
+_SERVED = ("sentencepiece", "subword_nmt", "fastbpe", "gpt2")
+_MARKED, _NUMBERS = Signs("\u2581", 0.5), Signs(r"^[\d\s]+$", 0.99)
+#: For each --bpe and --tokenizer, what shows that text has been through it.
 _SIGNS = {
-    "sentencepiece": Signs("\u2581", 0.5),
-    "subword_nmt": Signs(r"\S@@ ", 0.01),
-    "fastbpe": Signs(r"\S@@ ", 0.01),
-    "gpt2": Signs(r"^[\d\s]+$", 0.99),
+    **dict.fromkeys(("sentencepiece", "bytes", "byte_bpe", "characters"), _MARKED),
+    **dict.fromkeys(("subword_nmt", "fastbpe"), Signs(r"\S@@ ", 0.01)),
+    **dict.fromkeys(("gpt2", "hf_byte_bpe"), _NUMBERS),
+    "bert": Signs(r" ##\w", 0.01),
+    "moses": Signs(r" @-@ | &apos;| &quot; ", 0.01),
+    "nltk": Signs(r"\w [.,]( |$)", 0.3),
 }
-_MOSES_SIGNS = Signs(r" @-@ | &apos;| &quot; ", 0.01)
 
 
 def choice(cfg: Any, flag: str) -> tuple[str | None, Any]:
@@ -33,7 +37,7 @@ def choice(cfg: Any, flag: str) -> tuple[str | None, Any]:
 def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
     """Return the flags of a run, unless they would leave text as it is."""
     bpe, words = choice(cfg, "bpe")[0], choice(cfg, "tokenizer")[0]
-    given = {f"--bpe {bpe}": bpe in _SIGNS} if bpe else {}
+    given = {f"--bpe {bpe}": bpe in _SERVED} if bpe else {}
     if words not in (None, "space"):
         given[f"--tokenizer {words}"] = words == "moses"
     if run.setting(cfg, "bpe", "sentencepiece_enable_sampling"):
@@ -42,10 +46,9 @@ def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
         given["--bpe-separator"] = False
     if not given:
         return None
-    signs = _SIGNS.get(bpe) if bpe else _MOSES_SIGNS if words == "moses" else None
     return TextFlags(
         " ".join(given),
-        signs,
+        _SIGNS.get(bpe or words or ""),
         partial(_setting, cfg, translates),
         " ".join(flag for flag, is_known in given.items() if not is_known),
     )

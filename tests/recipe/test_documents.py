@@ -3,8 +3,10 @@
 import json
 
 import pytest
+import torch
 
-from support.corpora import assert_same, batches
+from support.commands import rows_of, train
+from support.corpora import assert_same, batches, make_dictionary, write_recipe
 from support.raw import RawFolder
 
 LANGUAGE_MODEL = "--task ext_language_modeling --arch lstm_lm --tokens-per-sample 8"
@@ -78,3 +80,28 @@ def test_a_masked_model_cuts_a_long_record_and_loses_no_word(write, mode, words)
     assert max(tokens.shape[1] for tokens in found) <= 8
     word = task.source_dictionary.index("a")
     assert sum(int(tokens.eq(word).sum()) for tokens in found) == words
+
+
+@pytest.mark.slow
+def test_a_run_from_before_documents_goes_on_with_its_lines(tmp_path):
+    """Such a checkpoint is as `documents: false` makes it, but has no model card."""
+    rows = [json.dumps({"text": f"w{n} w1\nw2 w{n}"}) for n in range(40)]
+    (tmp_path / "a.jsonl").write_text("\n".join(rows))
+    make_dictionary().save(str(tmp_path / "dict.txt"))
+    recipe = write_recipe(tmp_path, RECORDS % ", documents: false")
+    flags = (
+        f"{tmp_path} {LANGUAGE_MODEL} --recipe {recipe} --max-tokens 16 "
+        "--decoder-embed-dim 8 --decoder-hidden-size 8 --decoder-out-embed-dim 8 "
+        "--disable-validation --max-update"
+    )
+    unbroken = train(f"{flags} 6", tmp_path / "unbroken")
+    seen = train(f"{flags} 2", tmp_path / "old")
+    state = torch.load(path := tmp_path / "old/checkpoint_last.pt", weights_only=False)
+    del state["task_state"]["fairseq_ext_model"]
+    torch.save(state, path)
+    write_recipe(tmp_path, RECORDS % "")
+    for updates in 4, 6:
+        seen += train(f"{flags} {updates}", tmp_path / "old")
+    assert rows_of(seen) == rows_of(unbroken)
+    tuned = train(f"{flags} 2 --finetune-from-model {path}", tmp_path / "tuned")
+    assert rows_of(tuned) != rows_of(seen[:2])

@@ -249,6 +249,17 @@ def test_flags_that_change_nothing_are_accepted(here, recipe, flags):
 
 
 @pytest.mark.parametrize(
+    ("flags", "line"), [("--bpe bert", "un ##do it"), ("--tokenizer nltk", "Do it .")]
+)
+def test_a_refused_flag_may_still_serve_decoding_if_the_text_is_cut(here, flags, line):
+    binarized(here, "codes")
+    for language in ("de", "en"):
+        (here / f"done.{language}").write_text(f"{line}\n")
+    recipe = "train: {text: done}"
+    assert loaded(here, recipe, flags) == loaded(here, recipe, "")
+
+
+@pytest.mark.parametrize(
     "setting", ["{bpe: codes}", "{gpt2: g}", "tokenizer.json", "spm.model"]
 )
 def test_noise_moves_whole_words(here, setting):
