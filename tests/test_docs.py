@@ -2,48 +2,35 @@
 
 import doctest
 import importlib
-import random
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 import fairseq_ext
 from support.commands import PLUGIN, ROBERTA, ROOT, TRANSFORMER, run
 from support.corpora import write_pairs
+from support.toy_data import write_corpora
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These make an environment, or take minutes; `...` stands for the user's own flags.
 NOT_RUN = re.compile(
-    r"scripts/(demo|test)\.sh|pip install|.*scripts/benchmark|.* \.\.\."
+    r"scripts/test\.sh|source |pip install|.*scripts/benchmark|.* \.\.\."
 )
 TINY = {"transformer": TRANSFORMER, "roberta": ROBERTA}
+#: These run at their full size, and must print what they show, and this too.
+WALKS = {
+    "README.md": r"\nD-0\t\S+\tthe children see three red dogs\n",
+    "mixing.md": r"BLEU = ([89]\d|100)\.",
+    "own-task.md": r"(?s)nll_loss/scrambled.*\tthe children see three red dogs\n",
+    "steering.md": r"crawl: \{weight: 0\.0",
+}
 
 
 def write_toy_data(folder):
     """Make the files that the manual names, with little in them."""
-    rng = random.Random(0)
-    words = ["".join(rng.choices("abcdefgh", k=4)) for _ in range(50)]
-
-    def lines(count):
-        return [" ".join(rng.choices(words, k=rng.randint(3, 9))) for _ in range(count)]
-
-    files = {
-        "banking77/test.csv": ["text,category", *(f"{t},{t[0]}" for t in lines(99))]
-    }
-    for corpus in (
-        "multi30k_de-en",
-        "ntrex_de-en",
-        "tatoeba_de-en",
-        "tico19_fr-en",
-        "wikitext2_en",
-    ):
-        for language in corpus.partition("_")[2].split("-"):
-            files[f"{corpus}/train.{language}"] = lines(200)
-            files[f"{corpus}/valid.{language}"] = lines(2)
-    for name, content in files.items():
-        (folder / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "data" / name).write_text("\n".join(content))
+    write_corpora(folder / "data")
     write_pairs(folder / "data-bin", 40)
     (folder / "glove.6B.300d.txt").write_text("w1" + " 0.5" * 300 + "\nw2" + " 1" * 300)
     shutil.copytree(
@@ -54,8 +41,20 @@ def write_toy_data(folder):
     )
 
 
-def scaled_down(command):
+def without_figures(text):
+    return re.sub(r"[\d.%\s]+", " ", text)
+
+
+def without_a_shell(command):
     command = command.replace('"$(fairseq-ext path)"', str(PLUGIN))
+    command = command.replace("scripts/demo.sh", "fairseq-ext demo")
+    if piped := re.match(r'echo "(.*)" \| ([^|]*)', command):
+        Path("input").write_text(f"{piped[1]}\n")
+        return f"{piped[2]} --input input"
+    return command
+
+
+def scaled_down(command):
     command = re.sub(r"--sentencepiece \d+", "--sentencepiece 40", command)
     if command.startswith("fairseq-train"):
         model = TINY[re.search(r"--arch (\w+)", command)[1]]
@@ -65,7 +64,7 @@ def scaled_down(command):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+def test_a_pages_links_lead_somewhere(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
@@ -75,23 +74,45 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monke
             assert anchor in [
                 re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
             ]
-    if page.name in ("released.md", "speech.md"):  # Their own tests run these.
-        return
-    write_toy_data(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    # Those two need a model to start from, so they have tests of their own.
+    [page for page in PAGES if page.name not in ("released.md", "speech.md")],
+    ids=lambda page: page.name,
+)
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    is_walk = page.name in WALKS
+    if not is_walk:
+        write_toy_data(tmp_path)
     monkeypatch.chdir(tmp_path)
-    names = {}
+    text, names, output = page.read_text(), {}, ""
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S):
         if file := re.match(r"# (\S+\.(py|yaml))\n", code):
-            (tmp_path / file[1]).parent.mkdir(exist_ok=True)
-            (tmp_path / file[1]).write_text(code)
+            path = tmp_path / file[1]
+            if is_walk and path.exists():  # A command has written it.
+                assert file[0] + path.read_text() == code
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(code)
         elif language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "sh":
             for command in code.replace("\\\n", " ").splitlines():
                 if not NOT_RUN.match(command):
-                    run(scaled_down(command))
+                    command = without_a_shell(command)
+                    output += run(command if is_walk else scaled_down(command))
         else:
             assert language == "text"
+            if page.name == "steering.md":  # Losses differ a little between machines.
+                assert all(
+                    without_figures(part) in without_figures(output)
+                    for part in code.split("...\n")
+                )
+            elif is_walk:
+                assert code in output
+    assert re.search(WALKS.get(page.name, ""), output)
 
 
 def test_docstring_examples():

@@ -111,11 +111,22 @@ def main(argv: list[str]) -> int:
         "--dir", type=Path, help="a new folder in which to keep the files"
     )
     parser.add_argument("--epochs", type=int, default=4, help="default: %(default)s")
+    parser.add_argument(
+        "--files-only",
+        action="store_true",
+        help="write the corpora into --dir, and stop",
+    )
     args = parser.parse_args(argv)
+    if args.files_only and args.dir is None:
+        parser.error("--files-only needs --dir")
     if args.epochs < 1:
         parser.error("--epochs must be 1 or more")
     if args.dir is not None and args.dir.exists() and any(args.dir.iterdir()):
         raise FileExistsError(f"{args.dir} is not empty. Name a new folder")
+    if args.files_only:
+        write_corpora(args.dir)
+        print(f"Wrote toy corpora, and the recipe {args.dir / 'mix.yaml'}")
+        return 0
     with contextlib.ExitStack() as stack:
         folder = args.dir or stack.enter_context(tempfile.TemporaryDirectory())
         return _demo(Path(folder).absolute(), args.epochs)

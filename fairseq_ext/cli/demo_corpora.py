@@ -1,4 +1,4 @@
-"""Three toy German-English corpora that a tiny model learns in seconds."""
+"""Toy German-English corpora that a tiny model learns in seconds."""
 
 from __future__ import annotations
 
@@ -76,43 +76,42 @@ _CORPORA = {
         ),
     ),
 }
-_HELD_OUT = 20
+_HELD_OUT, _CRAWLED = 20, 3000
 
 RECIPE = """\
 train:
   corpora:
-    animals: {text: animals/train, ratio: 0.5}
-    food: {text: food/train, ratio: 3.5}
-    places:
-      text: places/train
-      map:
-        - prepend: {field: source, token: <places>}
+    animals: {text: animals/train, ratio: 0.5}   # half of it in each epoch
+    food: {text: food/train, ratio: 3.5}         # all of it, three and a half times
+    places: {text: places/train}
 valid:
   corpora:
     animals: {text: animals/valid}
     food: {text: food/valid}
-    places:
-      text: places/valid
-      map:
-        - prepend: {field: source, token: <places>}
+    places: {text: places/valid}
 """
 
 
+def _write(prefix: Path, pairs: list[_Pair]) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    for language, lines in zip(("de", "en"), zip(*pairs, strict=True), strict=True):
+        text = "".join(f"{line}\n" for line in lines)
+        prefix.with_suffix(f".{language}").write_text(text, encoding="utf-8")
+
+
 def write_corpora(folder: Path) -> None:
-    """Write the corpora and their recipe. No held-out sentence occurs in training."""
-    rng = random.Random(1)
+    """Write the corpora and their recipe. No held-out sentence occurs in training.
+
+    ``crawl`` is for the manual. Its rows are misaligned, and the recipe leaves it out.
+    """
+    rng, seen = random.Random(1), []
     for name, (rows, make) in _CORPORA.items():
         pairs: dict[_Pair, None] = {}
         while len(pairs) < rows + _HELD_OUT:
             pairs[make(rng)] = None
-        (folder / name).mkdir(parents=True)
-        for split, part in (
-            ("valid", list(pairs)[:_HELD_OUT]),
-            ("train", list(pairs)[_HELD_OUT:]),
-        ):
-            for side, language in enumerate(("de", "en")):
-                text = "".join(f"{pair[side]}\n" for pair in part)
-                (folder / name / f"{split}.{language}").write_text(
-                    text, encoding="utf-8"
-                )
+        _write(folder / name / "valid", list(pairs)[:_HELD_OUT])
+        _write(folder / name / "train", list(pairs)[_HELD_OUT:])
+        seen += list(pairs)[_HELD_OUT:]
+    crawl = [(rng.choice(seen)[0], rng.choice(seen)[1]) for _ in range(_CRAWLED)]
+    _write(folder / "crawl" / "train", crawl)
     (folder / "mix.yaml").write_text(RECIPE, encoding="utf-8")

@@ -18,7 +18,7 @@ def _spanning(arrays: Sequence[np.ndarray], step: int) -> tuple[np.ndarray, np.n
     one of those would kill the process, so every index has to be checked first.
     """
     addresses = np.array([array.ctypes.data for array in arrays])
-    lowest, highest = arrays[addresses.argmin()], arrays[addresses.argmax()]
+    lowest, highest = arrays[int(addresses.argmin())], arrays[int(addresses.argmax())]
     starts = (addresses - addresses.min()) // step
     count = starts.max() + (len(highest) - 1) * highest.itemsize // step + 1
     return as_strided(lowest, (count,), (step,), writeable=False), starts

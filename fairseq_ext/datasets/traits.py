@@ -36,7 +36,9 @@ NEW_ROWS = Traits(samples_vary=True, lengths_vary=True, rows_vary=True)
 
 def reads_epoch(method: Any) -> bool:
     """Say whether a user's method may read its epoch. This is our only such guess."""
-    if method is None or getattr(method, "__module__", "").startswith("fairseq_ext."):
+    if method is None or str(getattr(method, "__module__", "")).startswith(
+        "fairseq_ext."
+    ):
         return False  # Ours state their traits.
     code = getattr(method, "__code__", None)
     if code is None or code.co_argcount < 3:

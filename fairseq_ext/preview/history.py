@@ -63,6 +63,7 @@ class History:
         """Return a table of each series, at a few updates from first to last."""
         found = []
         for split, kinds in self.splits.items():
+            names = dict.fromkeys(name for kind in kinds.values() for name in kind)
             for kind in (k for k in KINDS if k in kinds):
                 if kind == "share" and split != TRAINING:
                     continue  # They are the same each time.
@@ -78,7 +79,8 @@ class History:
                         name,
                         *(form.format(own[at]) if at in own else "-" for at in shown),
                     ]
-                    for name, own in kinds[kind].items()
+                    for name in names
+                    if (own := kinds[kind].get(name)) is not None
                 ]
                 table = aligned([["update", *(f"{at:,}" for at in shown)], *rows])
                 found.append(

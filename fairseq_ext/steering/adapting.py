@@ -59,8 +59,8 @@ class Adapting:
         for path, mix in self._mixes.items():
             rule: Any = mix.rule
             self._targets[path] = target_of(rule.adapt.toward)
-            start = np.array(mix.weights(rule, self._sizes(mix), When(1)), float)
-            start = (start / start.sum()).tolist()
+            given = mix.weights(rule, self._sizes(mix).tolist(), When(1))
+            start = [float(weight / sum(given)) for weight in given]
             state = Adapted(**saved.get(path, {"start": [], "weights": []}))
             # A user who has changed the weights or the corpora means them.
             is_same = len(state.start) == len(start) and np.allclose(state.start, start)

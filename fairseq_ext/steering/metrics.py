@@ -59,7 +59,9 @@ def counted(
         LOSSES: sums.index_add(0, owners[: len(amounts)].to(sums.device), amounts),
     }
     if texts:
-        log[NGRAMS] = _ngrams(*texts[-1], owners.tolist(), corpora).to(loss.device)
+        score, hypotheses, references = texts[-1]
+        ngrams = _ngrams(score, hypotheses, references, owners.tolist(), corpora)
+        log[NGRAMS] = ngrams.to(loss.device)
     return loss, size, log
 
 

@@ -35,7 +35,7 @@ def replaced(holder: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[Non
 def _summing(original: Any, heard: Heard) -> Any:
     def listened(*args: Any, **options: Any) -> torch.Tensor:
         if options.get("reduction") != "sum":
-            return original(*args, **options)  # type: ignore[no-any-return]
+            return original(*args, **options)
         losses: torch.Tensor = original(*args, **{**options, "reduction": "none"})
         heard.append(losses.detach())
         return losses.sum()

@@ -23,7 +23,7 @@ from fairseq_ext.tasks.handover import Handover
 def _names_of(dataset: Any) -> list[str]:
     """Return the names of a split's corpora, as whoever mixed them wrote them."""
     names = dataset.corpus_names if isinstance(dataset, DatasetView) else ["data"]
-    own = getattr(dataset, "stock", None)
+    own: Any = getattr(dataset, "stock", None)
     return list(own.corpus_names if getattr(own, "mixed", None) else names)
 
 

@@ -128,9 +128,10 @@ class _StreamZip(_Fields, Stream):
                 return
             if any(ended):
                 raise ValueError(
-                    f"field {self.fields[ended.index(True)]!r} ended after {position:,} "
-                    f"rows, but {self.fields[ended.index(False)]!r} goes on, so the "
-                    "rows may be misaligned. If that is meant, pass shortest=True"
+                    f"field {self.fields[ended.index(True)]!r} ended after "
+                    f"{position:,} rows, but {self.fields[ended.index(False)]!r} goes "
+                    "on, so the rows may be misaligned. If that is meant, pass "
+                    "shortest=True"
                 )
             yield position, tickets
 

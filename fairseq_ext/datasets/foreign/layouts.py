@@ -120,7 +120,7 @@ class CorpusCollators:
     """A collator for each corpus, where every batch is of one corpus."""
 
     def __init__(self, collators: Sequence[Any], corpora: Sequence[int]) -> None:
-        self.each = [
+        self.each: list[Any] = [
             own
             for given, count in zip(collators, corpora, strict=True)
             for own in (
