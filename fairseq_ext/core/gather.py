@@ -8,7 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fairseq_ext.core.indexed import IndexedFile
-from fairseq_ext.core.ragged import Ragged, ranges
+from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
+
+#: Tokens are copied in aligned pieces of this size, the largest that NumPy's ``take``
+#: has a quick loop for. A piece lies within a page, so it is mapped if any of it is.
+_PIECE_BYTES = 32
 
 
 def _spanning(arrays: Sequence[np.ndarray], step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,7 +36,10 @@ class Gather:
         size = files[0].tokens.itemsize
         self._shift = size.bit_length() - 1
         # Mappings start on a page, so tokens lie in step. An index's arrays do not.
-        self._tokens, tokens = _spanning([file.tokens for file in files], size)
+        firsts, tokens = _spanning([file.tokens for file in files], _PIECE_BYTES)
+        self._pieces = as_strided(
+            firsts, (len(firsts), _PIECE_BYTES // size), (_PIECE_BYTES, size)
+        )
         self._lengths, lengths = _spanning([file.raw_lengths for file in files], 1)
         self._pointers, pointers = _spanning([file.raw_pointers for file in files], 1)
         sizes = np.array([(len(file), len(file.tokens)) for file in files]).T
@@ -51,4 +58,9 @@ class Gather:
         starts = self._pointers[pointers + 8 * rows].view("<i8") >> self._shift
         if (starts | lengths | (room - starts - lengths)).min(initial=0) < 0:
             return None
-        return Ragged(self._tokens.take(ranges(tokens + starts, lengths)), lengths)
+        width = self._pieces.shape[1]
+        bits = width.bit_length() - 1
+        within = starts & (width - 1)
+        counts = (within + lengths + (width - 1)) >> bits
+        data = self._pieces.take(ranges(tokens + (starts >> bits), counts), axis=0)
+        return Ragged(data.ravel(), lengths, (offsets_of(counts)[:-1] << bits) + within)

@@ -1,5 +1,6 @@
 """A mix of plain token files is read in one step, and gives what the long way gives."""
 
+import mmap
 import pickle
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import fairseq_ext as fx
 from fairseq_ext.core.gather import Gather
-from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.indexed import IndexedFile, IndexedWriter
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.wrapper import Wrapper
 from support.corpora import assert_same, make_dictionary, write_pairs
@@ -81,3 +82,20 @@ def test_padding_equals_that_of_each_row_alone(data, left, width, dtype):
         gap = [1] * (max(width, (stops - starts).max()) - (stop - start))
         own = tokens[start:stop].tolist()
         assert row == (gap + own if left else own + gap)
+
+
+@pytest.mark.parametrize("symbols", [100, 70_000])
+@pytest.mark.parametrize("spare", [-17, -1, 0, 1])
+def test_rows_at_the_edges_of_pages_are_read_whole(tmp_path, symbols, spare):
+    rng, files = np.random.default_rng(1), []
+    for name in "abc":
+        total = mmap.PAGESIZE + spare
+        cuts = np.sort(rng.integers(total + 1, size=300))
+        with IndexedWriter(tmp_path / name, symbols) as writer:
+            lengths = np.diff([0, 0, *cuts, total, total])  # Both ends are empty rows.
+            writer.write(rng.integers(symbols, size=total), lengths)
+        files.append(IndexedFile(tmp_path / name))
+    numbers, rows = np.divmod(rng.permutation(3 * len(lengths)), len(lengths))
+    found = Gather(files).read(numbers, rows)
+    for at, (number, row) in enumerate(zip(numbers, rows, strict=True)):
+        assert found.row(at).tolist() == files[number].read(row[None]).row(0).tolist()
