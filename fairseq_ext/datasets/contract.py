@@ -12,7 +12,7 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths, blocks, join_lengths
 from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.nesting import ADVICE, held
-from fairseq_ext.datasets.traits import Traits, reads_epoch
+from fairseq_ext.datasets.traits import Traits, comes_from, reads_epoch
 from fairseq_ext.samples.rows import Samples, with_ids
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest, measure
@@ -75,7 +75,7 @@ class Source(FairseqDataset):
         if "varies_by_epoch" in vars(self) or cls.varies_by_epoch is not _DERIVED:
             varies = bool(self.varies_by_epoch)
         moves = reads_epoch(route) or any(part.traits.rows_vary for part in self.below)
-        is_ours = cls.fetch.__module__.startswith("fairseq_ext.")
+        is_ours = comes_from(cls.fetch, "fairseq_ext")
         own = self.own_traits | Traits(varies, varies, varies and moves, not is_ours)
         return reduce(Traits.__or__, (child.traits for child in self.children), own)
 

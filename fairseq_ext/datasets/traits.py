@@ -34,11 +34,14 @@ class Traits(NamedTuple):
 NEW_ROWS = Traits(samples_vary=True, lengths_vary=True, rows_vary=True)
 
 
+def comes_from(method: Any, package: str) -> bool:
+    # A function made by `exec` may have no module.
+    return str(getattr(method, "__module__", "")).startswith(f"{package}.")
+
+
 def reads_epoch(method: Any) -> bool:
     """Say whether a user's method may read its epoch. This is our only such guess."""
-    if method is None or str(getattr(method, "__module__", "")).startswith(
-        "fairseq_ext."
-    ):
+    if method is None or comes_from(method, "fairseq_ext"):
         return False  # Ours state their traits.
     code = getattr(method, "__code__", None)
     if code is None or code.co_argcount < 3:

@@ -7,6 +7,8 @@ import torch
 from fairseq import data
 from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
 
+from fairseq_ext.datasets.traits import comes_from
+
 _STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
 #: Their ``ordered_indices`` is known to hold each row once, so it need not be run.
 _SORTERS = (
@@ -26,7 +28,7 @@ def hears_epochs(dataset: Any) -> bool:
     method = getattr(type(dataset), "set_epoch", data.FairseqDataset.set_epoch)
     if method is data.FairseqDataset.set_epoch:
         return False
-    if not method.__module__.startswith("fairseq.data.") or hasattr(dataset, "epoch"):
+    if not comes_from(method, "fairseq.data") or hasattr(dataset, "epoch"):
         return True
     # fairseq's wrappers only pass the epoch on.
     parts = [
