@@ -69,6 +69,7 @@ STRATEGIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drop_last", [False, True])
 @pytest.mark.parametrize("seed", [None, 3])
 @pytest.mark.parametrize("is_sized", [True, False])
@@ -132,6 +133,7 @@ def test_processing_runs_where_it_is_told(source, in_workers):
     assert torch.cat(list(loader)).tolist() == [in_workers] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_workers_change_neither_rows_nor_order(tmp_path, start_method):
     lines = BinarizedDataset(write_rows(tmp_path / "a", sentences(50)))

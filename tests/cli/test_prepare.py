@@ -17,6 +17,8 @@ from support.commands import OPTIMIZER, PLUGIN, SCRIPTS, TRANSFORMER, free_port,
 from support.corpora import assert_same, batches
 from support.raw import RawFolder
 
+pytestmark = pytest.mark.slow
+
 RECIPE = """
 train:
   filter: {unique: true, not_in: valid}
@@ -140,7 +142,6 @@ def test_a_glob_that_the_first_release_cached_is_not_prepared_again(
     assert "prepared 0 files" in capsys.readouterr().out
 
 
-@pytest.mark.slow
 def test_two_processes_under_torchrun_each_build_half(raw, monkeypatch):
     launcher = (
         f"{sys.executable} -m torch.distributed.run --nproc-per-node 2 --master-addr "
@@ -154,7 +155,6 @@ def test_two_processes_under_torchrun_each_build_half(raw, monkeypatch):
     assert_ready(raw, monkeypatch, NOTED)
 
 
-@pytest.mark.slow
 def test_the_ranks_of_training_share_a_cold_build(raw):
     run(
         f"fairseq-train {raw.arguments(NOTED)} --user-dir {PLUGIN} {TRANSFORMER} "
@@ -168,7 +168,6 @@ def test_the_ranks_of_training_share_a_cold_build(raw):
     assert set(ranks) == {"0", "1"}
 
 
-@pytest.mark.slow
 def test_a_killed_prepare_loses_only_the_file_in_hand(raw):
     line = f"fairseq-ext prepare {raw.arguments(NOTED)}"
     run(line, env={"DIE_AT": "first e3"}, fails=True)

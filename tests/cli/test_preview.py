@@ -37,6 +37,7 @@ def show(folder, capsys):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epoch", [1, 5])
 def test_the_figures_are_those_of_the_batches(show, task_for, epoch):
     figures = show(
@@ -61,6 +62,7 @@ def test_the_figures_are_those_of_the_batches(show, task_for, epoch):
     assert figures["rank_imbalance"] == pytest.approx(1 - sum(sizes) / (2 * slowest))
 
 
+@pytest.mark.slow
 def test_stages_examples_leaks_and_the_plot(show, folder):
     text = show(
         f"{TRANSFORMER} {OPTIMIZER} --task ext_translation --plot {folder / 'mix.png'}"
@@ -88,6 +90,7 @@ def test_of_many_corpora_the_largest_are_shown_and_the_rest_as_one(show, folder)
     assert legend == [*(f"c{40 - n}" for n in range(9)), "(31 others)"]
 
 
+@pytest.mark.slow
 def test_the_unknown_rate(show, folder):
     (folder / "raw.de").write_text("w1 strange\n")
     (folder / "raw.en").write_text("w1\n")
@@ -99,6 +102,7 @@ def test_the_unknown_rate(show, folder):
     )
 
 
+@pytest.mark.slow
 def test_the_models_own_length_limit_counts(folder, capsys):
     recipe = write_recipe(write_lines(folder, 50), "train: {binarized: .}")
     line = (
@@ -114,6 +118,7 @@ def test_the_models_own_length_limit_counts(folder, capsys):
     assert 0 < corpus["rows"] == 50 - corpus["drops"]["length limit"]["rows"] < 50
 
 
+@pytest.mark.slow
 def test_another_copy_of_the_plugin_may_be_the_user_dir(show, folder):
     (folder / "fairseq_ext").mkdir()
     assert "train" in show(f"--json --user-dir {folder / 'fairseq_ext'}")

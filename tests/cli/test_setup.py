@@ -58,6 +58,7 @@ def installed():
     return {(d.name, d.version) for d in metadata.distributions()}
 
 
+@pytest.mark.slow
 def test_an_installed_fairseq_is_kept_and_checked(capsys):
     before = installed()
     assert main(["setup"]) == 0
@@ -94,6 +95,7 @@ def test_a_newer_hydra_is_not_downgraded(bare):
     assert result.stderr.endswith("pip uninstall hydra-core\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pip", "step"),
     [

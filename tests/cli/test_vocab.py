@@ -9,6 +9,8 @@ from fairseq.tasks.translation import TranslationTask
 from fairseq_ext.cli import demo, vocab
 from support.corpora import set_up, write_recipe
 
+pytestmark = pytest.mark.slow
+
 
 def make(folder, recipe, flags="-s de -t en"):
     path = write_recipe(folder, recipe)

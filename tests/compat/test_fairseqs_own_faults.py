@@ -22,6 +22,7 @@ from fairseq_ext import BinarizedDataset
 from support.corpora import batches, set_up
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "version", ["2.8.0a0+5228986", "2.9.0rc1", "2.9.0.dev20250701+cu128"]
 )
@@ -42,6 +43,7 @@ def task_and_model(line, arch="transformer"):
     return task, task.build_model(args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beam", [2, 5])
 def test_eval_bleu_does_not_change_what_bart_computes(folder, beam):
     found = []
@@ -95,6 +97,7 @@ def test_empty_hypotheses_score_0_and_no_bigram_repeats(stock_data, tmp_path):
     assert set(repeats("--no-repeat-ngram-size 2")) == {0}
 
 
+@pytest.mark.slow
 def test_the_references_of_an_empty_batch_count_towards_the_brevity_penalty(folder):
     task = set_up(f"{folder / 'a'} --task translation --eval-bleu")
     with metrics.aggregate(new_root=True) as meters:

@@ -43,6 +43,7 @@ def test_the_off_switch_removes_the_hook():
     assert python(f"print({WATCHING})", FAIRSEQ_EXT_NO_COMPAT="1").stdout == "False\n"
 
 
+@pytest.mark.slow
 @strict_dataclasses
 def test_the_off_switch_holds_for_require_fairseq():
     result = python(
@@ -52,6 +53,7 @@ def test_the_off_switch_holds_for_require_fairseq():
     assert "mutable default" in result.stderr
 
 
+@pytest.mark.slow
 def test_importing_us_patches_fairseq_where_the_hook_did_not_run():
     # -S skips every .pth file, as if we were a bare checkout.
     result = python(

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from compat.stock import (
     TRAIN,
     TRANSFORMER,
@@ -10,6 +12,8 @@ from compat.stock import (
     train_and_resume,
     train_on_two_ranks,
 )
+
+pytestmark = pytest.mark.slow
 
 LAST = "--path checkpoints/checkpoint_last.pt --cpu --num-workers 0"
 TRANSLATION = f"--arch transformer {TRANSFORMER} --max-tokens 100"

@@ -11,6 +11,7 @@ from compat.stock import TRANSFORMER, run, train_and_resume
 ENCODER = TRANSFORMER[: TRANSFORMER.index("--decoder")]
 
 
+@pytest.mark.slow
 def test_roberta_pretrains_and_fine_tunes(stock_data, tmp_path):
     model = f"--arch roberta {ENCODER} --batch-size 8"
     train_and_resume(
@@ -33,6 +34,7 @@ def test_roberta_pretrains_and_fine_tunes(stock_data, tmp_path):
     assert "accuracy" in output
 
 
+@pytest.mark.slow
 def test_bart_denoises(stock_data, tmp_path):
     output = train_and_resume(
         f"{stock_data}/mono --task denoising --arch bart_base {TRANSFORMER} "
@@ -43,6 +45,7 @@ def test_bart_denoises(stock_data, tmp_path):
     assert "BARTModel" in output
 
 
+@pytest.mark.slow
 def test_speech_to_text_trains_and_decodes(stock_data, tmp_path):
     rng = np.random.default_rng(0)
     rows = ["id\taudio\tn_frames\ttgt_text"]
@@ -76,6 +79,7 @@ def recordings(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_wav2vec2_pretrains_and_fine_tunes(recordings):
     train_and_resume(
         f"{recordings} --task audio_pretraining --criterion wav2vec --arch wav2vec2 "

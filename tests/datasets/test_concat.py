@@ -127,6 +127,7 @@ class ReportsEpoch(data.FairseqDataset):
         return self.epoch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1, 2])
 def test_rows_hear_the_epoch_with_any_number_of_workers(workers):
     mix = MappedDataset(ConcatDataset([ReportsEpoch()], 2), lambda epoch: epoch)

@@ -156,6 +156,7 @@ def test_token_shares_hold_after_a_map_around_the_mix():
     assert Counter(torch.cat(list(cut)).tolist()) == {2: 1600, 40: 1600}
 
 
+@pytest.mark.slow
 def test_token_shares_follow_the_rows_drawn_and_replay():
     rng = np.random.default_rng(0)
     members = [

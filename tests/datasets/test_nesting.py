@@ -280,10 +280,9 @@ def test_our_iterator_counts_a_slice_of_a_mix_by_corpus(own_task, caplog):
     table = [
         line.split() for line in caplog.text.splitlines() if line[:2] in ("x ", "y ")
     ]
-    assert [(row[0], row[1], row[8]) for row in table] == [
-        ("x", "5", "1"),
-        ("y", "9", "1"),
-    ]
+    dropped = [row[row.index("<lambda>:") + 1] for row in table]
+    assert [row[:2] for row in table] == [["x", "5"], ["y", "9"]]
+    assert dropped == ["1", "1"]
 
 
 def test_rows_dropped_inside_a_stock_dataset_are_still_counted():
@@ -358,6 +357,7 @@ valid: {text: v}
     assert (splits["train"]["rows"], splits["valid"]["rows_in_training"]) == (100, 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "node",
     [

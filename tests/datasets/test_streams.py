@@ -119,6 +119,7 @@ def test_planning_through_a_cache_computes_each_row_once():
     assert set(calls.values()) == {1}
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_fifty_epochs_of_an_endless_stream():
     stream = StreamDataset(
         lambda: (bytes(2000) + bytes([n % 256]) for n in itertools.count()),
@@ -136,6 +137,7 @@ def test_memory_is_flat_over_fifty_epochs_of_an_endless_stream():
     assert max(used[5:]) - used[4] < 100_000
 
 
+@pytest.mark.slow
 def test_a_hugging_face_dataset_is_a_member_or_a_stream(tmp_path):
     import datasets
 

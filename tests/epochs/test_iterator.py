@@ -22,6 +22,7 @@ train:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -68,6 +69,7 @@ def test_batches_are_the_same_with_workers_and_new_each_epoch(task_for):
     assert not groups[0] & groups[1]
 
 
+@pytest.mark.slow
 def test_padding_to_a_multiple_stays_within_the_budget(task_for):
     found = batches(task_for(MIX, "--required-seq-len-multiple 8"), max_tokens=100)
     assert {batch["target"].shape[1] for batch in found} == {8, 16}
@@ -142,6 +144,7 @@ def run_ranks(task, ranks, state, updates, freq, **options):
     return seen, itr.state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("freq", [1, 3])
 def test_any_chain_of_resumes_sees_each_row_once(task_for, freq):
     task = task_for(MIX, f"--update-freq {freq}")
@@ -205,6 +208,7 @@ def test_the_skipped_remainder_is_counted(task_for):
     assert sum(f["rows"] for f in figures.values()) == len(seen) == 230 - skipped < 230
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "options", "change"),
     [
@@ -279,6 +283,7 @@ def test_curriculum_ends(task_for):
     assert [found == sorted(found) for found in widths] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flag",
     [
@@ -298,6 +303,7 @@ def test_fixing_batches_to_gpus_is_refused(task_for):
         iterator(task_for(MIX)).next_epoch_itr(fix_batches_to_gpus=True)
 
 
+@pytest.mark.slow
 def test_without_a_recipe_stock_flags_still_work(folder):
     for name in os.listdir(folder / "b"):
         if name.startswith("train"):
@@ -310,6 +316,7 @@ def test_without_a_recipe_stock_flags_still_work(folder):
         assert seen == {0: 240, 1: 40}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 5])
 def test_a_seed_that_follows_the_epoch_is_no_change(task_for, caplog, seed):
     task = task_for(MIX, "--update-ordered-indices-seed")

@@ -94,6 +94,7 @@ def test_ids_are_those_of_fairseqs_encoder(tmp_path_factory, kinds, kind, lines)
     assert ours.split(lines) == [stock(line).split() for line in lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_tokens_become_text_again_after_pickling(kinds, kind):
     tokenizer = pickle.loads(pickle.dumps(kinds[kind][0]))

@@ -229,6 +229,7 @@ def test_filters_drop_whole_pairs_and_keep_line_numbers(folder, task_for):
     assert sorted(batches(task, "valid")[0]["id"].tolist()) == [0, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_thousand_corpora_hold_no_files_open_and_pickle_small(folder, task_for):
     for number in range(1000):
         os.symlink(folder / "b", folder / f"b{number}")
@@ -247,6 +248,7 @@ def test_a_thousand_corpora_hold_no_files_open_and_pickle_small(folder, task_for
     assert len(pickle.dumps(task.dataset("train"))) < 1_000_000
 
 
+@pytest.mark.slow
 def test_rows_of_a_hundred_thousand_tokens(folder, task_for):
     write_pairs(folder / "long", 6, 5, lengths=(99_990, 100_000), held_out=1)
     task = task_for(

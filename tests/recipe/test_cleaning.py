@@ -114,6 +114,7 @@ def test_not_in_sees_the_pair_whichever_way_it_is_trained(raw):
     assert {("Katze", "cat"), ("cat", "Katze")} <= set(raw.rows(recipe))
 
 
+@pytest.mark.slow
 def test_binarized_corpora_and_the_data_folders_splits_are_compared_by_ids(tmp_path):
     raw = RawFolder(write_pairs(tmp_path, 30, lengths=(12, 14)))
     recipe = """

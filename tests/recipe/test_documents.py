@@ -9,6 +9,8 @@ from support.commands import rows_of, train
 from support.corpora import assert_same, batches, make_dictionary, write_recipe
 from support.raw import RawFolder
 
+pytestmark = pytest.mark.slow
+
 LANGUAGE_MODEL = "--task ext_language_modeling --arch lstm_lm --tokens-per-sample 8"
 MASKED = "--task ext_masked_lm --arch roberta --tokens-per-sample 8"
 RECORDS = "train: {records: a.jsonl, fields: {text: text}%s}"
@@ -82,7 +84,6 @@ def test_a_masked_model_cuts_a_long_record_and_loses_no_word(write, mode, words)
     assert sum(int(tokens.eq(word).sum()) for tokens in found) == words
 
 
-@pytest.mark.slow
 def test_a_run_from_before_documents_goes_on_with_its_lines(tmp_path):
     """Such a checkpoint is as `documents: false` makes it, but has no model card."""
     rows = [json.dumps({"text": f"w{n} w1\nw2 w{n}"}) for n in range(40)]

@@ -27,6 +27,7 @@ def raw(tmp_path):
     return RawFolder(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_line_that_is_only_assumed_to_be_a_header_is_shown(raw, caplog):
     raw.write({"a.tsv": "Hallo.\tHi.\nLauf!\tRun!\n"})
     for _ in ("cold", "warm"):
@@ -80,6 +81,7 @@ def test_quotes_that_may_be_text_or_a_spreadsheets_need_quoting(raw, text, rows)
     assert len(raw.rows(BY_NAME % ("a.tsv", ", quoting: false"))) == rows
 
 
+@pytest.mark.slow
 def test_an_empty_side_is_a_row_that_a_filter_drops_as_in_text(raw):
     raw.write(
         {
@@ -189,6 +191,7 @@ def test_arguments_are_typed_as_other_keys_are(tmp_path):
     assert arguments == {"lang": "no", "p": 0.001, "on": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "node",
     [

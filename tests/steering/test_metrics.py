@@ -77,6 +77,7 @@ def assert_adds_up(stats):
     assert stats["mean_nll_loss"] == pytest.approx(mean, abs=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_mixed_batches_give_the_losses_of_batches_kept_apart(folder, case):
     corpora, line = CASES[case]
@@ -88,6 +89,7 @@ def test_mixed_batches_give_the_losses_of_batches_kept_apart(folder, case):
         assert mixed[key] == pytest.approx(apart[key], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_another_criterion_needs_batches_of_one_corpus(folder):
     with pytest.raises(ValueError, match="AdaptiveLoss. Add --one-corpus-batches"):
         validated(folder, LINES, ADAPTIVE)

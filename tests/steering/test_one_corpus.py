@@ -60,6 +60,7 @@ def two_layouts():
     return fx.ConcatDataset(corpora, one_corpus_batches=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap", [lambda mix: mix, fx.ShuffledDataset, lambda m: fx.ConcatDataset([m])]
 )

@@ -103,6 +103,7 @@ def allowed_at(update):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ranks", "freq"), [(1, 1), (1, 3), (2, 2)])
 def test_a_step_comes_at_exactly_its_update(task_for, ranks, freq):
     run, late = Run(task_for, STEPS, ranks, freq), Counter()
@@ -307,6 +308,7 @@ def test_without_a_trainer_the_iterator_counts_the_updates(task_for):
     assert update > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mix", "weight", "line", "message"),
     [

@@ -49,6 +49,7 @@ def test_an_overwritten_file_stops_the_next_epoch_or_checkpoint(
             step()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["train: {binarized: .}", "valid: {binarized: .}"])
 def test_so_it_does_where_the_stock_loader_reads_it(tmp_path, recipe):
     write_lines(tmp_path, 40)

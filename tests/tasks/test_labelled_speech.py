@@ -28,6 +28,8 @@ from support.labelled_speech import (
 )
 from support.speech import WAV2VEC, write_speech
 
+pytestmark = pytest.mark.slow
+
 BOTH = "train: {corpora: {a: {task: a}, f: {task: f%s}}}"
 ALL_TASKS = pytest.mark.parametrize("kind", ["ltr", "km", None])
 TASKS = pytest.mark.parametrize("kind", ["ltr", "km"])

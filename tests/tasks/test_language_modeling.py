@@ -13,6 +13,8 @@ from support.corpora import (
     write_rows,
 )
 
+pytestmark = pytest.mark.slow
+
 MODES = ["none", "complete", "complete_doc", "eos"]
 
 

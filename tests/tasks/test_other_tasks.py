@@ -20,6 +20,8 @@ from support.corpora import (
 )
 from support.speech import WAV2VEC, write_speech
 
+pytestmark = pytest.mark.slow
+
 S2T = (
     "--arch s2t_transformer_s --encoder-layers 1 --decoder-layers 1 "
     "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --conv-channels 16 "

@@ -213,6 +213,7 @@ class Clashing(TranslationTask):
     construct = builder = node_of = load_folder = own_state = prepare
 
 
+@pytest.mark.slow
 def test_the_mixin_has_only_fairseqs_names_and_prefixed_ones(folder):
     layers = [cls for cls in RecipeTask.__mro__ if cls is not object]
     names = {name for cls in layers for name in vars(cls) if name[:2] != "__"}
@@ -264,6 +265,7 @@ class Modalities(TranslationTask):
         return GroupedEpochBatchIterator(dataset, dataset.collater, samplers, seed=seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [None, "valid: {task: b}"])
 @pytest.mark.parametrize("base", [Sampling, Repeating, RoundRobin, Modalities])
 def test_a_dataset_that_samples_or_batches_for_itself_goes_on_doing_so(
@@ -282,6 +284,7 @@ def test_a_dataset_that_samples_or_batches_for_itself_goes_on_doing_so(
         assert plain(found) == plain(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", [Sampling, Repeating, RoundRobin, Modalities])
 def test_as_a_corpus_of_a_recipe_such_a_dataset_is_refused_by_name(folder, base):
     recipe = write_recipe(folder, "train: {task: b}")
@@ -289,6 +292,7 @@ def test_as_a_corpus_of_a_recipe_such_a_dataset_is_refused_by_name(folder, base)
         first_epoch(f"{folder / 'a'} --task {registered(base)} --recipe {recipe}")
 
 
+@pytest.mark.slow
 def test_with_no_recipe_a_plain_task_still_resumes_on_other_ranks(folder):
     line = f"{folder / 'c'} --task {registered('translation')}"
     first = []

@@ -12,6 +12,8 @@ from support.corpora import (
     write_rows,
 )
 
+pytestmark = pytest.mark.slow
+
 FLAGS = "--arch roberta --criterion sentence_prediction"
 
 

@@ -31,6 +31,7 @@ def test_each_layout_puts_its_tags_in_their_places(folder, layout, expected):
     assert [" ".join(task.tgt_dict[i] for i in row[0]) for row in rows] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--left-pad-target"])
 def test_mbarts_batches_are_those_of_its_stock_task(folder, task_for, flags):
     stock = set_up(f"{folder / 'a'} {stock_task('mbart', 'de-en')} {flags}")

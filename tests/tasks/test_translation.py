@@ -56,6 +56,7 @@ def seen(batches, epoch=None):
     return Counter(origin(row["target"]) for row in rows_of(batches, epoch))
 
 
+@pytest.mark.slow
 def test_a_mid_epoch_resume_ends_with_the_same_weights(folder, command):
     whole = train(f"{command} --max-epoch 3", folder / "whole")
     stop = len([batch for batch in whole if batch["epoch"] == 1]) + 5
@@ -83,6 +84,7 @@ def test_a_mid_epoch_resume_ends_with_the_same_weights(folder, command):
     assert len(re.findall(r"\nb +60 +26.1% ", log)) == 1
 
 
+@pytest.mark.slow
 def test_an_endless_generator_on_two_ranks_resumes_to_the_same_weights(folder, command):
     write_recipe(
         folder,
@@ -101,6 +103,7 @@ def test_an_endless_generator_on_two_ranks_resumes_to_the_same_weights(folder, c
     )
 
 
+@pytest.mark.slow
 def test_remainder_groups_and_update_freq_across_world_sizes(folder, command):
     flags = (
         f"{command} --max-tokens 60 --update-freq 2 --skip-remainder-batch "
@@ -113,6 +116,7 @@ def test_remainder_groups_and_update_freq_across_world_sizes(folder, command):
     assert "--skip-remainder-batch: " in (folder / "whole/log").read_text()
 
 
+@pytest.mark.slow
 def test_ranks_with_different_plans_stop_and_say_why(folder, command):
     other = write_recipe(folder, RECIPE.replace("1.5", "3"), "other.yaml")
     line = (
@@ -123,6 +127,7 @@ def test_ranks_with_different_plans_stop_and_say_why(folder, command):
     assert output.count("`ratio` of b: 1.5 on rank 0, 3 on rank 1") == 2
 
 
+@pytest.mark.slow
 def test_a_stock_checkpoint_resumes_under_ours_and_the_other_way(folder):
     stock, ours = (
         f"{folder / 'c'} --task {task} {MODEL}"
@@ -144,6 +149,7 @@ def test_a_stock_checkpoint_resumes_under_ours_and_the_other_way(folder):
     assert checkpoint(folder / "model")["extra_state"]["train_iterator"]["epoch"] == 3
 
 
+@pytest.mark.slow
 def test_decoding_and_validating_use_the_checkpoints_tags_and_splits(folder, command):
     bleu = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 3}'"""
     train(f"{command} --max-update 2 {bleu} --valid-subset valid_c", folder / "model")
@@ -219,6 +225,7 @@ train:
         ).load_dataset("train")
 
 
+@pytest.mark.slow
 def test_validation_can_be_combined_or_left_out(folder, command):
     train(f"{command} --max-update 1 --combine-val", folder / "both")
     [stats] = logged((folder / "both/log").read_text())
@@ -230,6 +237,7 @@ def test_validation_can_be_combined_or_left_out(folder, command):
     assert train(f"{command} --max-update 1 --disable-validation", folder / "none")
 
 
+@pytest.mark.slow
 def test_hydra_train(folder, command):
     (folder / "run.yaml").write_text(f"""\
 # @package _group_
@@ -257,6 +265,7 @@ model:
     assert "Did you mean `binarized`" in output and "TypeError" not in output
 
 
+@pytest.mark.slow
 def test_the_example_of_a_users_own_task(folder):
     own = f"--user-dir {ROOT / 'scripts/examples/own_task'} --task translation_and_copy"
     output = run(
@@ -278,4 +287,4 @@ def test_importing_the_package_first_registers_the_tasks_once():
     before = dict(tasks.TASK_REGISTRY)
     utils.import_user_module(Namespace(user_dir=str(PLUGIN)))
     assert before == tasks.TASK_REGISTRY
-    assert len([name for name in before if name.startswith("ext_")]) == 7
+    assert len([name for name in before if name.startswith("ext_")]) == 9

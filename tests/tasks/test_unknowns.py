@@ -63,6 +63,7 @@ def test_text_with_a_tokenizer_is_told_to_check_that(tmp_path, trained_on):
     assert "its `tokenizer` is the one" in trained_on(task)[1][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -78,6 +79,7 @@ def test_every_text_task_has_the_column(tmp_path, trained_on, flags):
     assert "corpus 'bad'" in warning
 
 
+@pytest.mark.slow
 def test_a_classifier_has_the_column(tmp_path, trained_on):
     write_dictionary(tmp_path / "input0/dict.txt", ["w1"])
     write_dictionary(tmp_path / "dict.txt", ["w1"])
@@ -96,6 +98,7 @@ def test_a_data_folder_with_no_recipe_has_the_column(tmp_path, trained_on):
     assert trained_on(task) == ({"train": "0.00%"}, [])
 
 
+@pytest.mark.slow
 def test_speech_has_the_column_if_it_has_a_dictionary(tmp_path, trained_on):
     write_speech(tmp_path / "a", "audio_pretraining", 3)
     task = set_up(f"{tmp_path / 'a'} --task ext_audio_pretraining {WAV2VEC}")
@@ -106,6 +109,7 @@ def test_speech_has_the_column_if_it_has_a_dictionary(tmp_path, trained_on):
     assert trained_on(task)[0] == {"train": f"{8 / 27:.2%}"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "rate", "cause"),
     [
@@ -143,6 +147,7 @@ def test_a_corpus_is_warned_of_once(tmp_path, trained_on, caplog):
     assert caplog.text.count("is <unk>") == 1
 
 
+@pytest.mark.slow
 def test_the_preview_warns_too(tmp_path, capsys):
     text_task(tmp_path, ["low@@"])
     line = f"{tmp_path} --recipe {tmp_path / 'mix.yaml'} -s de -t en --max-tokens 99"
