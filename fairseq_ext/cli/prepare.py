@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from fairseq_ext.cli.preview import training_config
 from fairseq_ext.epochs.report import printable
+from fairseq_ext.readers.entries import progress_bar
 from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, whole_corpus
 from fairseq_ext.tasks.mixin import RecipeTask
 
@@ -65,9 +66,7 @@ def _prepare(task: Any, shard: int, shards: int) -> None:
     mine = share_of(jobs, shard, shards)
     pending, name = _pending(mine), f"shard {shard}/{shards}: " * (shards > 1)
     total = sum(job.size for job in pending)
-    with tqdm(
-        desc=f"{name}preparing", total=total, unit="B", unit_scale=True, delay=1
-    ) as bar:
+    with progress_bar(f"{name}preparing", "", total) as bar:
         for number, job in enumerate(pending, 1):
             job.run()
             bar.update(job.size)

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import shutil
+import sys
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -94,8 +95,17 @@ def unchanged_check(file: Path) -> Callable[[], None]:
 
 def progress_bar(work: str, file: PathLike, size: int) -> tqdm:
     """Return a bar over ``size`` bytes, which shows only if the work takes a while."""
-    name = ascii(Path(file).name)[1:-1]
-    return tqdm(desc=f"{work} {name}", total=size, unit="B", unit_scale=True, delay=1)
+    # A job's log keeps every update, where a terminal shows only the last.
+    pause = 0.5 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=f"{work} {ascii(Path(file).name)[1:-1]}".strip(),
+        total=size,
+        unit="B",
+        unit_scale=True,
+        delay=pause,
+        mininterval=pause,
+        maxinterval=2 * pause,
+    )
 
 
 @contextlib.contextmanager
