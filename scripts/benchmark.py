@@ -4,6 +4,7 @@
 import argparse
 import importlib
 import logging
+import multiprocessing
 import os
 import tempfile
 import warnings
@@ -39,6 +40,13 @@ def rows_of(
     return run(folder, scale, data.absolute())
 
 
+def _print_part(part: str, folder: Path, scale: float, data: Path | None) -> None:
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    for row in rows_of(part, folder, scale, data):
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -57,14 +65,18 @@ def main() -> None:
         parser.error(f"there is no part called {unknown.pop()}")
 
     os.environ["OMP_NUM_THREADS"] = "1"
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["FAIRSEQ_EXT_CACHE"] = os.path.join(folder, "cache")
-        print("| Work | Stock | fairseq-ext | Ratio |\n|---|---|---|---|")
+        print("| Work | Stock | fairseq-ext | Ratio |\n|---|---|---|---|", flush=True)
         for part in args.parts or PARTS:
-            for row in rows_of(part, Path(folder), args.scale, args.data):
-                print(f"| {' | '.join(row)} |", flush=True)
+            # Each in a new process, so that none inherits another's memory or workers.
+            process = multiprocessing.get_context("fork").Process(
+                target=_print_part, args=(part, Path(folder), args.scale, args.data)
+            )
+            process.start()
+            process.join()
+            if process.exitcode:
+                raise SystemExit(f"the part {part} failed")
 
 
 if __name__ == "__main__":
