@@ -210,7 +210,7 @@ class RecipeIterator(EpochBatchIterator):
         mine = dealt(queue, steps, self.shard_id, self.num_shards, self._update_freq)
         if view.supports_prefetch and len(rows := plan.rows(mine)):
             view.prefetch_rows(rows, plan.epoch)
-        batches = (plan.indices[a:b].astype(np.int64) for a, b in mine.tolist())
+        batches = (plan.indices[a:b].astype(np.int64) for a, b in mine)
         workers = self.planner.workers(self.num_workers, self.buffer_size)
         return workers.run(jobs_of(view, batches, plan.epoch, self.seed))
 

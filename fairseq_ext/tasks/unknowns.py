@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ _STEP = 4096
 _COSTLY = 10
 #: The rows that training reads: of each corpus at most, of all, and of each at least.
 _MOST, _IN_ALL, _LEAST = 2000, 20_000, 100
+_STRETCH = 50
 #: The share of a dictionary's symbols that shows how its text was cut.
 _TELLING = 0.1
 _PIECES = (
@@ -86,8 +88,9 @@ class Unknowns:
         self._unknown, self._tokens = Counter[str](), Counter[str]()
         for part in blocks(0, len(rows), _STEP):
             for field, words, tokens in read_tokens(schema, view, rows[part], epoch):
-                self._unknown[field] += int((tokens.flat() == words.unk()).sum())
-                self._tokens[field] += int((tokens.flat() != words.pad()).sum())
+                ids = tokens.flat()
+                self._unknown[field] += int(np.count_nonzero(ids == words.unk()))
+                self._tokens[field] += int(np.count_nonzero(ids != words.pad()))
 
     @property
     def rate(self) -> float | None:
@@ -109,6 +112,13 @@ def evenly(size: int, most: int) -> np.ndarray:
     return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
 
 
+def in_stretches(size: int, most: int) -> np.ndarray:
+    """Choose rows from all over a corpus, but on few pages of its files."""
+    width = 1 if size <= most else min(_STRETCH, -(-most // 4))
+    firsts = width * evenly(size // width, most // width)
+    return (firsts[:, None] + np.arange(width)).ravel()
+
+
 class UnknownColumn:
     """Adds the rate of ``<unk>`` to training's table, reading each corpus once."""
 
@@ -126,8 +136,10 @@ class UnknownColumn:
             is_due = figures[name]["rows"] and name not in self._rates
             if is_due and corpus.supports_fetch_outside_dataloader:
                 most = share // _COSTLY if is_costly(schema, corpus) else share
-                with seeded(0):  # The model's own draws must not notice.
-                    found = Unknowns(schema, corpus, evenly(len(corpus), most), epoch)
+                # The model's own draws must not notice those of a user's code.
+                with seeded(0) if corpus.traits.runs_user_code else nullcontext():
+                    rows = in_stretches(len(corpus), most)
+                    found = Unknowns(schema, corpus, rows, epoch)
                 self._rates[name] = found.rate
                 warnings += warnings_for(self._task, self._split, name, corpus, found)
             figures[name]["unknown_rate"] = self._rates.get(name)

@@ -4,8 +4,11 @@ import logging
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fairseq_ext.cli import preview
+from fairseq_ext.tasks.unknowns import in_stretches
 from support.commands import ROBERTA
 from support.corpora import batches, set_up, write_lines, write_recipe
 from support.labelled_speech import CTC, hubert_task, write_dictionary, write_folder
@@ -153,3 +156,12 @@ def test_the_preview_warns_too(tmp_path, capsys):
     line = f"{tmp_path} --recipe {tmp_path / 'mix.yaml'} -s de -t en --max-tokens 99"
     preview.main([*line.split(), "--disable-validation"])
     assert re.search("corpus 'bad': 25.0% .* BPE pieces", capsys.readouterr().out)
+
+
+@given(st.integers(1, 10**6), st.sampled_from([10, 100, 200, 666, 2000]))
+def test_the_rows_read_are_distinct_and_reach_both_ends(size, most):
+    rows = in_stretches(size, most).tolist()
+    assert rows == sorted(set(rows))
+    assert min(size, most) * 0.7 <= len(rows) <= most
+    assert rows[0] == 0
+    assert size - 50 <= rows[-1] < size
