@@ -7,6 +7,7 @@ the end of its imports until its files are written.
 from __future__ import annotations
 
 import filecmp
+import gc
 import json
 import os
 import resource
@@ -131,6 +132,7 @@ def _one_side(side: str, text: Path) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     work = {"stock": _stock, "ours": _ours}[side](text)
+    gc.collect()  # The collection that the imports have made due is start-up too.
     start = time.perf_counter()
     prefix = work()
     seconds = time.perf_counter() - start
