@@ -40,7 +40,7 @@ readme = Path(__file__).with_name("README.md")
 
 setup(
     name="fairseq-ext",
-    version="0.1.0",
+    version="0.2.0",
     description="Exact, replayable corpus mixing and composable datasets for fairseq",
     long_description=readme.read_text(encoding="utf-8") if readme.exists() else "",
     long_description_content_type="text/markdown",
