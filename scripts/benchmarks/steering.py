@@ -246,15 +246,12 @@ def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
                 _cell(needed, "{:,.0f}"),
                 f"{fewer:.0%} fewer" if fewer >= 0 else "",
             )
-        times = [
-            [1000 * r.seconds_an_update for r in side]
-            for side in (plain, runs["adapt"])
-        ]
-        yield (
-            f"{title}, temperature 5 against adapt: ms an update",
-            *(_cell(side, "{:.1f}") for side in times),
-            f"{sum(times[1]) / sum(times[0]) - 1:+.0%}",
-        )
+            times = [[1000 * r.seconds_an_update for r in s] for s in (plain, own)]
+            yield (
+                f"{work}: ms an update",
+                *(_cell(side, "{:.1f}") for side in times),
+                f"{sum(times[1]) / sum(times[0]) - 1:+.0%}",
+            )
         last = [
             f"{name} {statistics.mean(r.weights[name] for r in runs['adapt']):.2f}"
             for name in runs["adapt"][0].weights
