@@ -136,7 +136,8 @@ class Wrapper(DatasetView, ABC):
     def locate(self, index: int, epoch: int) -> str:
         [(number, rows)], _ = self.parts(np.array([index]), epoch)
         place = self.children[number].locate(int(rows[0]), epoch)
-        return f"corpus {self.names[number]!r}, {place}" if self.names else place
+        name = self.names[number] if self.names else ""
+        return f"corpus {name!r}, {place}" if name else place
 
     def attr(self, attr: str, index: int) -> Any:
         view, rows = self, self._checked([index])
