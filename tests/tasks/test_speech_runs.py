@@ -58,6 +58,8 @@ def ctc(folder, task="ext_audio_finetuning"):
 
 def test_our_pretrained_model_is_fine_tuned_without_the_plugin(folder, tmp_path):
     flags = f"{ctc(folder, 'audio_finetuning')} --optimizer adam --cpu --max-update 1"
+    # On fairseq main, a stock task drops an odd last batch: here, the only one.
+    flags += " --required-batch-size-multiple 1"
     command = [sys.executable, "-c", STOCK_TRAINING, *flags.split(), "--num-workers=0"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert (tmp_path / "checkpoints/checkpoint_last.pt").exists()
