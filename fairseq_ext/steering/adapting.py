@@ -60,7 +60,8 @@ class Adapting:
             rule: Any = mix.rule
             self._targets[path] = target_of(rule.adapt.toward)
             given = mix.weights(rule, self._sizes(mix).tolist(), When(1))
-            start = [float(weight / sum(given)) for weight in given]
+            total = sum(given)
+            start = [float(weight / total) for weight in given]
             state = Adapted(**saved.get(path, {"start": [], "weights": []}))
             # A user who has changed the weights or the corpora means them.
             is_same = len(state.start) == len(start) and np.allclose(state.start, start)

@@ -25,7 +25,6 @@ from fairseq_ext.cli import vocab
 
 from . import setups
 
-NEEDS_DATA = True
 UPDATES, SEEDS = 1000, (1, 2, 3)
 MODEL = (
     "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 48 "
