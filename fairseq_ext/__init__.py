@@ -31,8 +31,8 @@ from fairseq_ext.datasets.sources.synthetic import SyntheticDataset
 from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.formats.vectors import load_word_vectors
 from fairseq_ext.loader import BatchLoader
-from fairseq_ext.readers.vectors import load_word_vectors
 from fairseq_ext.samples.rows import Rows
 from fairseq_ext.tasks.registration import register_recipe_task
 

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairseq_ext.cli import vocab
-from fairseq_ext.readers.lines import read_lines
-from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.tokenizers import make_tokenizer
 from support.commands import (
     PLUGIN,
     ROBERTA,

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairseq_ext.adopt.rows import Vocabulary
+from fairseq_ext.recipe.build.schema import tags_of
 from fairseq_ext.recipe.nodes import Pair, Recipe
-from fairseq_ext.recipe.schema import tags_of
 from fairseq_ext.recipe.tags import languages_of, spellings, spelt
-from fairseq_ext.tasks.tagging import language_named
+from fairseq_ext.tasks.text.tagging import language_named
 
 
 class Additions:

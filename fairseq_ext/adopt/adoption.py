@@ -18,9 +18,9 @@ from fairseq_ext.adopt.additions import Additions, languages_in
 from fairseq_ext.adopt.released import read_released
 from fairseq_ext.adopt.rows import Vocabulary, rewrite_rows
 from fairseq_ext.recipe.nodes import Pair
-from fairseq_ext.recipe.parse import load_recipe
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.translation import infer_pair
+from fairseq_ext.tasks.text.translation import infer_pair
 
 SIDES = ("source", "target")
 MODEL, SCRIPT = "model.pt", "train.sh"

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from fairseq_ext.compat.task_hooks import CARD_KEY
-from fairseq_ext.tasks.vocabularies import unpack_symbols
+from fairseq_ext.tasks.checkpoint.vocabularies import unpack_symbols
 
 #: The tensors of fairseq's models that have a row for each symbol.
 _BY_SYMBOL = re.compile(

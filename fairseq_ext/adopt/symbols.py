@@ -13,10 +13,10 @@ from pathlib import Path
 from fairseq.data import Dictionary
 
 from fairseq_ext.adopt.released import Released
-from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.readers.lines import read_lines
+from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.formats.lines import read_lines
 from fairseq_ext.recipe.tags import M2M, MBART, spelt
-from fairseq_ext.tasks.vocabularies import check_meanings
+from fairseq_ext.tasks.checkpoint.vocabularies import check_meanings
 
 MASK = "<mask>"
 _NLLB_TAGS = ["<MINED_DATA>", "<MMT_BT_DATA>", "<SMT_BT_DATA>"]

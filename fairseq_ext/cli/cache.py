@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from fairseq_ext.core.cache import cache_root, locked
-from fairseq_ext.core.sharing import NotReadyError
+from fairseq_ext.cache.entries import remove_leftovers, sources_of
+from fairseq_ext.cache.folder import cache_root, locked
+from fairseq_ext.cache.sharing import NotReadyError
 from fairseq_ext.epochs.report import aligned, printable
-from fairseq_ext.readers.entries import remove_leftovers, sources_of
 
 _DAY = 86_400
 # There is one for every file, of a few bytes, so they are listed as one.

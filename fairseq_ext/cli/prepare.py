@@ -11,9 +11,9 @@ from typing import Any
 from fairseq import tasks
 from tqdm import tqdm
 
+from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.cli.preview import training_config
 from fairseq_ext.epochs.report import printable
-from fairseq_ext.readers.entries import progress_bar
 from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, whole_corpus
 from fairseq_ext.tasks.mixin import RecipeTask
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from fairseq_ext.formats.lines import read_lines
 from fairseq_ext.preview import history_plot, plot
 from fairseq_ext.preview.history import History
-from fairseq_ext.readers.lines import read_lines
 
 
 def main(argv: list[str]) -> int:

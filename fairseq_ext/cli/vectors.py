@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.files import atomic_write
-from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.readers.vectors import match_word_vectors
+from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.formats.vectors import match_word_vectors
 
 
 def main(argv: list[str]) -> int:

@@ -16,17 +16,17 @@ from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
-from fairseq_ext.readers.tokenizers import make_tokenizer
-from fairseq_ext.readers.tokenizers.settings import is_json
 from fairseq_ext.recipe import vocabulary
-from fairseq_ext.recipe.label_files import label_dictionary
-from fairseq_ext.recipe.labels import infer_classes
+from fairseq_ext.recipe.build.class_labels import infer_classes
+from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.recipe.build.speech_labels import label_dictionary
+from fairseq_ext.recipe.build.tokenizing import Tokenizers, setting_for
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe
-from fairseq_ext.recipe.parse import load_recipe
-from fairseq_ext.recipe.schema import Schema
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.recipe.tags import languages_of
-from fairseq_ext.recipe.tokenizing import Tokenizers, setting_for
-from fairseq_ext.tasks.translation import infer_pair
+from fairseq_ext.tasks.text.translation import infer_pair
+from fairseq_ext.tokenizers import make_tokenizer
+from fairseq_ext.tokenizers.settings import is_json
 
 #: Text, one field of one corpus at a time.
 Fields = list[tuple[str, vocabulary.Text]]

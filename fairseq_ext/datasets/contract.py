@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from fairseq.data import FairseqDataset
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths, blocks, join_lengths
-from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.nesting import ADVICE, held
 from fairseq_ext.datasets.traits import Traits, comes_from, reads_epoch
 from fairseq_ext.samples.rows import Samples, with_ids

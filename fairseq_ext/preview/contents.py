@@ -11,7 +11,7 @@ import torch
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import offsets_of, ranges
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.recipe.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.tasks.unknowns import (
     Unknowns,
     evenly,

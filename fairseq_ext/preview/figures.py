@@ -10,8 +10,8 @@ from fairseq.utils import resolve_max_positions
 from fairseq_ext.core.lengths import BLOCK_ROWS, in_fairseq_order, join_lengths, longest
 from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.epochs.report import Figures
+from fairseq_ext.epochs.steering.iterator import SteeredIterator
 from fairseq_ext.preview.contents import read_contents
-from fairseq_ext.steering.iterator import SteeredIterator
 
 
 def iterator_for(

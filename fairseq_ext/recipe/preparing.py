@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fairseq_ext.cache.sharing import NotReadyError, Patience, with_patience
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.core.sharing import NotReadyError, Patience, with_patience
-from fairseq_ext.readers.streams import list_files
-from fairseq_ext.readers.tables import TooManyBadRowsError
+from fairseq_ext.formats.streams import list_files
+from fairseq_ext.formats.tables.table import TooManyBadRowsError
+from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.recipe.build.sources import Sources
 from fairseq_ext.recipe.nodes import Node, Recipe
-from fairseq_ext.recipe.schema import Schema
-from fairseq_ext.recipe.sources import Sources
 
 # The keys that apply to a corpus only once it has been read.
 _LATER = ("ratio", "weight", "epoch_size", "slice", "filter", "map")

@@ -20,18 +20,18 @@ from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.readers import texts as readers
-from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.readers.tokenizers import Tokenizer
-from fairseq_ext.recipe.build import sliced
-from fairseq_ext.recipe.files import open_records, text_files
+from fairseq_ext.formats import texts as readers
+from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.recipe.build.builder import sliced
+from fairseq_ext.recipe.build.files import open_records, text_files
+from fairseq_ext.recipe.build.preprocessed import dictionary_path
+from fairseq_ext.recipe.build.raw_corpus import original_rows
+from fairseq_ext.recipe.build.schema import Schema, tags_of
+from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe
-from fairseq_ext.recipe.originals import original_rows
-from fairseq_ext.recipe.preprocessed import dictionary_path
-from fairseq_ext.recipe.schema import Schema, tags_of
 from fairseq_ext.recipe.tags import languages_of, spelt
-from fairseq_ext.recipe.tokenizing import Tokenizers
+from fairseq_ext.tokenizers import Tokenizer
 
 _TRAINING_LINES = 5_000_000
 _LEAST_COVERAGE = 0.98

@@ -1,13 +1,15 @@
 """The tasks. Importing this package registers them, as fairseq may not scan it."""
 
-from fairseq_ext.tasks import (  # noqa: F401
-    audio_finetuning,
-    audio_pretraining,
-    denoising,
-    hubert_pretraining,
-    language_modeling,
-    masked_lm,
-    sentence_prediction,
-    speech_to_text,
-    translation,
+from fairseq_ext.tasks.speech import (
+    audio_finetuning,  # noqa: F401
+    audio_pretraining,  # noqa: F401
+    hubert_pretraining,  # noqa: F401
+    speech_to_text,  # noqa: F401
+)
+from fairseq_ext.tasks.text import (
+    denoising,  # noqa: F401
+    language_modeling,  # noqa: F401
+    masked_lm,  # noqa: F401
+    sentence_prediction,  # noqa: F401
+    translation,  # noqa: F401
 )

@@ -19,12 +19,12 @@ from fairseq_ext.datasets.foreign.layouts import first_difference
 from fairseq_ext.datasets.mixing.concat import ConcatDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
-from fairseq_ext.readers.dictionary import load_dictionary
-from fairseq_ext.recipe.build import Builder
+from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.recipe.build.builder import Builder
+from fairseq_ext.recipe.build.preprocessed import find_prefix
+from fairseq_ext.recipe.build.schema import Corpus, Schema, dictionaries_of
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, split_kind
-from fairseq_ext.recipe.parse import load_recipe
-from fairseq_ext.recipe.preprocessed import find_prefix
-from fairseq_ext.recipe.schema import Corpus, Schema, dictionaries_of
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.stock_data import (
     has_own_batches,

@@ -16,13 +16,13 @@ from fairseq_ext.epochs.iterator import RecipeIterator, Training
 from fairseq_ext.epochs.plan import Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.split import Split
+from fairseq_ext.epochs.steering.iterator import SteeredIterator, SteeredPlanner
 from fairseq_ext.recipe.nodes import Recipe
-from fairseq_ext.recipe.parse import load_recipe
-from fairseq_ext.steering.iterator import SteeredIterator, SteeredPlanner
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.step_hooks import Watching
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
 from fairseq_ext.tasks.unknowns import UnknownColumn
-from fairseq_ext.tasks.watching import Watching
 
 BATCH_ORDERS = ("auto", "compact", "stock")
 OPTIONS: dict[str, tuple[Any, str]] = {

@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.utils import to_absolute_path
 from omegaconf import DictConfig, open_dict
 
-from fairseq_ext.recipe.parse import load_recipe
+from fairseq_ext.recipe.nodes.parse import load_recipe
 
 
 def _root(cfg: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq import file_utils
 
-from fairseq_ext.recipe.tokenizing import Signs, TextFlags
+from fairseq_ext.recipe.build.tokenizing import Signs, TextFlags
 from fairseq_ext.tasks import run
 
 #: The values of --bpe that a recipe can stand in for.

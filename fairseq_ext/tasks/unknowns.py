@@ -16,12 +16,12 @@ from fairseq_ext.core.lengths import BARE, blocks
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.report import Figures, printable
+from fairseq_ext.recipe.build.schema import Schema, dictionaries_of
+from fairseq_ext.recipe.build.tokenizing import TextFlags
 from fairseq_ext.recipe.nodes import Node
-from fairseq_ext.recipe.schema import Schema, dictionaries_of
-from fairseq_ext.recipe.tokenizing import TextFlags
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.samples.seeding import seeded
-from fairseq_ext.tasks.audio_labels import LabelledClips, Labels
+from fairseq_ext.tasks.speech.audio_labels import LabelledClips, Labels
 
 logger = logging.getLogger(__name__)
 

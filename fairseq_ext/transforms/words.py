@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from fairseq.data import Dictionary
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.core.stored import StoredArray
 
 _BEGINS, _ENDS, _PROTECTED = 1, 2, 4
 _TAG = re.compile(r"<[^<>]+>|__\w[\w-]*__|\[[a-z]{2,3}_[A-Za-z]{2,4}\]")

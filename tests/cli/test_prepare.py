@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from fairseq_ext.cache import fingerprint
 from fairseq_ext.cli import cache, prepare
-from fairseq_ext.readers import fingerprint, streams, token_cache
+from fairseq_ext.formats import streams
+from fairseq_ext.tokenizers import token_cache
 from support.commands import OPTIMIZER, PLUGIN, SCRIPTS, TRANSFORMER, free_port, run
 from support.corpora import assert_same, batches
 from support.raw import RawFolder

@@ -6,7 +6,7 @@ from fairseq import utils
 from fairseq.data import Dictionary
 
 from fairseq_ext.cli.vectors import main
-from fairseq_ext.readers.vectors import load_word_vectors
+from fairseq_ext.formats.vectors import load_word_vectors
 
 ARGUMENTS = ["glove.txt", "--dict", "dict.txt", "--dest"]
 

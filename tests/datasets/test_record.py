@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from fairseq_ext.datasets.sources.records import Feature, ImageFeature, RecordDataset
 from fairseq_ext.datasets.sources.text import TextDataset
-from fairseq_ext.readers import jsonl
+from fairseq_ext.formats.tables import jsonl
 from fairseq_ext.samples.trees import measure
 from fairseq_ext.testing import check_dataset
 

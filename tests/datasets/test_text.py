@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from fairseq_ext.datasets.select.selection import unfiltered
 from fairseq_ext.datasets.sources.text import TextDataset
-from fairseq_ext.readers import streams
-from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.formats import streams
 from fairseq_ext.testing import check_dataset
+from fairseq_ext.tokenizers import make_tokenizer
 
 WORDS = Dictionary(extra_special_symbols=["a", "b", "c", "New York"])
 SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode)))).replace("\n", "")

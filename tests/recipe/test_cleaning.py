@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.readers import row_hashes
-from fairseq_ext.recipe import cleaning
+from fairseq_ext.formats import row_hashes
+from fairseq_ext.recipe.build import cleaning
 from support.commands import OPTIMIZER, PLUGIN, TRANSFORMER, logged, run
 from support.corpora import write_pairs
 from support.raw import RawFolder

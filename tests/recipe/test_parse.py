@@ -1,6 +1,6 @@
 import pytest
 
-from fairseq_ext.recipe.parse import load_recipe
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from support.corpora import write_recipe
 
 CLEAN = """\

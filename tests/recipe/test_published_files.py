@@ -10,8 +10,8 @@ from xopen import xopen
 
 from fairseq_ext import RecordDataset
 from fairseq_ext.cli import vocab
-from fairseq_ext.readers.tables import ASSUMED_HEADER
-from fairseq_ext.recipe.parse import load_recipe
+from fairseq_ext.formats.tables.table import ASSUMED_HEADER
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from support.commands import OPTIMIZER, PLUGIN, TRANSFORMER, run
 from support.raw import RawFolder
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairseq_ext as fx
-from fairseq_ext.steering import probes
+from fairseq_ext.epochs.steering import probes
 from support.corpora import iterator, origins, set_up, write_pairs
 
 SIZES = {"a": 120, "b": 40, "c": 200}

@@ -20,9 +20,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext.cli import vocab
-from fairseq_ext.readers.tokenizers import SentencePieceTokenizer
-from fairseq_ext.tasks import stored_text
-from fairseq_ext.tasks.vocabularies import check_meanings
+from fairseq_ext.tasks.checkpoint import stored_text
+from fairseq_ext.tasks.checkpoint.vocabularies import check_meanings
+from fairseq_ext.tokenizers import SentencePieceTokenizer
 from support.commands import (
     OPTIMIZER,
     PLUGIN,

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext.cli import preview, vocab
-from fairseq_ext.readers.manifests import read_manifest
+from fairseq_ext.formats.manifests import read_manifest
 from support.corpora import assert_same, batches, iterator, set_up, write_recipe
 from support.labelled_speech import (
     CTC,

@@ -4,7 +4,7 @@ import pytest
 import torch
 from fairseq.data import Dictionary
 
-from fairseq_ext.tasks.tagging import with_neighbours
+from fairseq_ext.tasks.text.tagging import with_neighbours
 from support.corpora import assert_same, batches, set_up, write_recipe, write_rows
 from support.stand_ins import stock_task
 

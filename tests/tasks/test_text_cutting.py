@@ -9,7 +9,7 @@ import pytest
 from fairseq.data import Dictionary
 
 from fairseq_ext.cli import prepare, vocab
-from fairseq_ext.recipe.parse import load_recipe
+from fairseq_ext.recipe.nodes.parse import load_recipe
 from support.corpora import batches, set_up, write_recipe
 from support.tiny_tokenizers import (
     sentences,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from fairseq.data.token_block_utils_fast import _get_slice_indices_fast
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.lengths import Lengths, blocks, counted
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
-from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows, as_rows, token_column

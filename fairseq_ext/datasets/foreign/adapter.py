@@ -14,7 +14,7 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.contract import Collator, Drop
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.foreign.habits import (
+from fairseq_ext.datasets.foreign.introspection import (
     draws_nothing,
     hears_epochs,
     own_planning,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairseq_ext.core.stored import StoredArray
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise, Wrapper
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.rules import exact, flag
-from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.wrapper import Wrapper
 
 

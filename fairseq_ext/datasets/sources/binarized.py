@@ -6,11 +6,11 @@ import os
 
 import numpy as np
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows

@@ -17,13 +17,13 @@ from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.contract import Drop
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.readers.columns import ColumnName, TableOptions
-from fairseq_ext.readers.features import Feature, ImageFeature
-from fairseq_ext.readers.origin import Origin
-from fairseq_ext.readers.streams import list_files
-from fairseq_ext.readers.table_writer import RowRules
-from fairseq_ext.readers.tables import Table
-from fairseq_ext.readers.texts import Text
+from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.streams import list_files
+from fairseq_ext.formats.tables.columns import ColumnName, TableOptions
+from fairseq_ext.formats.tables.features import Feature, ImageFeature
+from fairseq_ext.formats.tables.table import Table
+from fairseq_ext.formats.tables.writer import RowRules
+from fairseq_ext.formats.texts import Text
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Column, Rows, Samples
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
-from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.readers.numbers import check_decimal
-from fairseq_ext.readers.origin import Origin
-from fairseq_ext.readers.scalars import read_scalars
-from fairseq_ext.readers.streams import list_files
+from fairseq_ext.formats.numbers import check_decimal
+from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.scalars import read_scalars
+from fairseq_ext.formats.streams import list_files
 from fairseq_ext.samples.rows import Rows
 
 _TYPES = {"int": "int32", "float": "float32", "int32": "int32", "float32": "float32"}

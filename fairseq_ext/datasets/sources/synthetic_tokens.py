@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of, scramble, token_noise
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.memory import require_memory
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.core.stored import StoredArray
 from fairseq_ext.datasets.sources.synthetic import Generated
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.samples.rows import Rows

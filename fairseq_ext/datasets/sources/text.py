@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fairseq_ext.cache.token_files import open_tokens
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.rules import flag
@@ -16,15 +17,14 @@ from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
-from fairseq_ext.readers.encoder import Encoder, RowShape
-from fairseq_ext.readers.origin import Origin
-from fairseq_ext.readers.streams import list_files
-from fairseq_ext.readers.subwords import Sampling
-from fairseq_ext.readers.texts import FileText, Text
-from fairseq_ext.readers.token_cache import overlong_rows, tokenize
-from fairseq_ext.readers.token_files import open_tokens
-from fairseq_ext.readers.tokenizers import make_tokenizer
+from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.streams import list_files
+from fairseq_ext.formats.texts import FileText, Text
 from fairseq_ext.samples.rows import Rows
+from fairseq_ext.tokenizers import make_tokenizer
+from fairseq_ext.tokenizers.encoder import Encoder, RowShape
+from fairseq_ext.tokenizers.sampling import Sampling
+from fairseq_ext.tokenizers.token_cache import overlong_rows, tokenize
 
 if TYPE_CHECKING:
     from fairseq_ext.datasets.sources.records import RecordDataset

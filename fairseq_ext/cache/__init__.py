@@ -1,0 +1,1 @@
+"""The folder of derived files: its keys, its entries and their locks."""

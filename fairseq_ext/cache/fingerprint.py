@@ -1,0 +1,172 @@
+"""Cache keys that follow the content of files and functions."""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import functools
+import hashlib
+import json
+import os
+import re
+import sys
+import time
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.cache.folder import CacheError, built_once, find_entry
+from fairseq_ext.cache.sharing import Patience, patience, with_patience
+
+# The coarsest file systems count time in steps of two seconds.
+_SETTLED_NANOSECONDS = 2 * 10**9
+
+# What these give depends on their arguments and on Python's version alone.
+_PURE_MODULES = frozenset(
+    {"collections", "functools", "html", "itertools", "json", "math"}
+    | {"operator", "_operator", "re", "string", "textwrap", "unicodedata"}
+)
+_IMPURE_BUILTINS = frozenset(
+    {"__import__", "eval", "exec", "globals", "hash", "id", "input", "open", "vars"}
+)
+
+
+class _OpaqueError(Exception):
+    """A value may depend on something that cannot be seen from here."""
+
+
+def digest(*parts: object) -> str:
+    """Return a key for values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def file_state(path: Path) -> tuple[int, ...]:
+    """Return what the file system changes whenever the file changes."""
+    s = os.stat(path)
+    return s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns
+
+
+def remembered(key: str, compute: Callable[[], str]) -> str:
+    """Return a short text that takes long to work out, doing that once for ``key``."""
+
+    def build(folder: Path) -> None:
+        (folder / "digest").write_text(compute())
+
+    try:
+        # Looking for other entries takes these, so they are made even then.
+        with with_patience(patience.get() or Patience.WAIT):
+            return (built_once("digests", key, build) / "digest").read_text()
+    except CacheError:  # A cache that is read-only may still hold all that is needed.
+        return compute()
+
+
+def file_digest(path: Path) -> str:
+    """Return a key for a file's bytes, which are hashed once for each state.
+
+    The file's change time, which no program can set back, must be old enough that a
+    further write would move it.
+    """
+    state = file_state(path)
+    if time.time_ns() - state[4] < _SETTLED_NANOSECONDS:
+        return hash_file(path)
+
+    def compute() -> str:
+        released = find_entry("digests", digest(str(path), state))
+        return (released / "digest").read_text() if released else hash_file(path)
+
+    # Each machine has its own number for a shared device, so that is left out here,
+    # unlike in release 0.1.0.
+    return remembered(digest(str(path), state[1:]), compute)
+
+
+def hash_file(path: Path) -> str:
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    return hasher.hexdigest()[:32]
+
+
+def function_key(function: object) -> str | None:
+    """Return a key for a function's code, closure, defaults and the globals it uses.
+
+    Returns None if its result may depend on more: a file, an object with state, or
+    a module other than a few of the standard library. A function that has a
+    ``cache_key`` attribute is taken at its word.
+    """
+    try:
+        return digest(sys.version, _describe(function, {}))
+    except (_OpaqueError, RecursionError):
+        return None
+
+
+def _describe(value: Any, seen: dict[int, int]) -> object:
+    kind = type(value)
+    if value is None or value is ... or kind in (bool, int, float, complex, str, bytes):
+        return repr(value)
+    if kind in (list, tuple):
+        return kind.__name__, [_describe(item, seen) for item in value]
+    if kind in (set, frozenset):
+        return "set", sorted(json.dumps(_describe(item, seen)) for item in value)
+    if kind is dict:
+        return "dict", _describe(list(value.items()), seen)
+    if kind is slice:
+        return "slice", _describe((value.start, value.stop, value.step), seen)
+    if kind is re.Pattern:
+        return "pattern", repr(value.pattern), value.flags
+    if kind is types.ModuleType and value.__name__ in _PURE_MODULES:
+        return "module", value.__name__
+    if kind is types.CodeType:
+        names = value.co_names, value.co_varnames, value.co_freevars
+        shape = value.co_argcount, value.co_kwonlyargcount, value.co_flags
+        handlers = getattr(value, "co_exceptiontable", b"")
+        return _describe((value.co_code, value.co_consts, names, shape, handlers), seen)
+    return _describe_callable(value, seen)
+
+
+def _describe_callable(value: Any, seen: dict[int, int]) -> object:
+    kind = type(value)
+    if isinstance(getattr(value, "cache_key", None), str):
+        return "declared", value.cache_key
+    if kind is functools.partial:
+        return "partial", _describe((value.func, value.args, value.keywords), seen)
+    if kind is types.FunctionType:
+        return _describe_function(value, seen)
+    if kind is types.MethodDescriptorType:
+        return value.__name__, _describe(value.__objclass__, seen)
+    if kind is types.BuiltinFunctionType and value.__name__ not in _IMPURE_BUILTINS:
+        owner = None if value.__self__ is builtins else value.__self__
+        return value.__qualname__, _describe(owner, seen)
+    if kind is type and value.__module__ in {"builtins", *_PURE_MODULES}:
+        return value.__module__, value.__qualname__
+    raise _OpaqueError
+
+
+def _describe_function(function: types.FunctionType, seen: dict[int, int]) -> object:
+    module = function.__globals__.get("__name__")
+    if module in _PURE_MODULES and not function.__closure__:
+        return module, function.__qualname__
+    if id(function) in seen:
+        return "again", seen[id(function)]
+    seen[id(function)] = len(seen)
+    scope = {**vars(builtins), **function.__globals__}
+    try:
+        used = [scope[name] for name in _global_names(function.__code__)]
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    except (KeyError, ValueError):
+        raise _OpaqueError from None
+    defaults = function.__defaults__, function.__kwdefaults__
+    return _describe((function.__code__, defaults, closure, used, vars(function)), seen)
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        name = instruction.argval
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield name
+        elif instruction.opname == "IMPORT_NAME" and name not in _PURE_MODULES:
+            raise _OpaqueError
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _global_names(constant)

@@ -1,0 +1,1 @@
+"""Changing the weights of a mix while a run goes on."""

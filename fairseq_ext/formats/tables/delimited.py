@@ -1,0 +1,195 @@
+"""CSV and TSV."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.formats.tables.cells import Cells, Dialect, read_cells
+from fairseq_ext.formats.tables.columns import Batch, Reading, find_column, is_blank
+from fairseq_ext.formats.tables.dialects import (
+    SAMPLE_LINES,
+    find_dialect,
+    has_names,
+    is_blank_row,
+)
+
+logger = logging.getLogger(__name__)
+
+_TITLE_FIX = "If a title is above the header, remove it or give skip_lines"
+
+#: The line where a row starts, and its cells.
+Record = tuple[int, list[str]]
+
+
+def read_delimited(reading: Reading) -> Iterator[Batch]:
+    """Yield columns as text, each cell as it was typed."""
+    has_header, is_whole = reading.options.header is not False, reading.wanted is None
+    asked = [*(reading.wanted or ()), *reading.tested]
+    names = [column for column in asked if isinstance(column, str)]
+    if names and not has_header:
+        raise ValueError(
+            f"{reading.path} is read without a header, so no column is named "
+            f"{names[0]!r}. Give its position, from 0"
+        )
+    dialect = find_dialect(reading, names)
+    reading.delimiter = dialect.delimiter
+    head = _head(reading, dialect)
+    is_assumed = reading.options.header is None and not (names or is_whole)
+    reading.header_note = _header_note(head[0], dialect) if is_assumed else None
+    top = _top(reading, head, names)
+    reading.header_note = _header_note(top, dialect) if is_assumed else None
+    header = [cell.strip() if has_header else "" for cell in top[1]]
+    # Spreadsheets leave unnamed, empty columns on the right.
+    known = max(at for at, cell in enumerate(top[1]) if cell.strip()) + 1
+    if is_whole:
+        header = [name or str(at) for at, name in enumerate(header[:known])]
+    elif not has_header:
+        known, header = len(header), list(map(str, range(len(header))))
+    where = reading.at(top[0])
+    if len(top[1]) == 1 and any(isinstance(c, int) and c for c in asked):
+        raise ValueError(
+            f"{where}: there is no {dialect.delimiter!r} in {top[1][0][:60]!r}, so it "
+            f"has one column. If another mark is between cells, give `delimiter`. "
+            f"{_TITLE_FIX}"
+        )
+    positions = {c: find_column(c, header, where) for c in reading.columns(header)}
+    rows = _Rows(reading, top, max(known, max(positions.values()) + 1))
+    for cells in read_cells(reading, dialect, reading.progress):
+        kept = rows.good(cells)
+        starts, flat = np.asarray(cells.rows.offsets)[kept], cells.rows.values
+        columns = {column: flat.take(starts + at) for column, at in positions.items()}
+        yield Batch(columns, cells.lines[kept], set(columns))
+
+
+def _header_note(top: Record, dialect: Dialect) -> str:
+    text = dialect.delimiter.join(top[1])
+    return (
+        f"Line {top[0]}, {text[:60]!r}, was taken as the header. If it is a row, give "
+        "`header: false`; if not, `header: true`"
+    )
+
+
+def _head(reading: Reading, dialect: Dialect) -> list[Record]:
+    """Return the first rows, from the first that is not blank."""
+    records = (
+        (int(line), row.as_py())
+        for cells in read_cells(reading, dialect)
+        for line, row in zip(cells.lines, cells.rows, strict=True)
+    )
+    filled = itertools.dropwhile(lambda record: is_blank_row(record[1]), records)
+    head = list(itertools.islice(filled, SAMPLE_LINES))
+    if not head:
+        raise reading.empty()
+    return head
+
+
+def _top(reading: Reading, head: list[Record], names: Sequence[str]) -> Record:
+    """Return the header or, if there is none, the row that tells the table's width."""
+    if reading.options.header is False:
+        filled = [record for record in head if not is_blank_row(record[1])]
+        usual = statistics.mode(len(cells) for _, cells in filled)
+        # The first row may be as bad as any other.
+        fit = (r for r in filled if len(r[1]) == usual or not reading.skips_bad_rows)
+        return next(fit)
+    if names:
+        found = (at for at, (_, cells) in enumerate(head) if has_names(cells, names))
+        start = next(found, 0)
+    else:
+        start = _after_title(reading.path, head)
+    if start:
+        logger.info("%s: the header is on line %d", reading.path, head[start][0])
+    return head[start]
+
+
+def _after_title(path: Path, head: list[Record]) -> int:
+    """Return where the header is, when no column's name gives it away."""
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
+    start = next((at for at, count in enumerate(filled) if count > 1), 0)
+    if not start or filled[start - 1]:
+        start = 0
+    line, cells = head[start]
+    for at, name in enumerate(cells):
+        below = (row[at] for _, row in head[start + 1 :] if at < len(row))
+        # pandas leaves the first column, its index, without a name.
+        if at and not name.strip() and any(map(str.strip, below)):
+            raise ValueError(
+                f"{path}, line {line}: column {at} (from 0) has values but no name. "
+                f"{_TITLE_FIX}"
+            )
+    return start
+
+
+class _Rows:
+    """Finds the rows that hold anything, with values in ``known`` columns at most."""
+
+    def __init__(self, reading: Reading, top: Record, known: int) -> None:
+        self._reading, self._top, self._known = reading, top, known
+        self._header_line = 0 if reading.options.header is False else top[0]
+        self._first_width = 0
+        #: In a table of one column: the first blank line since a value, and how many.
+        self._gap = self._gaps = 0
+
+    def good(self, cells: Cells) -> np.ndarray:
+        """Return the positions of the good rows, having rejected the bad ones."""
+        line, header = self._top
+        bounds = np.asarray(cells.rows.offsets)
+        starts, ends = bounds[:-1], bounds[1:]
+        widths, before = ends - starts, offsets_of(~is_blank(cells.rows.values))
+        is_row = before[ends] > before[starts]
+        if len(header) == 1:
+            is_row |= np.isin(cells.lines, cells.empty_cells)
+            self._check_gaps(cells.lines, is_row)
+        is_row &= cells.lines > self._header_line
+        if self._header_line and len(header) > 1:
+            is_row[self._repeats(cells, is_row & (widths == len(header)))] = False
+        # A value under no name is what an unquoted delimiter pushes out.
+        is_pushed = before[ends] > before[np.minimum(starts + self._known, ends)]
+        is_good = is_row & ~is_pushed & (widths >= self._known)
+        # Some programs end every row, or just the header, with a delimiter.
+        if not self._first_width and is_good.any():
+            self._first_width = widths[is_good][0] if self._header_line else len(header)
+        is_good &= (widths == len(header)) | (widths == self._first_width)
+        bad = np.flatnonzero(is_row & ~is_good)
+        for at in bad[:1]:
+            self._reading.reject(
+                f"{self._reading.at(cells.lines[at])}: this row has {widths[at]} "
+                f"cells, but line {line} has "
+                f"{self._known if is_pushed[at] else len(header)}. Look for a missing "
+                f"cell, or a delimiter or line break inside one. {_TITLE_FIX}",
+                len(bad),
+            )
+        return np.flatnonzero(is_good)
+
+    def _repeats(self, cells: Cells, candidates: np.ndarray) -> np.ndarray:
+        rows, header = np.flatnonzero(candidates), self._top[1]
+        for at, name in enumerate(header):
+            found = cells.rows.values.take(np.asarray(cells.rows.offsets)[rows] + at)
+            rows = rows[np.asarray(pc.equal(found, pa.scalar(name, found.type)))]
+        for line in cells.lines[rows[:1]]:
+            fault = f"{self._reading.at(line)}: the header again. Remove this line"
+            self._reading.reject(fault, len(rows))
+        return rows
+
+    def _check_gaps(self, lines: np.ndarray, is_row: np.ndarray) -> None:
+        """Blank lines at the end are no fault, so each waits for a value after it."""
+        last = lines[is_row].max(initial=0)
+        blank = lines[~is_row & (lines > self._top[0])]
+        inside = blank[blank < last]
+        if last and (count := self._gaps + len(inside)):
+            self._reading.reject(
+                f"{self._reading.at(self._gap or inside[0])}: in a table of one "
+                "column, a blank line may be a missing value. Fill it in or remove it",
+                count,
+            )
+            self._gap = self._gaps = 0
+        if len(after := blank[len(inside) :]):
+            self._gap, self._gaps = self._gap or int(after[0]), self._gaps + len(after)

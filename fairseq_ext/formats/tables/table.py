@@ -1,0 +1,294 @@
+"""Tables, each file read once into an Arrow file in the cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fairseq_ext.cache.entries import cached_entry, existing_entry, unchanged_check
+from fairseq_ext.cache.fingerprint import digest, file_digest
+from fairseq_ext.cache.sharing import shared_map
+from fairseq_ext.cache.token_files import by_part
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.formats.numbers import CellError, Notation, check_decimal
+from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.streams import plain_suffix
+from fairseq_ext.formats.tables.columns import TEXT, TableOptions, widened
+from fairseq_ext.formats.tables.conditions import checked_test
+from fairseq_ext.formats.tables.conversion import column_numbers, is_number
+from fairseq_ext.formats.tables.features import Feature, ImageFeature, checked_column
+from fairseq_ext.formats.tables.parts import ColumnText, TablePart
+from fairseq_ext.formats.tables.writer import Features, RowRules, TableWriter
+
+logger = logging.getLogger(__name__)
+
+# Raise this whenever the same input would give other cells. In version 1, one entry
+# held all the files of a glob; such an entry is still used where it exists.
+TABLES_VERSION = 2
+MAX_BAD_SHARE = 0.1
+ASSUMED_HEADER = "assumed header (no `header: false`)"
+_FORMATS = {
+    "csv": (".csv",),
+    "tsv": (".tsv", ".tab"),
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "parquet": (".parquet", ".pq"),
+    "tmx": (".tmx",),
+}
+
+
+class TooManyBadRowsError(ValueError):
+    """The files are in the cache, but together they are not fit to be used."""
+
+
+class Table:
+    """Typed columns, mapped from the cache. It pickles as paths.
+
+    Attributes:
+        key: Changes whenever the rows do. It is part of saved positions.
+        dropped: For each reason, how many rows of the files were left out.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        features: Features | None,
+        options: TableOptions,
+        rules: RowRules,
+    ) -> None:
+        if options.header is not None:
+            options = dataclasses.replace(options, header=bool(options.header))
+        rules, self._decimal = _checked(options, rules), options.decimal
+        sources = shared_map(lambda file: _Source(file, options, rules), files)
+        named = dataclasses.replace(options, header=options.header is not False)
+        contents, formats = zip(*((s.digest, s.format) for s in sources), strict=True)
+        self.key = digest(1, contents, formats, repr(features), repr(named))
+        released = None
+        if rules.where or rules.bad_rows != "error":
+            self.key = digest(self.key, repr(rules))
+        else:
+            released = existing_entry("tables", self.key)
+        self._parts = [TablePart(released)] if released else _parts(sources, features)
+        self._features, self.fields = features or {}, self._parts[0].schema.names
+        self.origin = Origin(
+            files,
+            [count for part in self._parts for count in part.counts],
+            lines=[(part.folder / "lines", len(part)) for part in self._parts],
+            units=[unit for part in self._parts for unit in part.units],
+        )
+        self.dropped = {
+            reason: sum(part.notes.get(reason, 0) for part in self._parts)
+            for reason in ("bad_rows", "where")
+        }
+        if note := self._first("header", files, ": "):
+            logger.warning("%s", note)
+        self._judge(self._first("first_fault", files, ""))
+        self.dropped[ASSUMED_HEADER] = sum(
+            bool(part.notes.get("header")) for part in self._parts
+        )
+
+    def _first(self, note: str, files: Sequence[Path], joint: str) -> str | None:
+        notes = zip(files, (part.notes.get(note) for part in self._parts), strict=False)
+        return next((f"{file}{joint}{text}" for file, text in notes if text), None)
+
+    def _judge(self, fault: str | None) -> None:
+        bad, rows = self.dropped["bad_rows"], len(self) + sum(self.dropped.values())
+        if bad > MAX_BAD_SHARE * rows:
+            raise TooManyBadRowsError(
+                f"{bad:,} of {rows:,} rows are bad, and `bad_rows: skip` allows "
+                f"{MAX_BAD_SHARE:.0%}: so many suggest that the file is misread. The "
+                f"first is {fault}"
+            )
+        if bad:
+            logger.warning("skipped %d of %d rows; the first is %s", bad, rows, fault)
+
+    def __len__(self) -> int:
+        return sum(self.origin.counts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "columns"}
+
+    @cached_property
+    def columns(self) -> dict[str, pa.ChunkedArray]:
+        table = pa.concat_tables([part.table for part in self._filled])
+        return dict(zip(self.fields, table.columns, strict=True))
+
+    @cached_property
+    def _filled(self) -> list[TablePart]:
+        """The parts whose types count: a file with no rows shows none."""
+        return [part for part in self._parts if len(part)] or self._parts[:1]
+
+    def type_of(self, field: str) -> pa.DataType:
+        return self._filled[0].schema.field(field).type
+
+    def shape_of(self, field: str) -> tuple[int | None, ...] | None:
+        """Return the shape of a field's tensors, or None if it holds objects."""
+        kind, depth = self.type_of(field), 0
+        while pa.types.is_large_list(kind):
+            kind, depth = kind.value_type, depth + 1
+        shape = getattr(self._features.get(field), "shape", None) or (None,) * depth
+        # Lists of lists of any length do not make a tensor.
+        return shape if is_number(kind) and None not in shape[1:] else None
+
+    def images(
+        self, field: str, feature: ImageFeature, rows: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        for cell, row in zip(self.take(field, rows), rows.tolist(), strict=True):
+            try:
+                yield feature.decode(
+                    cell.as_py(), Path(self.origin.file_of(row)).parent
+                )
+            except ValueError as error:
+                where = f"{self.origin(row)}, column {feature.column!r}"
+                raise ValueError(f"{where}: {error}") from None
+
+    def take(self, field: str, rows: np.ndarray) -> pa.Array:
+        """Return some cells. Arrow's own ``take`` would first join all the chunks."""
+        column = self.columns[field]
+        if not len(rows):
+            return pa.array([], column.type)
+        groups = list(by_part(self._chunk_starts, rows))
+        cells = [column.chunk(number).take(inner) for number, _, inner in groups]
+        if len(cells) == 1:
+            return cells[0]
+        order = np.concatenate([places for _, places, _ in groups])
+        return pa.concat_arrays(cells).take(order.argsort())
+
+    @cached_property
+    def _chunk_starts(self) -> np.ndarray:
+        return offsets_of(list(map(len, self.columns[self.fields[0]].chunks)))
+
+    def list_lengths(self, field: str, rows: np.ndarray) -> np.ndarray:
+        lengths = np.empty(len(rows), np.int64)
+        for number, places, inner in by_part(self._chunk_starts, rows):
+            offsets = np.asarray(self.columns[field].chunk(number).offsets)
+            lengths[places] = offsets[inner + 1] - offsets[inner]
+        return lengths
+
+    def texts(self, field: str) -> list[ColumnText]:
+        """Return a text field, file by file."""
+        if self.type_of(field) != TEXT:
+            raise ValueError(
+                f"field {field!r} of {self.origin.files[0]} holds "
+                f"{self.type_of(field)}, not text. Declare it as Feature(column, str)"
+            )
+        starts = offsets_of(list(map(len, self._parts))).tolist()
+        return [
+            ColumnText(part, field, Path(file), functools.partial(self._at, start))
+            for part, file, start in zip(
+                self._parts, self.origin.files, starts, strict=False
+            )
+        ]
+
+    def _at(self, start: int, row: int) -> str:
+        return self.origin(start + row)
+
+    def numbers(self, field: str) -> np.ndarray | None:
+        """Return a field as numbers, or None. Each file has its own decimal mark."""
+        parts, starts = [], offsets_of(self.origin.counts).tolist()
+        delimiters = [mark for part in self._parts for mark in part.delimiters]
+        for number, delimiter in enumerate(delimiters):
+            cells = self.columns[field][starts[number] : starts[number + 1]]
+            if not len(cells):
+                continue
+            try:
+                values = column_numbers(cells, Notation(self._decimal, delimiter))
+            except CellError as error:
+                where = self.origin(starts[number] + error.row)
+                raise ValueError(f"{where}, field {field!r}: {error}") from None
+            if values is None:
+                return None
+            parts.append(values)
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
+
+class _Source:
+    """A file as it is now, and how to read it."""
+
+    def __init__(self, file: Path, options: TableOptions, rules: RowRules) -> None:
+        self.file, self.format = file, format_of(file, options)
+        self._options = dataclasses.replace(options, format=self.format)
+        self._rules, self._check_unchanged = rules, unchanged_check(file)
+        self.digest = file_digest(file)
+
+    def part(
+        self, features: Features | None, kinds: Mapping[str, pa.DataType]
+    ) -> TablePart:
+        def build(folder: Path) -> None:
+            TableWriter(self.file, features, self._options, self._rules, kinds).write(
+                folder
+            )
+            self._check_unchanged()
+
+        settings = repr((features, self._options, self._rules, kinds))
+        key = digest(TABLES_VERSION, self.digest, settings)
+        return TablePart(cached_entry("tables", key, build, [self.file]))
+
+
+def _parts(sources: Sequence[_Source], features: Features | None) -> list[TablePart]:
+    """Return a part for each file, in types that hold the values of them all."""
+    first = [] if features else [sources[0].part(None, {})]
+    fields = dict(features or {name: Feature(name) for name in first[0].schema.names})
+    rest = sources[len(first) :]
+    parts = first + shared_map(lambda source: source.part(fields, {}), rest)
+    kinds, odd = {}, set()
+    for name, feature in fields.items():
+        if feature == Feature(feature.column, str):
+            continue
+        found = {n: p.schema.field(name).type for n, p in enumerate(parts) if len(p)}
+        types = set(found.values())
+        if len(types) < 2:
+            continue
+        if (wide := widened(*types)) is not None:
+            kinds[name] = wide
+        elif all(is_number(kind) or kind == TEXT for kind in types):
+            # Class names in one file may all look like numbers.
+            fields[name], wide = Feature(feature.column, str), TEXT
+        else:
+            raise ValueError(
+                f"column {feature.column!r} has several types "
+                f"({sorted(map(str, types))}) in {sources[0].file} and the files after "
+                "it. Give it a dtype and a shape"
+            )
+        odd |= {number for number, kind in found.items() if kind != wide}
+    return [
+        sources[number].part(fields, kinds) if number in odd else part
+        for number, part in enumerate(parts)
+    ]
+
+
+def _checked(options: TableOptions, rules: RowRules) -> RowRules:
+    check_decimal(options.decimal)
+    delimiter, skip = options.delimiter, options.skip_lines
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise ValueError(f"delimiter must be one character, such as ';': {delimiter!r}")
+    if options.format not in (None, "json", *_FORMATS):
+        raise ValueError(f"format must be in {list(_FORMATS)}, not {options.format!r}")
+    if not isinstance(skip, int) or skip < 0:
+        raise ValueError(f"skip_lines must be a number of lines, not {skip!r}")
+    if rules.bad_rows not in ("error", "skip"):
+        raise ValueError(f"bad_rows must be 'error' or 'skip', not {rules.bad_rows!r}")
+    if not isinstance(rules.where, Mapping):
+        raise ValueError(f"where must map columns to tests, not {rules.where!r}")
+    columns = sorted(map(checked_column, rules.where), key=repr)
+    where = {column: checked_test(rules.where[column]) for column in columns}
+    return RowRules(where, rules.bad_rows, sorted(rules.required))
+
+
+def format_of(file: Path, options: TableOptions) -> str:
+    by_name = [name for name, ends in _FORMATS.items() if plain_suffix(file) in ends]
+    if options.format == "json":
+        return "jsonl"
+    if options.format or by_name or options.delimiter:
+        return options.format or next(iter(by_name), "csv")
+    raise ValueError(
+        f"the name of {file} does not tell its format. End it in .csv, .tsv, .jsonl, "
+        ".json, .parquet or .tmx, or give the format"
+    )

@@ -1,0 +1,225 @@
+"""Reading one table into a cache entry, a batch at a time.
+
+An entry holds ``table.arrow`` (one column for each field), ``lines`` (int64: where
+each row starts in its file), ``files.json`` (the file's rows, unit and delimiter) and
+``notes.json`` (what was dropped, and the header that was assumed).
+
+Some things are known only at the end of a column: its type, and its decimal mark.
+The first batch settles them for the time being, and in the rare case that a later one
+shows otherwise, the file is read again. So memory never holds more than a few batches.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fairseq_ext.cache.entries import progress_bar
+from fairseq_ext.formats.numbers import CellError, Notation
+from fairseq_ext.formats.tables.columns import Batch, ColumnName, Reading, TableOptions
+from fairseq_ext.formats.tables.conditions import Condition
+from fairseq_ext.formats.tables.conversion import MISSING, Converter
+from fairseq_ext.formats.tables.delimited import read_delimited
+from fairseq_ext.formats.tables.features import Feature, ImageFeature
+from fairseq_ext.formats.tables.jsonl import read_jsonl
+from fairseq_ext.formats.tables.parquet import read_parquet
+from fairseq_ext.formats.tables.tmx import read_tmx
+
+_READERS = {"parquet": read_parquet, "jsonl": read_jsonl, "tmx": read_tmx}
+_CHUNK_BYTES = 1 << 22
+
+Features = Mapping[str, Feature | ImageFeature]
+
+
+@dataclass(frozen=True)
+class RowRules:
+    """Which rows of a table are kept. See ``RecordDataset``."""
+
+    where: Mapping[ColumnName, Any] = field(default_factory=dict)
+    bad_rows: str = "error"
+    required: Collection[str] = ()
+
+
+class _ProvisionalError(ValueError):
+    """A fault that is none if the rest of the column shows another notation."""
+
+
+class TableWriter:
+    """Writes one file's entry. ``kinds`` are types that fields must widen to."""
+
+    def __init__(
+        self,
+        file: Path,
+        features: Features | None,
+        options: TableOptions,
+        rules: RowRules,
+        kinds: Mapping[str, pa.DataType],
+    ) -> None:
+        self._file, self._features, self._options = file, features, options
+        self._rules, self._kinds = rules, kinds
+        self._converters: dict[str, Converter] = {}
+        self._conditions: dict[ColumnName, Condition] = {}
+        self._unmatched = 0
+
+    def write(self, folder: Path) -> None:
+        while True:
+            with progress_bar("reading", self._file, self._file.stat().st_size) as bar:
+                reading = self._reading(bar.update)
+                try:
+                    rows, fault = self._write_once(folder, reading)
+                except ValueError as error:
+                    if reading.header_note is None:
+                        raise
+                    raise ValueError(f"{error}. {reading.header_note}") from None
+            held = [converter.settle() for converter in self._converters.values()]
+            held += [test.notation.settle() for test in self._conditions.values()]
+            if all(held):
+                break
+        if fault:
+            raise ValueError(". ".join(filter(None, [fault, reading.header_note])))
+        by_file = [[rows], [reading.unit], [reading.delimiter]]
+        (folder / "files.json").write_text(json.dumps(by_file))
+        notes = {
+            "where": self._unmatched,
+            "bad_rows": reading.bad_rows,
+            # Without the path, for the entry serves any copy of the file.
+            "first_fault": (reading.first_fault or "").removeprefix(str(self._file)),
+            "header": reading.header_note,
+        }
+        (folder / "notes.json").write_text(json.dumps(notes))
+
+    def _reading(self, progress: Any) -> Reading:
+        used = list((self._features or {}).values())
+        wanted = list(dict.fromkeys(feature.column for feature in used))
+        typed = {f.column for f in used if f != Feature(f.column, str)}
+        needed = {f.column for f in used if getattr(f, "default", None) is None}
+        return Reading(
+            self._file,
+            self._options,
+            wanted or None,
+            tested=list(self._rules.where),
+            as_text=set(wanted) - typed,
+            optional=set(wanted) - needed,
+            skips_bad_rows=self._rules.bad_rows == "skip",
+            progress=progress,
+        )
+
+    def _write_once(self, folder: Path, reading: Reading) -> tuple[int, str | None]:
+        """Return the number of rows, and the first fault that is provisional."""
+        read: Any = _READERS.get(self._options.format or "", read_delimited)
+        self._unmatched, rows, fault = 0, 0, None
+        with _Output(folder) as output, contextlib.closing(read(reading)) as batches:
+            for batch in batches:
+                if not self._converters:
+                    self._begin(reading)
+                try:
+                    columns, lines = self._converted(batch, reading)
+                except _ProvisionalError as error:
+                    fault = fault or str(error)
+                    continue
+                if not any(c.has_changed for c in self._converters.values()):
+                    output.add(pa.table(columns), lines)
+                    rows += len(lines)
+        return rows, fault
+
+    def _begin(self, reading: Reading) -> None:
+        features = self._features or {str(c): Feature(c) for c in reading.wanted or ()}
+        if not features:
+            raise ValueError(
+                f"{self._file} has no columns. Check that it is the right file"
+            )
+        decimal, delimiter = self._options.decimal, reading.delimiter
+        for name, feature in features.items():
+            self._converters[name] = Converter(
+                feature,
+                Notation(decimal, delimiter),
+                has_blanks=delimiter is not None,
+                required=name in self._rules.required,
+                least=self._kinds.get(name),
+            )
+        for column, test in self._rules.where.items():
+            self._conditions[column] = Condition(test, Notation(decimal, delimiter))
+
+    def _converted(
+        self, batch: Batch, reading: Reading
+    ) -> tuple[dict[str, pa.Array], np.ndarray]:
+        lines, converters = batch.lines, self._converters
+
+        @contextlib.contextmanager
+        def located(column: ColumnName, notation: Notation) -> Iterator[None]:
+            try:
+                yield
+            except CellError as error:
+                where = f"{reading.at(lines[error.row])}, column {column!r}"
+                kind = _ProvisionalError if notation.is_used else ValueError
+                raise kind(f"{where}: {error}") from None
+
+        kept = np.ones(len(lines), bool)
+        for column, condition in self._conditions.items():
+            with located(column, condition.notation):
+                kept &= condition(batch.columns[column])
+        self._unmatched += int((~kept).sum())
+        cells = {name: batch.columns[c.column] for name, c in converters.items()}
+        cells, lines = _only(cells, lines, kept)
+
+        kept = np.ones(len(lines), bool)
+        for name, converter in converters.items():
+            column = converter.column
+            with located(column, converter.notation):
+                cells[name] = converter.prepare(cells[name], column in batch.untyped)
+            if cells[name].null_count and reading.skips_bad_rows:
+                missing = np.flatnonzero(kept & np.asarray(cells[name].is_null()))
+                kept[missing] = False
+                for line in lines[missing[:1]]:
+                    fault = f"{reading.at(line)}, column {column!r}: {MISSING}"
+                    reading.reject(fault, len(missing))
+        cells, lines = _only(cells, lines, kept)
+
+        for name, converter in converters.items():
+            with located(converter.column, converter.notation):
+                cells[name] = converter.convert(cells[name])
+        return cells, lines
+
+
+def _only(
+    cells: dict[str, pa.Array], lines: np.ndarray, kept: np.ndarray
+) -> tuple[dict[str, pa.Array], np.ndarray]:
+    if kept.all():
+        return cells, lines
+    return {name: column.filter(kept) for name, column in cells.items()}, lines[kept]
+
+
+class _Output(contextlib.ExitStack):
+    """Joins small batches into chunks of a few megabytes, and writes them."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._stream = self.enter_context(open(folder / "table.arrow", "wb"))  # noqa: SIM115
+        self._lines = self.enter_context(open(folder / "lines", "wb"))  # noqa: SIM115
+        self._writer: Any = None
+        self._tables: list[pa.Table] = []
+        self._size = 0
+
+    def add(self, table: pa.Table, lines: np.ndarray) -> None:
+        if self._writer is None:
+            self._writer = self.enter_context(
+                pa.ipc.new_file(self._stream, table.schema)
+            )
+            self.callback(self._flush)
+        self._lines.write(lines.astype("<i8").data)
+        self._tables.append(table)
+        self._size += table.nbytes + 1024
+        if self._size >= _CHUNK_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        tables, self._tables, self._size = self._tables, [], 0
+        if tables:
+            self._writer.write_table(pa.concat_tables(tables).combine_chunks())

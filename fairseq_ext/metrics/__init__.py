@@ -1,0 +1,1 @@
+"""``--corpus-metrics``: losses and scores for each corpus."""

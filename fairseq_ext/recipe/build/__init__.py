@@ -1,0 +1,1 @@
+"""Building datasets from a recipe's nodes."""

@@ -1,0 +1,168 @@
+"""From a table's labels to class numbers or regression targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.core.lengths import NO_TENSOR, Lengths
+from fairseq_ext.datasets.select.subset import SubsetDataset
+from fairseq_ext.datasets.sources.records import RecordDataset
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.formats.class_names import read_label_names
+from fairseq_ext.recipe.build.files import open_records
+from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.recipe.nodes import Node, Recipe, split_kind
+from fairseq_ext.samples.rows import Rows
+from fairseq_ext.samples.trees import digest
+
+_MAX_CLASSES = 1 << 20
+
+
+class Classes(NamedTuple):
+    """The classes' names, in order. Integer labels are named by their numbers."""
+
+    names: list[str]
+    #: For integer labels with no list of names, the numbers that training lacks.
+    unseen: list[int]
+
+
+class LabelColumn(DatasetView):
+    """One class number, or a vector of targets, for each row."""
+
+    own_traits = Traits()
+
+    def __init__(self, values: np.ndarray, table: RecordDataset) -> None:
+        self._values, self._origin = StoredArray(values), table.origin
+
+    def __len__(self) -> int:
+        return len(self._values.array)
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        return Rows.of(self._values.array.take(indices, axis=0))
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return {NO_TENSOR: np.ones(len(indices), np.int64)}
+
+    def locate(self, index: int, epoch: int) -> str:
+        return self._origin(index)
+
+    def checksum(self, epoch: int) -> str:
+        return digest([self._values.array])
+
+
+def numbered(count: int) -> list[str]:
+    return list(map(str, range(count)))
+
+
+def label_fields(table: RecordDataset) -> list[str]:
+    return [field for field in table.fields if field.startswith("label")]
+
+
+def _texts(table: RecordDataset) -> Any:
+    if len(label_fields(table)) > 1:
+        raise ValueError("several label columns need --regression-target")
+    words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(table.column("label0")))
+    return pc.binary_join(words, pa.scalar(" ", pa.large_string()))
+
+
+def _integers(table: RecordDataset) -> np.ndarray | None:
+    numbers = table.numbers("label0")
+    if numbers is not None:
+        for row in np.flatnonzero(
+            (numbers % 1 != 0) | (numbers < 0) | (numbers >= _MAX_CLASSES)
+        )[:1]:
+            raise ValueError(
+                f"{table.origin(int(row))}: the label {numbers[row]} is no class "
+                "number. For scores add --regression-target; for class names list them "
+                "in `labels`"
+            )
+    return None if numbers is None else numbers.astype(np.int64)
+
+
+def _used_rows(node: Node, table: RecordDataset) -> np.ndarray:
+    subset = SubsetDataset(range(len(table)), **node.options.get("slice", {}))
+    return subset.rows(np.arange(len(subset)), 1)
+
+
+def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
+    """Return the classes that ``labels`` lists, or else those found in training."""
+    tables = [node for node in recipe.walk() if node.kind == "records"]
+    listed: list[str] | None = None
+    for node in tables:
+        given = node.options.get("labels")
+        if given is not None:
+            names = given if isinstance(given, list) else read_label_names(given)
+            names = [" ".join(name.split()) for name in names]
+            if len(set(names)) < len(names) or listed not in (None, names):
+                raise ValueError(
+                    f"{node.context}: `labels` must name each class once, and alike "
+                    "wherever the recipe has it"
+                )
+            listed = names
+    if listed is not None:
+        return Classes(listed, [])
+    roots = [
+        root for name, root in recipe.splits.items() if split_kind(name) == "train"
+    ]
+    texts: set[str] = set()
+    integers: set[int] = set()
+    for node in (
+        node for root in roots for node in root.walk() if node.kind == "records"
+    ):
+        table = open_records(node, schema)
+        rows, numbers = _used_rows(node, table), _integers(table)
+        if numbers is None:
+            texts.update(_texts(table).take(rows).unique().to_pylist())
+        else:
+            integers.update(np.unique(numbers[rows]).tolist())
+    if texts and integers:
+        raise ValueError(
+            f"{recipe.path}: some training tables have class names and others have "
+            "numbers. Say which name is which number, with `labels`"
+        )
+    if integers:
+        count = max(integers) + 1
+        return Classes(numbered(count), sorted(set(range(count)) - integers))
+    return Classes(sorted(texts), []) if texts else None
+
+
+def class_numbers(node: Node, table: RecordDataset, classes: Classes) -> np.ndarray:
+    texts = _texts(table)
+    found = pc.index_in(texts, pa.array(classes.names, texts.type))
+    numbers = np.asarray(found.fill_null(-1), np.int64)
+    if (numbers < 0).any():
+        # Numbers are positions in the list, unless they are themselves its names.
+        is_numbered = classes.names == numbered(len(classes.names))
+        integers = _integers(table) if is_numbered or (numbers < 0).all() else None
+        numbers = numbers if integers is None else integers
+    unknown = (
+        (numbers < 0)
+        | (numbers >= len(classes.names))
+        | np.isin(numbers, classes.unseen)
+    )
+    used = _used_rows(node, table)
+    for row in np.sort(used[unknown[used]])[:1].tolist():
+        raise ValueError(
+            f"{table.origin(row)}: the label {texts[row].as_py()!r} is not among the "
+            f"{len(classes.names) - len(classes.unseen)} classes of training. Correct "
+            "it, or list all the classes in `labels`"
+        )
+    return numbers
+
+
+def regression_targets(table: RecordDataset) -> np.ndarray:
+    columns: Sequence[Any] = [table.numbers(field) for field in label_fields(table)]
+    for field, column in zip(label_fields(table), columns, strict=True):
+        if column is None:
+            raise ValueError(
+                f"{table.origin(0)}: --regression-target needs numbers, but the label "
+                f"is {table.column(field)[0].as_py()!r}"
+            )
+    return np.stack(columns, axis=1).astype(np.float32)

@@ -1,0 +1,82 @@
+"""A corpus as its files have it, below its slices, filters and maps."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.cache.entries import cached_entry
+from fairseq_ext.cache.fingerprint import digest
+from fairseq_ext.core.files import map_file
+from fairseq_ext.core.lengths import blocks
+from fairseq_ext.datasets.contract import Drop
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.wrapper import RowWise, Wrapper
+from fairseq_ext.formats.row_hashes import TextHashes
+from fairseq_ext.formats.texts import Text
+
+
+@dataclass(eq=False)
+class Original:
+    """What a node's files gave.
+
+    Attributes:
+        rows: A row for each line or record that was read.
+        content: Gives a value that JSON can hold, and that changes with the rows.
+        texts: For each field, the text that it was tokenised from, if there is any.
+    """
+
+    rows: DatasetView
+    content: Callable[[], Any]
+    texts: Mapping[str, Sequence[Text]] = field(default_factory=dict)
+
+    @cached_property
+    def hashes(self) -> dict[str, TextHashes]:
+        return {name: TextHashes(texts) for name, texts in self.texts.items()}
+
+    def key(self, view: DatasetView) -> str:
+        """Return a key for the rows that ``view``, which is built on this, has kept."""
+        numbers, below = hashlib.sha256(), view
+        while isinstance(below, RowWise):
+            below = below.inner
+        for rows in blocks(0, len(view)) if isinstance(below, Wrapper) else ():
+            numbers.update(original_rows(view, rows).tobytes())
+        return digest(self.content(), len(view), numbers.hexdigest())
+
+
+def original_rows(view: DatasetView, rows: np.ndarray) -> np.ndarray:
+    """Follow rows down through the slices, filters and maps of one corpus."""
+    while isinstance(view, Wrapper):
+        view, rows = view.inner, view.route(rows, 1)[1]
+    return rows
+
+
+def cached_integers(
+    key: str | None, compute: Callable[[], np.ndarray], sources: Sequence[Path]
+) -> np.ndarray:
+    """Return a flat int64 array, which is worked out once if it has a key."""
+    if key is None:
+        return compute()
+
+    def build(folder: Path) -> None:
+        (folder / "rows").write_bytes(np.ascontiguousarray(compute(), "<i8").data)
+
+    entry = cached_entry("selections", key, build, sources)
+    return map_file(entry / "rows").view("<i8")
+
+
+class Unread(RowWise):
+    """Counts the rows that were dropped from a table before they were tokenised."""
+
+    def __init__(self, inner: DatasetView, drops: Sequence[Drop]) -> None:
+        super().__init__(inner)
+        self._unread = [(0, drop) for drop in drops]
+
+    def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        return [*self._unread, *super().corpus_drops(epoch)]

@@ -1,0 +1,1 @@
+"""What a checkpoint holds so that its model can be used without the recipe."""

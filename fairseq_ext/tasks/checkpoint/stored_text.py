@@ -1,0 +1,117 @@
+"""A recipe's way of cutting text, as plain values that a checkpoint can hold.
+
+What is stored is the recipe's own setting, whatever its shape, with the content of each
+file in place of its path. So a new kind of tokenizer needs nothing here: once
+``tokenizer_of`` builds it from a setting, it is saved and restored like the others.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.cache.fingerprint import digest
+from fairseq_ext.cache.folder import built_once
+from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.nodes import Function
+
+TRUST_SWITCH = "FAIRSEQ_EXT_TRUST_CHECKPOINT"
+
+
+def pack(setting: Any, files: Collection[Path] = ()) -> Any:
+    """Return a setting without its paths. Of a folder, only ``files`` are kept."""
+    if isinstance(setting, Function):
+        resolve(setting)
+        module = sys.modules[setting.name.partition(":")[0]]
+        source = Path(getattr(module, "__file__", None) or "/")
+        beside = [source] if source.parent == setting.folder else []
+        origin = {"$function": setting.name, "folder": str(setting.folder)}
+        return {**origin, "files": _contents(beside)}
+    if isinstance(setting, Path):
+        if setting.is_dir():
+            held = [file for file in files if file.parent == setting]
+            return {"$path": ".", "files": _contents(held)}
+        return {"$path": setting.name, "files": _contents([setting])}
+    if isinstance(setting, dict):
+        return {key: pack(value, files) for key, value in setting.items()}
+    if isinstance(setting, list):
+        return [pack(value, files) for value in setting]
+    return setting
+
+
+def unpack(stored: Any, data_folder: Path) -> Any:
+    """Return the setting again, with its files in the cache."""
+    if isinstance(stored, list):
+        return [unpack(value, data_folder) for value in stored]
+    if not isinstance(stored, dict):
+        return stored
+    if "$function" in stored:
+        return _function(stored, data_folder)
+    if "$path" in stored:
+        return _extracted(stored["files"]) / Path(stored["$path"]).name
+    return {key: unpack(value, data_folder) for key, value in stored.items()}
+
+
+def _contents(files: list[Path]) -> dict[str, bytes]:
+    return {file.name: zlib.compress(file.read_bytes(), 1) for file in sorted(files)}
+
+
+def _extracted(files: dict[str, bytes]) -> Path:
+    def write(folder: Path) -> None:
+        for name, content in files.items():
+            # The name alone: a checkpoint must not choose where we write.
+            (folder / Path(name).name).write_bytes(zlib.decompress(content))
+
+    key = digest(
+        {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    )
+    return built_once("tokenizers", key, write)
+
+
+def _function(stored: dict[str, Any], data_folder: Path) -> Function:
+    """Find a user's function. A checkpoint's code runs only if the user says so."""
+    name, files = stored["$function"], stored["files"]
+    if files and os.environ.get(TRUST_SWITCH, "") not in ("", "0"):
+        return Function(name, _extracted(files))
+    module = name.partition(":")[0].partition(".")[0]
+    places = [data_folder, Path(stored["folder"])]
+    holders = [
+        p for p in places if (p / f"{module}.py").exists() or (p / module).is_dir()
+    ]
+    function = Function(name, (holders or places)[0])
+    try:
+        resolve(function)
+    except ImportError as error:
+        advice = f"Put its module in {data_folder}, or on PYTHONPATH"
+        if files:
+            advice += (
+                f"; or, if you trust the checkpoint, set {TRUST_SWITCH}=1 to run the "
+                "copy that it holds"
+            )
+        raise ImportError(
+            f"this model cuts text with {name}, which cannot be loaded: "
+            f"{error.__cause__ or error}. {advice}"
+        ) from error
+    return function
+
+
+def same(first: Any, second: Any) -> bool:
+    """Say whether two packed settings are equal, wherever their files were."""
+    return bool(_essence(first) == _essence(second))
+
+
+def _essence(stored: Any) -> Any:
+    if isinstance(stored, list):
+        return list(map(_essence, stored))
+    if not isinstance(stored, dict):
+        return stored
+    if "files" in stored:
+        return stored.get("$function"), list(
+            map(zlib.decompress, stored["files"].values())
+        )
+    return {key: _essence(value) for key, value in stored.items()}

@@ -1,0 +1,124 @@
+"""Checking a folder's audio before training."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.datasets.select.criteria import Criterion
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.recipe.build.schema import Schema
+
+logger = logging.getLogger(__name__)
+
+_CHECKED_FILES = 32
+#: A compressed file's header may give its length only roughly.
+_LENGTH_TOLERANCE = 0.05
+
+
+def spread(rows: int) -> list[int]:
+    """Return a few row numbers from all over a corpus."""
+    return [int(row) for row in np.linspace(0, rows - 1, min(rows, _CHECKED_FILES))]
+
+
+def _is_audio_file(path: str) -> bool:
+    return os.path.isfile(path) and not path.endswith(".npy")
+
+
+def _header(path: str) -> Any:
+    import soundfile
+
+    return soundfile.info(path)
+
+
+def check_sample_rate(paths: Sequence[str], expected: int) -> None:
+    """Read some files' headers. fairseq would fail at the first batch that has one."""
+    for path in (paths[row] for row in spread(len(paths))):
+        if _is_audio_file(path) and (rate := _header(path).samplerate) != expected:
+            raise ValueError(
+                f"{path} has a sample rate of {rate}, but the task's is "
+                f"{expected}. Resample the folder"
+            )
+
+
+def _listed_files(dataset: Any) -> dict[str, int]:
+    """Return some files of a stock dataset, with the sizes that its manifest gives."""
+    if hasattr(dataset, "audio_names"):  # HuBERT's
+        root, name_of = dataset.audio_root, dataset.audio_names.__getitem__
+    elif hasattr(dataset, "text_compressor"):
+        root = dataset.root_dir
+
+        def name_of(row: int) -> str:
+            name = dataset.fnames[row]
+            name = name.as_py() if hasattr(name, "as_py") else name
+            return str(dataset.text_compressor.decompress(name))
+
+    else:
+        return {}
+    rows = spread(len(dataset))
+    return {os.path.join(root, name_of(r)): int(dataset.sizes[r]) for r in rows}
+
+
+def _check_exists(path: str) -> None:
+    # A stretch of a zip file is spelt FILE:OFFSET:LENGTH.
+    if not os.path.isfile(re.sub(r":\d+:\d+$", "", path)):
+        fix = "Correct that clip, or the folder on the manifest's first line"
+        if not os.path.isabs(path):
+            fix = (
+                f"It is looked for from {os.getcwd()}; put the whole path of the "
+                "audio's folder on the manifest's first line"
+            )
+        raise FileNotFoundError(f"the manifest lists {path}, which is missing. {fix}")
+
+
+def check_clips(dataset: Any) -> None:
+    """Hold some of a manifest's clips to their files."""
+    listed = _listed_files(dataset)
+    for path in listed:
+        _check_exists(path)
+    if listed:
+        check_sample_rate(list(listed), dataset.sample_rate)
+    for path in filter(_is_audio_file, listed):
+        frames = _header(path).frames
+        if abs(frames - listed[path]) > _LENGTH_TOLERANCE * frames:
+            logger.warning(
+                "%s has %d samples, but its manifest says %d. Hours, shares and "
+                "--max-tokens go by the manifest, so make it again",
+                *(path, frames, listed[path]),
+            )
+            break
+
+
+def _is_empty(lengths: Lengths) -> np.ndarray:
+    return next(iter(lengths.values())) == 0
+
+
+class AudioSchema(Schema):
+    """For the tasks that read waveforms from a manifest."""
+
+    def __init__(self, task: Any) -> None:
+        super().__init__(task)
+        self.units_per_second = task.cfg.sample_rate
+
+    def refused_flags(self, split: str) -> Mapping[str, Any]:
+        cfg = self.task.cfg
+        return {
+            "--num-batch-buckets": getattr(cfg, "num_batch_buckets", 0),
+            "--multi-corpus-keys": getattr(cfg, "multi_corpus_keys", None),
+            "--subsample": getattr(cfg, "subsample", 1) not in (None, 1),
+        }
+
+    def from_stock(self, rows: DatasetView) -> DatasetView:
+        """Check the audio, and drop empty clips, to which a batch would be cropped."""
+        *_, adapter = rows.descendants()
+        stock = getattr(adapter, "dataset", None)
+        check_clips(getattr(stock, "dataset", stock))  # CTC's labels wrap the audio.
+        if any(self.refused_flags("").values()):
+            return rows  # These go by the stock dataset's own indices.
+        return Criterion("empty clip", _is_empty).selected(rows)

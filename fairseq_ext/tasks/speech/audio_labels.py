@@ -1,0 +1,146 @@
+"""The labels of audio clips, read into the token cache like any other text.
+
+fairseq reads them line by line as it trains. Its HuBERT reader counts bytes and then
+reads characters, so a line with an accent runs into the next, and CRLF shifts them all.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from fairseq.data import Dictionary
+
+from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.lengths import BARE, Lengths
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.datasets.sources.text import TextDataset, Texts
+from fairseq_ext.datasets.view import DatasetView, Drop
+from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.formats.texts import FileText
+from fairseq_ext.samples.rows import as_rows, token_column
+
+logger = logging.getLogger(__name__)
+
+#: In seconds, as in fairseq's ``verify_label_lengths``.
+_TOLERANCE = 0.1
+
+
+class Clips:
+    """The rows of a manifest that the task's own size limits keep."""
+
+    def __init__(
+        self, path: Path, sizes: np.ndarray, least: int | None, most: int | None = None
+    ) -> None:
+        self.path, self.listed = path, len(sizes)
+        left_out = {"min_sample_size": sizes < (least or 0)}
+        if most is not None:
+            left_out["max_keep_size"] = (sizes > most) & (sizes >= (least or 0))
+        self.drops = [
+            Drop(reason, int(marks.sum()), int(sizes[marks].sum()))
+            for reason, marks in left_out.items()
+            if marks.any()
+        ]
+        rows = np.flatnonzero(~np.any(list(left_out.values()), axis=0))
+        if not len(rows):
+            raise ValueError(
+                f"{' and '.join(drop.reason for drop in self.drops)} left none of the "
+                f"clips in {path}, of {sizes.min():,} to {sizes.max():,} samples"
+            )
+        self.rows, self.sizes = StoredArray(rows), StoredArray(sizes[rows])
+
+    def __len__(self) -> int:
+        return len(self.rows.array)
+
+
+class Labels:
+    """The ids of each clip's line in a file, as int32 tensors like fairseq's own."""
+
+    def __init__(self, path: Path, dictionary: Dictionary, clips: Clips) -> None:
+        self.path, self.dictionary, self.clips = path, dictionary, clips
+        self.lines = TextDataset(Texts([FileText(path)]), dictionary, eos=False)
+        beyond = np.arange(clips.listed, len(self.lines))
+        if len(self.lines) < clips.listed or self.lines.lengths(beyond, 1)[BARE].any():
+            raise ValueError(
+                f"{path} has {len(self.lines):,} lines, but {clips.path} lists "
+                f"{clips.listed:,} clips. Each clip needs one line, in the same order"
+            )
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return torch.from_numpy(self.tokens(np.array([index])).flat().astype(np.int32))
+
+    def tokens(self, indices: np.ndarray) -> Ragged:
+        lines = self.lines.fetch(self.clips.rows.array[indices], 1)
+        return token_column(as_rows(lines), BARE)
+
+    def lengths(self, indices: np.ndarray) -> np.ndarray:
+        return self.lines.lengths(self.clips.rows.array[indices], 1)[BARE]
+
+    def missing_symbols(self) -> list[str]:
+        """Return symbols that the dictionary lacks, from the first block with any."""
+        for block in FileText(self.path).blocks():
+            found = Counter(pc.utf8_split_whitespace(block).flatten().to_pylist())
+            symbols = (symbol for symbol, _ in found.most_common() if symbol)
+            if missing := [s for s in symbols if s not in self.dictionary]:
+                return missing
+        return []
+
+    def check_rate(self, label_rate: float, sample_rate: int) -> None:
+        """Warn once of the lines that do not last as long as their clips."""
+        audio = self.clips.sizes.array / sample_rate
+        labelled = self.lengths(np.arange(len(self))) / label_rate
+        off = np.flatnonzero(np.abs(audio - labelled) > _TOLERANCE)
+        if len(off):
+            logger.warning(
+                "%s: %d of %d lines do not last as long as their clips in %s. Line %d "
+                "has %.2f s of labels for %.2f s of audio. Check label_rate (%g), and "
+                "that these are the labels of that manifest",
+                *(self.path, len(off), len(self), self.clips.path),
+                *(self.clips.rows.array[off[0]] + 1, labelled[off[0]], audio[off[0]]),
+                label_rate,
+            )
+
+
+class LabelledClips(RowWise):
+    """A stock dataset of audio, with what its manifest and label files tell.
+
+    Args:
+        longest: The number of samples that a longer clip is cropped to.
+    """
+
+    def __init__(
+        self, inner: DatasetView, labels: Sequence[Labels], longest: int | None
+    ) -> None:
+        super().__init__(inner)
+        self._clips, self._longest = labels[0].clips, longest
+        names = ["label", *(f"label{n}" for n in range(2, len(labels) + 1))]
+        self.labels = dict(zip(names, labels, strict=True))
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        # No field is called target, so shares count audio.
+        return {
+            "source": self._clips.sizes.array[indices].clip(0, self._longest),
+            **{name: labels.lengths(indices) for name, labels in self.labels.items()},
+        }
+
+    def max_lengths(self, indices: np.ndarray) -> Lengths:
+        return self.lengths(indices, 1)
+
+    def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        return [(0, drop) for drop in self._clips.drops]
+
+    def locate(self, index: int, epoch: int) -> str:
+        return f"clip {self._clips.rows.array[index] + 1} of {self._clips.path}"
+
+    def checksum(self, epoch: int) -> str:
+        lines = (labels.lines.checksum(1) for labels in self.labels.values())
+        return f"{key_of(self.inner.checksum(epoch), *lines):x}"

@@ -1,0 +1,85 @@
+"""``ext_hubert_pretraining``, which also fine-tunes, as the stock task does."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from fairseq.data import Dictionary, HubertDataset
+from fairseq.tasks.hubert_pretraining import HubertPretrainingTask
+
+from fairseq_ext.formats.manifests import read_manifest
+from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.speech.audio_labels import Clips, Labels
+from fairseq_ext.tasks.speech.labelled_speech import LabelledSpeech
+
+
+class HubertPretraining(LabelledSpeech, HubertPretrainingTask):
+    @property
+    def ext_label_kinds(self) -> list[str]:
+        return list(self.cfg.labels)[: 1 if self.cfg.fine_tuning else None]
+
+    @property
+    def ext_longest(self) -> Any:
+        return None if self.cfg.pad_audio else self.cfg.max_sample_size
+
+    def load_dictionaries(self) -> Any:
+        found = [self.ext_load_dictionary(kind) for kind in self.ext_label_kinds]
+        return found[0] if self.cfg.fine_tuning else found
+
+    def ext_dictionaries(self) -> dict[str, Dictionary]:
+        found = [self.target_dictionary] if self.cfg.fine_tuning else self.dictionaries
+        return dict(zip(self.ext_label_kinds, found, strict=True))
+
+    def ext_read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
+        cfg, manifest = self.cfg, read_manifest(folder / f"{split}.tsv")
+        limits = cfg.min_sample_size, cfg.max_keep_size
+        clips = Clips(manifest.path, manifest.sizes, *limits)
+        dictionaries = self.ext_dictionaries().values()
+        files = zip(self.ext_label_files(label_dir, split), dictionaries, strict=True)
+        labels = [Labels(file, dictionary, clips) for file, dictionary in files]
+        for lines in labels if cfg.label_rate > 0 else ():
+            lines.check_rate(cfg.label_rate, cfg.sample_rate)
+        dataset = HubertDataset(
+            str(manifest.clean),
+            sample_rate=cfg.sample_rate,
+            label_paths=[],
+            label_rates=[float(cfg.label_rate)] * len(labels),
+            pad_list=[dictionary.pad() for dictionary in dictionaries],
+            eos_list=[dictionary.eos() for dictionary in dictionaries],
+            max_keep_sample_size=cfg.max_keep_size,
+            min_keep_sample_size=cfg.min_sample_size,
+            max_sample_size=cfg.max_sample_size,
+            pad_audio=cfg.pad_audio,
+            normalize=cfg.normalize,
+            random_crop=cfg.random_crop,
+            single_target=cfg.single_target,
+        )
+        dataset.label_list, dataset.num_labels = labels, len(labels)
+        return dataset
+
+    @staticmethod
+    def ext_labels_of(dataset: Any) -> list[Labels]:
+        return list(dataset.label_list)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        """Keep the sizes of pretraining's dictionaries in a fine-tuned checkpoint.
+
+        Without them fairseq looks in the label folder of pretraining whenever it
+        loads the model, and for a downloaded one that is on another machine.
+        """
+        model = super().build_model(cfg, from_checkpoint)
+        sizes = (m.num_classes for m in model.modules() if hasattr(m, "num_classes"))
+        if self.cfg.fine_tuning and (classes := next(sizes, None)):
+            self.state.merge_state_dict({"dictionaries": list(map(_units, classes))})
+        return model
+
+
+def _units(size: int) -> Dictionary:
+    dictionary = Dictionary()
+    for unit in range(size - len(dictionary)):
+        dictionary.add_symbol(str(unit))
+    return dictionary
+
+
+register_recipe_task("ext_hubert_pretraining", HubertPretraining)

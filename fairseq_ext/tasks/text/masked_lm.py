@@ -1,0 +1,47 @@
+"""``ext_masked_lm``"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fairseq.tasks.masked_lm import MaskedLMTask
+
+from fairseq_ext.tasks import run
+from fairseq_ext.tasks.loading import folder_dictionary
+from fairseq_ext.tasks.mixin import RecipeTask
+from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.text.stock_lines import StockLinesSchema
+
+
+class MaskedLMSchema(StockLinesSchema):
+    def __init__(self, task: Any) -> None:
+        super().__init__(task)
+        self.break_mode = str(task.cfg.sample_break_mode)
+        if self.break_mode != "none" and str(task.cfg.shorten_method) == "none":
+            # Stock puts <s> before a block, and drops one that is then too long.
+            self.longest_line = task.cfg.tokens_per_sample - 1
+
+
+class MaskedLM(RecipeTask, MaskedLMTask):
+    ext_schema_class = MaskedLMSchema
+
+    @property
+    def args(self) -> Any:
+        """The BPE's settings, which --mask-whole-words reads and stock never sets."""
+        return run.group(self.cfg, "bpe")
+
+    @classmethod
+    def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
+        if cfg.mask_whole_words and run.group(cfg, "bpe") is None:
+            raise ValueError(
+                "--mask-whole-words needs --bpe, to tell where words begin"
+            )
+        return cls(cfg, folder_dictionary(cfg))
+
+    def ext_stock_task(self) -> Any:
+        task = super().ext_stock_task()
+        task.args = self.args
+        return task
+
+
+register_recipe_task("ext_masked_lm", MaskedLM)

@@ -1,0 +1,217 @@
+"""``ext_sentence_prediction``"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fairseq.criterions.sentence_prediction import SentencePredictionConfig
+from fairseq.data import Dictionary
+from fairseq.dataclass.utils import gen_parser_from_dataclass
+from fairseq.tasks.sentence_prediction import SentencePredictionTask
+
+from fairseq_ext.collators import ClassificationCollator
+from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.datasets.view import Collator, DatasetView
+from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.recipe.build import class_labels
+from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.nodes import Node, Recipe
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
+from fairseq_ext.tasks import run
+from fairseq_ext.tasks.mixin import RecipeTask
+from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.transforms import Truncate
+
+
+class _Joined(Transform):
+    """Joins the inputs into ``source``, each after its opening token, if it has one."""
+
+    def __init__(self, init_token: int | None, separator_token: int | None) -> None:
+        self._openers = {"input0": init_token, "input1": separator_token}
+
+    def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
+        table, joined = as_rows(samples), None
+        for field, opener in self._openers.items():
+            if field in table.columns:
+                tokens = token_column(table, field)
+                tokens = tokens if opener is None else tokens.insert(0, opener)
+                joined = tokens if joined is None else joined.join(tokens)
+        label = {"label": table.columns["label"]} if "label" in table.columns else {}
+        return Rows({"source": joined or token_column(table, "input0"), **label})
+
+    def max_lengths(self, lengths: Lengths) -> Lengths:
+        parts = [
+            lengths[field] + (opener is not None)
+            for field, opener in self._openers.items()
+            if field in lengths
+        ]
+        return {"source": np.sum(parts, axis=0)}
+
+
+class ClassificationSchema(Schema):
+    fields = ("input0", "input1")
+    optional_fields = ("input1",)
+    kinds = ("records", "task", "python")
+    dictionary_files = ("input0/dict.txt", "dict.txt")
+    collates_stock_rows = False
+
+    def dictionary_name(self, field: str) -> str:
+        return str(_dictionary_path(self.task.ext_data_folder))
+
+    def labels(self, node: Node, records: Any) -> DatasetView:
+        cfg = self.task.cfg
+        if not cfg.regression_target:
+            values = class_labels.class_numbers(node, records, self.task.classes)
+        else:
+            values = class_labels.regression_targets(records)
+            if values.shape[1] != self.task.class_count():
+                raise ValueError(
+                    f"it has {values.shape[1]} label columns, but the task predicts "
+                    f"{cfg.num_classes}. Check `fields` and --num-classes"
+                )
+        return class_labels.LabelColumn(values, records)
+
+    def label_text(self, label: Any) -> str:
+        if self.task.cfg.regression_target:
+            return " ".join(f"{value:.4g}" for value in np.atleast_1d(label))
+        return str(self.task.classes.names[label])
+
+    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+        if corpus.is_finished:
+            return corpus.rows
+        cfg = self.task.cfg
+        rows = corpus.rows.map(_Joined(cfg.init_token, cfg.separator_token))
+        if self._shortens(split) == "truncate":
+            rows = rows.map(Truncate(cfg.max_positions, eos=None))
+        return rows
+
+    def _shortens(self, split: str) -> str:
+        cfg = self.task.cfg
+        listed = cfg.shorten_data_split_list
+        return (
+            str(cfg.shorten_method)
+            if not listed or split in listed.split(",")
+            else "none"
+        )
+
+    def collator(self, split: str) -> Collator:
+        adds = self.task.cfg.add_prev_output_tokens
+        return ClassificationCollator(
+            self.dictionary("input0"), add_prev_output_tokens=adds
+        )
+
+    def refused_flags(self, split: str) -> Mapping[str, Any]:
+        cfg = self.task.cfg
+        return {
+            "--shorten-method random_crop": self._shortens(split) == "random_crop",
+            "--no-shuffle": cfg.no_shuffle,
+            "--d2v2-multi": getattr(cfg, "d2v2_multi", False),
+        }
+
+
+def _dictionary_path(folder: str) -> Path:
+    paths = [Path(folder) / name for name in ClassificationSchema.dictionary_files]
+    return next((path for path in paths if path.exists()), paths[-1])
+
+
+class SentencePrediction(RecipeTask, SentencePredictionTask):
+    ext_schema_class = ClassificationSchema
+
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        # The task's settings refer to this criterion's, so no other default can work.
+        parser.set_defaults(criterion="sentence_prediction")
+        gen_parser_from_dataclass(parser, SentencePredictionConfig())
+
+    @classmethod
+    def ext_prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
+        # The model keeps its pretraining head, which gets no gradient here. torch's
+        # DistributedDataParallel would wait for one.
+        run.remember(cfg, "distributed_training", "find_unused_parameters", True)
+
+    @classmethod
+    def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
+        dictionary = load_dictionary(_dictionary_path(cfg.data))
+        dictionary.add_symbol("<mask>")
+        stock_labels = Path(cfg.data) / "label" / "dict.txt"
+        if cfg.regression_target:
+            return cls(cfg, dictionary, dictionary)
+        found = (
+            cls.load_dictionary(str(stock_labels)) if stock_labels.exists() else None
+        )
+        return cls(cfg, dictionary, found)
+
+    @cached_property
+    def classes(self) -> class_labels.Classes:
+        """The checkpoint's classes, if one was loaded, and otherwise the recipe's."""
+        found = (
+            class_labels.infer_classes(self.ext_recipe, self.ext_schema_class)
+            if self.ext_recipe
+            else None
+        )
+        count = self.cfg.num_classes
+        names = found.names if found else []
+        if count > len(names) and names == class_labels.numbered(len(names)):
+            return class_labels.Classes(class_labels.numbered(count), [])
+        if found is None:
+            raise ValueError(
+                "no table of the recipe tells the classes. Give --num-classes"
+            )
+        if count > 0 and count != len(found.names):
+            raise ValueError(
+                f"--num-classes is {count}, but the data has {len(found.names)} "
+                "classes. Leave it out"
+            )
+        return found
+
+    def _has_tables(self) -> bool:
+        recipe: Recipe | None = self.ext_recipe
+        return recipe is not None and any(n.kind == "records" for n in recipe.walk())
+
+    def class_count(self) -> int:
+        if self.cfg.num_classes <= 0:
+            if not self.cfg.regression_target:
+                count = len(self.classes.names)
+            else:
+                nodes = self.ext_recipe.walk() if self.ext_recipe else ()
+                columns = [n.options.get("fields", {}).get("label") for n in nodes]
+                count = max([1, *(len(c) for c in columns if isinstance(c, list))])
+            run.remember(self.cfg, "task", "num_classes", count)
+        return int(self.cfg.num_classes)
+
+    @property
+    def label_dictionary(self) -> Dictionary:
+        """Class n is symbol ``nspecial + n``, as fairseq's examples expect."""
+        if self._label_dictionary is None or "classes" in vars(self):
+            dictionary = Dictionary()
+            for name in self.classes.names:
+                dictionary.add_symbol(name, overwrite=True)
+            return dictionary
+        return self._label_dictionary
+
+    def ext_run_stock_loader(self, split: str, **kwargs: Any) -> None:
+        if self._has_tables():
+            # The data folder numbers its classes by frequency, unlike the tables.
+            raise FileNotFoundError("a recipe with tables must name all its splits")
+        super().ext_run_stock_loader(split, **kwargs)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.class_count()
+        return super().build_model(cfg, from_checkpoint)
+
+    def ext_own_state(self) -> dict[str, Any]:
+        return self.classes._asdict() if "classes" in vars(self) else {}
+
+    def ext_load_own_state(self, state: dict[str, Any]) -> None:
+        if "names" in state:
+            self.classes = class_labels.Classes(state["names"], state["unseen"])
+
+
+register_recipe_task("ext_sentence_prediction", SentencePrediction)

@@ -1,0 +1,89 @@
+"""Handing a recipe's lines of tokens to a stock loader that cuts and noises them."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.cache.folder import built_once
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.indexed import IndexedWriter
+from fairseq_ext.core.lengths import blocks
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.datasets.combine.zip import ZipDataset
+from fairseq_ext.datasets.foreign.adapter import Adapter
+from fairseq_ext.datasets.view import DatasetView, Drop
+from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.samples.rows import as_rows, token_column
+from fairseq_ext.tasks import run
+
+_LINES = 4096
+
+
+class _FromLines(Adapter):
+    """A stock dataset that remembers the lines dropped before it was made."""
+
+    def __init__(self, dataset: Any, seed: int, lines: DatasetView) -> None:
+        super().__init__(dataset, seed)
+        self._drops, self._checksum = lines.drops(1), lines.checksum(1)
+
+    def drops(self, epoch: int) -> list[Drop]:
+        return self._drops
+
+    def checksum(self, epoch: int) -> str:
+        return self._checksum
+
+
+class StockLinesSchema(Schema):
+    """For tasks whose loader reads one ``.bin`` file: masked LM and denoising."""
+
+    fields = ("source",)
+    kinds = ("binarized", "text", "records", "synthetic", "task", "python")
+
+    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+        if corpus.is_finished:
+            return corpus.rows
+        if corpus.rows.varies_by_epoch:
+            raise ValueError(
+                "this task makes its own noise, from lines that stay the same. Remove "
+                "the word maps, `sampling` or `epoch_size`"
+            )
+        folder, name = os.path.split(self._prefix(corpus.rows))
+        task, options = self.task, self.task.ext_options
+        listed = options.shorten_data_split_list
+        shortened = name if split in listed.split(",") else listed and "no split"
+        stock = copy.copy(task)
+        with run.changed(options, data=folder, shorten_data_split_list=shortened):
+            task.ext_stock_class().load_dataset(stock, name)
+        seed = key_of(run.setting(options, "common", "seed", 1), corpus.node.name)
+        return self.from_stock(_FromLines(stock.datasets[name], seed, corpus.rows))
+
+    def _prefix(self, lines: DatasetView) -> str:
+        """Return files with just these lines, written to the cache if need be."""
+        if isinstance(lines, ZipDataset):  # As it was opened: no slice, filter or map.
+            prefix = getattr(lines.inner.children[0], "prefix", None)
+            if prefix and os.pathsep not in prefix:
+                return str(prefix)
+        size = len(self.dictionary("source"))
+        digest = hashlib.sha256(str(size).encode())
+        for tokens in _scan(lines):
+            for array in (tokens.lengths, tokens.flat()):
+                digest.update(array.astype(np.int64).data)
+
+        def write(folder: Path) -> None:
+            with IndexedWriter(folder / "lines", size) as writer:
+                for tokens in _scan(lines):
+                    writer.write(tokens.flat(), tokens.lengths)
+
+        return str(built_once("lines", digest.hexdigest()[:32], write) / "lines")
+
+
+def _scan(lines: DatasetView) -> Iterator[Ragged]:
+    for rows in blocks(0, len(lines), _LINES):
+        yield token_column(as_rows(lines.fetch(rows, 1)), "source")

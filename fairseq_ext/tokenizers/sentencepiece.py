@@ -1,0 +1,121 @@
+"""SentencePiece."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fairseq_ext.cache.fingerprint import digest
+from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.parallel import available_cores
+from fairseq_ext.tokenizers.base import (
+    UNKNOWN,
+    WORD_START,
+    CutWords,
+    SpacedTokenizer,
+    read_model,
+)
+from fairseq_ext.tokenizers.piece_words import word_cutter
+
+# Put after a model, these bytes set normalizer_spec.add_dummy_prefix to false.
+_NO_DUMMY_PREFIX = b"\x1a\x02\x18\x00"
+# Threads share the words cut so far, but take turns at looking them up.
+_MAX_THREADS = 2
+
+
+class SentencePieceTokenizer(SpacedTokenizer):
+    """Cuts lines into the pieces of a SentencePiece model.
+
+    Args:
+        keep_unk: Whether a literal ``<unk>`` stays whole, and so becomes the unknown
+            token. fairseq's ``spm_encode.py`` cuts it like any other text.
+    """
+
+    def __init__(self, path: PathLike, *, keep_unk: bool = True) -> None:
+        import sentencepiece
+
+        self.path, model, content = read_model(
+            path,
+            "the SentencePiece model",
+            "Make it with `fairseq-ext vocab --sentencepiece N`, or use the tokenizer "
+            "`space`",
+        )
+        try:
+            self.processor = _processor(model)
+        except (RuntimeError, OSError, ValueError):
+            raise ValueError(
+                f"{self.path} is not a SentencePiece model, or is damaged. Give the "
+                ".model file that training wrote, not the .vocab file"
+            ) from None
+        self.keep_unk = keep_unk
+        self.key = digest("sentencepiece", content, keep_unk)
+        self.former_key = digest("sentencepiece", content) if keep_unk else None
+        # Only the releases that have this class are known to let go of the GIL.
+        is_free = hasattr(sentencepiece, "ThreadPool")
+        self.holds_gil = not is_free or available_cores() > _MAX_THREADS
+
+    def spaced(self, lines: list[str]) -> list[str]:
+        rows = self.processor.encode(lines, out_type=str, num_threads=1)
+        for number, line in enumerate(lines if self.keep_unk else ()):
+            if UNKNOWN in line:
+                rows[number] = self._split_around_unknown(line)
+        return list(map(" ".join, rows))
+
+    def _split_around_unknown(self, line: str) -> list[str]:
+        first, *others = line.split(UNKNOWN)
+        pieces: list[str] = self.processor.encode(first, out_type=str)
+        for part in others:
+            # Text that touches <unk>, as in "<unk>s", starts no new word.
+            processor = self._within_word if part[:1].strip() else self.processor
+            pieces += [UNKNOWN, *processor.encode(part, out_type=str)]
+        return pieces
+
+    @cached_property
+    def _within_word(self) -> Any:
+        return _processor(self.processor.serialized_model_proto() + _NO_DUMMY_PREFIX)
+
+    @cached_property
+    def word_cutter(self) -> Callable[[list[str]], CutWords] | None:
+        return word_cutter(self.processor, self.symbols(), self.keep_unk)
+
+    def cuts_as_formerly(self, lines: pa.Array) -> bool:
+        return not pc.any(pc.match_substring_regex(lines, self._corrected)).as_py()
+
+    @cached_property
+    def _corrected(self) -> str:
+        """Matches what release 0.1.0 may have cut wrongly.
+
+        That is text after ``<unk>``, and white space that the model takes for text.
+        """
+        encode = self.processor.encode
+        spaces = filter(str.isspace, map(chr, range(sys.maxunicode)))
+        odd = [s for s in spaces if encode(f"{s}a{s}b{s}") != encode("a b")]
+        return "|".join([f"{UNKNOWN}[^ ]", *(f"\\x{{{ord(s):x}}}" for s in odd)])
+
+    def join(self, tokens: list[str]) -> str:
+        # The library hands on a piece that it lacks as it is, but respells <unk>.
+        pieces = ["\0" if token == UNKNOWN else token for token in tokens if token]
+        text: str = self.processor.decode_pieces(pieces) if pieces else ""
+        return text.replace("\0", UNKNOWN).replace(WORD_START, " ").strip()
+
+    def is_cut(self, line: str) -> bool:
+        return WORD_START in line
+
+    def symbols(self) -> Sequence[str]:
+        return list(self.processor.id_to_piece(list(range(len(self.processor)))))
+
+    def word_starts(self, symbols: Sequence[str]) -> list[bool]:
+        return [symbol.startswith(WORD_START) for symbol in symbols]
+
+
+def _processor(model: bytes) -> Any:
+    import sentencepiece
+
+    processor = sentencepiece.SentencePieceProcessor()
+    processor.LoadFromSerializedProto(model)
+    return processor

@@ -1,0 +1,190 @@
+"""Text, tokenised once into fairseq's ``.bin``/``.idx`` format: an entry for each file.
+
+An entry holds ``tokens0.bin`` and ``tokens0.idx`` (one pair for each sampled
+variant), ``overlong`` (int64 numbers of the rows beyond the length limit) and
+``rows`` (int64 count of the rows of each input file). Release 0.1.0 made one entry
+for all the files of a glob, and such an entry is still used where it exists. So is one
+under a tokenizer's former key, unless the text has what that release cut wrongly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fairseq_ext.cache.entries import cached_entry, existing_entry, progress_bar
+from fairseq_ext.cache.fingerprint import digest
+from fairseq_ext.cache.sharing import shared_map
+from fairseq_ext.core.indexed import IndexedWriter
+from fairseq_ext.core.parallel import ordered_map
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.formats.texts import Text
+from fairseq_ext.tokenizers.encoder import Encoded, Encoder
+
+# Raise this whenever the same input would give other bytes.
+TOKENS_VERSION = 1
+_BLOCK_ROWS = 1 << 16
+
+
+class TokenEntry(NamedTuple):
+    """A finished entry of the cache."""
+
+    folder: Path
+
+    def prefix(self, variant: int = 0) -> str:
+        return f"{self.folder}/tokens{variant}"
+
+    def overlong_rows(self) -> np.ndarray:
+        return self._integers("overlong")
+
+    def rows_by_file(self) -> np.ndarray:
+        return self._integers("rows")
+
+    def _integers(self, name: str) -> np.ndarray:
+        with open(f"{self.folder}/{name}", "rb") as file:
+            return np.frombuffer(file.read(), "<i8")
+
+
+class _Block(NamedTuple):
+    lines: pa.Array
+    first_row: int
+
+
+class _RowError(Exception):
+    """A user's function failed on a row. Arguments: the row, and what it raised."""
+
+
+def tokenize(
+    texts: Sequence[Text],
+    encoder: Encoder,
+    split_lines: bool = False,
+    workers: int | None = None,
+) -> list[TokenEntry]:
+    """Return entries that hold the rows of the texts in order, building each once."""
+
+    def entry(text: Text, first_row: int = 0) -> TokenEntry:
+        chosen = encoder.by_lines() if split_lines and text.has_line_breaks else encoder
+        return _entry(text, chosen, first_row, workers)
+
+    contents = shared_map(lambda text: text.content, texts)
+    whole = texts[0].joined_content(contents) if len(texts) > 1 else None
+    if found := whole and _former_entry(texts, whole, encoder):
+        return [found]
+    if not encoder.samples:
+        return shared_map(entry, texts)
+    # What is sampled depends on a row's number, and so on the files before it.
+    entries, first_row = [], 0
+    for text in texts:
+        entries.append(entry(text, first_row))
+        first_row += int(entries[-1].rows_by_file().sum())
+    return entries
+
+
+def overlong_rows(entries: Sequence[TokenEntry]) -> np.ndarray:
+    """Return the numbers, among all the entries' rows, of those beyond the limit."""
+    starts = offsets_of([entry.rows_by_file().sum() for entry in entries])
+    return np.concatenate(
+        [e.overlong_rows() + n for e, n in zip(entries, starts, strict=False)]
+    )
+
+
+def _key(content: object, encoder_key: str | None) -> str | None:
+    return encoder_key and digest(TOKENS_VERSION, content, encoder_key)
+
+
+def _former_entry(
+    texts: Sequence[Text], content: object, encoder: Encoder
+) -> TokenEntry | None:
+    """Return release 0.1.0's entry for the texts, if it is there and right."""
+    key = _key(content, encoder.former_key or encoder.key)
+    found = key and existing_entry("tokens", key)
+    if found and encoder.former_key:
+
+        def check(folder: Path) -> None:
+            blocks = (block for text in texts for block in text.blocks())
+            is_right = all(map(encoder.encodes_as_formerly, blocks))
+            (folder / "is_right").write_bytes(b"1" if is_right else b"0")
+
+        verdict = cached_entry("checks", key, check, [text.file for text in texts])
+        found = found if (verdict / "is_right").read_bytes() == b"1" else None
+    return TokenEntry(found) if found else None
+
+
+def _entry(
+    text: Text, encoder: Encoder, first_row: int, workers: int | None
+) -> TokenEntry:
+    def build(folder: Path) -> None:
+        with progress_bar("tokenising", text.file, text.size) as bar:
+            blocks = _numbered(text.blocks(bar.update), first_row)
+            _write(folder, blocks, encoder, first_row, text.locate, workers)
+
+    content = [text.content, first_row] if first_row else text.content
+    if found := encoder.former_key and _former_entry([text], content, encoder):
+        return found
+    key = _key(content, encoder.key)
+    return TokenEntry(cached_entry("tokens", key, build, [text.file]))
+
+
+def _write(
+    folder: Path,
+    blocks: Iterator[_Block],
+    encoder: Encoder,
+    first_row: int,
+    locate: Callable[[int], str],
+    workers: int | None,
+) -> None:
+    results = ordered_map(
+        functools.partial(_encode, encoder),
+        blocks,
+        holds_gil=encoder.holds_gil,
+        workers=workers,
+    )
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.closing(results))
+        overlong = stack.enter_context(open(folder / "overlong", "wb"))
+        prefixes = map(TokenEntry(folder).prefix, range(encoder.variants))
+        writers = [
+            stack.enter_context(IndexedWriter(prefix, encoder.vocabulary_size))
+            for prefix in prefixes
+        ]
+        try:
+            for encoded in results:
+                overlong.write((encoded.overlong - first_row).astype("<i8").tobytes())
+                for writer, rows in zip(writers, encoded.variants, strict=True):
+                    writer.write(rows.flat(), rows.lengths)
+        except _RowError as error:
+            row, cause = error.args
+            raise ValueError(
+                f"{locate(row - first_row)}: the tokenizer or a transform failed "
+                f"({cause})"
+            ) from error.__cause__
+    (folder / "rows").write_bytes(np.array([writers[0].rows], "<i8").tobytes())
+
+
+def _numbered(arrays: Iterator[pa.Array], row: int) -> Iterator[_Block]:
+    for lines in arrays:
+        # Many short lines can grow a great deal when they are padded.
+        for start in range(0, len(lines), _BLOCK_ROWS):
+            yield _Block(lines.slice(start, _BLOCK_ROWS), row + start)
+        row += len(lines)
+
+
+def _encode(encoder: Encoder, block: _Block) -> Encoded:
+    try:
+        return encoder.encode(*block)
+    except MemoryError:
+        raise
+    except Exception:
+        for at in range(len(block.lines)):
+            row = block.first_row + at
+            try:
+                encoder.encode(block.lines.slice(at, 1), row)
+            except Exception as error:
+                raise _RowError(row, f"{type(error).__name__}: {error}") from error
+        raise
