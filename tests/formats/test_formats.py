@@ -17,6 +17,7 @@ from xopen import xopen
 from fairseq_ext import Feature, RecordDataset
 from fairseq_ext.formats import streams
 from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.formats.tables import writer
 
 PAIR = {"de": Feature("de", str), "en": Feature("en", str)}
 
