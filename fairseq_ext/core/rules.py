@@ -1,4 +1,7 @@
-"""What a mix was asked for, checked and held as exact fractions."""
+"""The settings of a mix, checked and held as exact fractions.
+
+In the checks, ``what`` names the setting for the error message.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-#: Steps in order: from which epoch, or after how many updates, each value holds.
+#: (start, value) pairs in rising order. The start is an epoch or a count of updates.
 Schedule = tuple[tuple[int, Fraction], ...]
 
 
@@ -28,7 +31,7 @@ def exact(value: Any, what: str, *, positive: bool = False) -> Fraction:
 
 
 def count(value: Any, what: str, *, least: int = 1) -> int:
-    """Return a whole number of ``least`` or more, or say what is wrong with it."""
+    """Return ``value`` as an int. Raise unless it is an integer, ``least`` or more."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{what} must be an integer, not {value!r}")
     if int(value) < least:
@@ -37,7 +40,7 @@ def count(value: Any, what: str, *, least: int = 1) -> int:
 
 
 def flag(value: Any, what: str) -> bool:
-    """Return a switch. Text is refused, as "no" or "<BOS>" would pass for true."""
+    """Return ``value`` as a bool. A string is refused: even "no" would be true."""
     if isinstance(value, str):
         raise TypeError(f"{what} must be True or False, not {value!r}")
     return bool(value)
@@ -96,7 +99,7 @@ def by_name(values: Any, names: Sequence[str], noun: str) -> list[Any]:
 
 @dataclass(frozen=True)
 class Ratios:
-    """Passes per epoch over each member."""
+    """A mix by ratios: the passes that an epoch makes over each member."""
 
     names: tuple[str, ...]
     ratios: tuple[Fraction, ...]
@@ -114,7 +117,7 @@ class Ratios:
 
 @dataclass(frozen=True)
 class Adapt:
-    """How a mix changes its own weights. The manual explains each setting."""
+    """The settings of ``adapt``, which docs/steering.md explains."""
 
     toward: str
     every: int = 100
@@ -125,8 +128,8 @@ class Adapt:
     @classmethod
     def of(cls, given: Any) -> Adapt:
         known = [field.name for field in fields(cls)]
-        is_right = isinstance(given, Mapping) and given.keys() <= set(known)
-        if not is_right or not isinstance(given.get("toward"), str):
+        has_known_keys = isinstance(given, Mapping) and given.keys() <= set(known)
+        if not has_known_keys or not isinstance(given.get("toward"), str):
             raise ValueError(
                 f"adapt must be a dict such as {{'toward': 'valid'}}, which may also "
                 f"have {', '.join(known[1:])}; not {given!r}"
@@ -145,7 +148,11 @@ class Adapt:
 
 @dataclass(frozen=True)
 class Weights:
-    """Shares of an epoch. Without schedules they follow size ** (1 / temperature)."""
+    """A mix by weights: each member's share of an epoch.
+
+    ``schedules`` has one schedule for each member; a constant weight is a schedule of
+    one step. If it is None, the weights are size ** (1 / temperature).
+    """
 
     names: tuple[str, ...]
     schedules: tuple[Schedule, ...] | None

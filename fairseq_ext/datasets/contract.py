@@ -10,7 +10,9 @@ from fairseq.data import FairseqDataset
 
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.lengths import Lengths, blocks, join_lengths
+from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.lengths import Lengths, blocks, counted, join_lengths
+from fairseq_ext.core.quotas import Branch
 from fairseq_ext.datasets.nesting import ADVICE, held
 from fairseq_ext.datasets.traits import Traits, comes_from, reads_epoch
 from fairseq_ext.samples.rows import Samples, with_ids
@@ -40,6 +42,8 @@ class Source(FairseqDataset):
     own_traits = Traits(runs_user_code=True)
     #: What the rows that it leaves out are counted under, if it leaves any out.
     drop_reason: str | None = None
+    #: How an epoch is shared among the children, if the dataset is a ``Mix``.
+    quota_tree: Branch | None = None
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -66,6 +70,27 @@ class Source(FairseqDataset):
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         """Return lengths that no epoch exceeds, so that a filter can hold for all."""
         return self.lengths(indices, 1)
+
+    def token_moments(self, epoch: int) -> tuple[int, float]:
+        """Return the sum of the rows' ``ntokens``, and the sum of their squares."""
+        known = self.__dict__.setdefault("_moments", {})
+        if epoch not in known:
+            total, squares = 0, 0.0
+            for rows in blocks(0, len(self)):
+                tokens = counted(self.lengths(rows, epoch)).astype(np.float64)
+                total += int(tokens.sum())
+                squares += float(np.square(tokens, out=tokens).sum())
+            for old in set(known) - {1}:
+                del known[old]
+            known[epoch] = total, squares
+        return known[epoch]
+
+    def token_file(self, epoch: int) -> IndexedFile | None:
+        """Return the token file whose rows are exactly this dataset's, if any."""
+        return None
+
+    def expect_single_batches(self, epoch: int) -> None:
+        """Prepare to be asked for one batch at a time. Called before workers start."""
 
     @cached_property
     def traits(self) -> Traits:

@@ -8,7 +8,7 @@ import numpy as np
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.datasets.streaming import finish, pull
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.walks import mixing
+from fairseq_ext.datasets.walks import MixKind, mix_kind
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Sample
 
@@ -38,7 +38,7 @@ class Facade(RowWise):
         Whole passes need no such help, and keep their indices.
         """
         limit = (max_positions, max_tokens)
-        if limit != self._limit and self.commutes and mixing(self) != "passes":
+        if limit != self._limit and self.commutes and mix_kind(self) != MixKind.PASSES:
             where = f"within the length limit of {max_positions or max_tokens}"
             with errors_from(where):
                 self._adopt([self._later["within"](self._unlimited, *limit)])
@@ -50,7 +50,7 @@ class Facade(RowWise):
         """Drop long rows. A weighted mix draws its whole epoch again, without them."""
         rows, before = self._checked(indices), self.inner
         kept, rejected = super().filter_indices_by_size(rows, max_sizes)
-        if mixing(self) == "weights" and len(rows) == len(self):
+        if mix_kind(self) == MixKind.WEIGHTS and len(rows) == len(self):
             # Even if this epoch drew no long row: a later one would change the mix.
             self.limit_lengths(max_sizes)
         if self.inner is not before:

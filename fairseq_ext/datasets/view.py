@@ -81,7 +81,7 @@ class DatasetView(Source):
     @property
     def stages(self) -> list[int]:
         """The epochs at which the mix changes, and 1."""
-        trees = (getattr(part, "quota_tree", None) for part in self.descendants())
+        trees = (part.quota_tree for part in self.descendants())
         return sorted({1}.union(*(tree.stages for tree in trees if tree)))
 
     @cached_property
@@ -277,8 +277,7 @@ class DatasetView(Source):
         if not len(rows):
             return []
         for part in self.descendants():
-            if hasattr(type(part), "expect_single_batches"):
-                part.expect_single_batches(self.epoch)
+            part.expect_single_batches(self.epoch)
         limits = (max_tokens, max_sentences, required_batch_size_multiple)
         if self.get_batch_shapes() is not None and not self.traits.one_corpus:
             return [np.asarray(b) for b in super().batch_by_size(rows, *limits) if b]

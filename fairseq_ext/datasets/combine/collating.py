@@ -66,10 +66,13 @@ class Collated(RowWise):
     def collator(self) -> Collator:
         return self._collator
 
+    @property
+    def adds_ids(self) -> bool:
+        """Whether each sample gets an ``id``, which fairseq's batch layouts need."""
+        return self._collator.is_ready
+
     def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        return (
-            with_ids(samples, indices, add=True) if self._collator.is_ready else samples
-        )
+        return with_ids(samples, indices, add=True) if self.adds_ids else samples
 
 
 class CollatingDataset(Facade):

@@ -200,23 +200,15 @@ def _filtered_afterwards(fields: Fields, as_tuples: bool) -> DatasetView | None:
 
 
 def _check_draws(fields: Fields) -> None:
-    trees = {
-        n: [getattr(d, "quota_tree", None) for d in f.descendants()]
-        for n, f in fields.items()
+    """Refuse fields that are separate mixes by tokens, as their quotas would differ."""
+    token_mixes = {
+        name: {
+            p for p in field.descendants() if p.quota_tree and p.quota_tree.by_tokens
+        }
+        for name, field in fields.items()
     }
-    names = [n for n, found in trees.items() if any(t and t.by_tokens for t in found)]
-    if (
-        len(
-            {
-                id(tree)
-                for name in names
-                for tree in trees[name]
-                if tree and tree.by_tokens
-            }
-        )
-        > 1
-        < len(names)
-    ):
+    names = [name for name, mixes in token_mixes.items() if mixes]
+    if len(names) > 1 and len(set().union(*token_mixes.values())) > 1:
         raise ValueError(
             f"the fields {names[0]!r} and {names[1]!r} are each mixed by their own "
             "tokens, so they would draw different rows. Zip each corpus, and then mix"

@@ -18,10 +18,10 @@ Members = Iterable[Any] | Mapping[str, Any]
 
 
 def named_members(datasets: Members) -> dict[str, Any]:
-    """Return the members by name; those of a list are "0", "1" and so on."""
+    """Return the members by name. A list's members are named "0", "1" and so on."""
     named: dict[str, Any] = {}
-    is_named = isinstance(datasets, Mapping)
-    for key, dataset in datasets.items() if is_named else enumerate(datasets):  # type: ignore[union-attr]
+    pairs = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
+    for key, dataset in pairs:
         if str(key) in named:
             raise ValueError(f"two corpora are both called {str(key)!r}")
         named[str(key)] = dataset
@@ -37,7 +37,7 @@ def mix_of(
     collate: Collator | None,
     one_corpus: bool,
 ) -> tuple[DatasetView, bool]:
-    """Return the mix, and whether it shuffles."""
+    """Return the mix, and whether it shuffles rows of equal length into batches."""
     views = [inner_view(d, seed=key_of(seed, name)) for name, d in named.items()]
     for name, view in zip(named, views, strict=True):
         if view.traits.unsized:
@@ -52,14 +52,14 @@ def mix_of(
 class ConcatDataset(Facade):
     """fairseq's ``ConcatDataset``, for any ratio and any kind of member.
 
-    A member of n rows gives floor(ratio x n) rows to each epoch. Whole passes keep
-    stock's index order; a part of a pass takes the next rows in each epoch, so that
-    no row is ever two uses ahead of another.
+    A member of n rows gives floor(ratio x n) rows to each epoch. Whole passes have
+    the same index order as in fairseq. A partial pass goes on in each epoch where the
+    last one stopped, so that the rows' numbers of uses never differ by more than one.
 
     Args:
         datasets: The members, as a list or by name.
         sample_ratios: One ratio for all, or one for each, as a list or by name.
-        seed: Chooses the order in which parts of passes go through the rows.
+        seed: Seeds the order in which partial passes take the rows.
         collate_fn: Collates all rows; needed if the members' own collaters differ.
         one_corpus_batches: Takes each batch from one corpus, with its own collater.
 

@@ -20,11 +20,18 @@ from fairseq_ext.samples.rows import Samples, with_ids
 
 
 class Mix(Wrapper):
-    """Members mixed by a rule. Inner mixes dissolve, so its children are corpora."""
+    """Members mixed by a rule.
 
-    commutes, drop_reason = True, None
+    Nested mixes are flattened: ``children`` are the corpora at any depth, ``names``
+    are their paths, and ``quota_tree`` keeps the nesting.
+    """
+
+    commutes = True
+    drop_reason = None
     names: Sequence[str] = ()
-    _reads: tuple[int, DirectReads | None] = 0, None
+    quota_tree: Branch
+    #: An epoch, and its fast path if the corpora allow one.
+    _direct_reads: tuple[int, DirectReads | None] = 0, None
 
     def __init__(
         self,
@@ -34,8 +41,10 @@ class Mix(Wrapper):
         one_corpus: bool = False,
     ) -> None:
         self._rule, self._seed = rule, seed
+        # Move each member's wrappers down to its corpora, to expose its inner mix.
         given = [push(member, lambda corpus: corpus) for member in members]
-        # A window is only fair over rows that stay where they are.
+        # A partial pass uses rows evenly only if they keep their indices from epoch
+        # to epoch, so shuffles are removed unless every pass is whole.
         self._members = [_unshuffled(member) for member in given]
         if self._branch(itertools.count()).is_plain:
             self._members = given
@@ -50,7 +59,7 @@ class Mix(Wrapper):
         )
 
     def whole(self) -> "Mix":
-        """Return one pass over each corpus, which has an index for every row."""
+        """Return one pass over each corpus: a mix in which every row has one index."""
         rule = Ratios.of(self.names, 1)
         return Mix(self.children, rule, self._seed, self.own_traits.one_corpus)
 
@@ -97,43 +106,44 @@ class Mix(Wrapper):
             indices, back = indices[order], np.empty_like(order)
             back[order] = np.arange(len(order))
         layout = self.windows.layout(epoch)
-        cuts = indices.searchsorted(layout.bounds)
+        edges = indices.searchsorted(layout.bounds)
         return [
             (
                 layout.corpora[run],
-                self.windows.rows(layout, run, indices[cuts[run] : cuts[run + 1]]),
+                self.windows.rows(layout, run, indices[edges[run] : edges[run + 1]]),
             )
-            for run in (cuts[1:] > cuts[:-1]).nonzero()[0].tolist()
+            for run in (edges[1:] > edges[:-1]).nonzero()[0].tolist()
         ], back
 
     def _direct(self, epoch: int) -> DirectReads | None:
-        if self._reads[0] != epoch:
-            self._reads = epoch, DirectReads.of(self.children, epoch)
-        return self._reads[1]
+        if len(self.children) < 2:
+            return None
+        if self._direct_reads[0] != epoch:
+            self._direct_reads = epoch, DirectReads.of(self.children, epoch)
+        return self._direct_reads[1]
 
     def expect_single_batches(self, epoch: int) -> None:
-        """Prepare, before workers copy it, to be asked for one batch at a time."""
-        if self.children[1:] and (direct := self._direct(epoch)):
+        if direct := self._direct(epoch):
             direct.tabulate(self, epoch)
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        direct = self._direct(epoch) if len(indices) and self.children[1:] else None
-        samples = direct.fetch(self, indices, epoch) if direct else None
-        if samples is None:
-            return super().fetch(indices, epoch)
-        return self.renumbered(samples, indices, epoch)
+        if len(indices) and (direct := self._direct(epoch)):
+            corpora = self.windows.layout(epoch).owners(indices)
+            if (samples := direct.fetch(self, indices, corpora, epoch)) is not None:
+                return self.renumbered(samples, indices, epoch)
+        return super().fetch(indices, epoch)
 
     def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        if self._is_flat:  # Then no row need be drawn.
+        if self._is_flat:  # Each child is one corpus, so the layout alone says which.
             return self.windows.layout(epoch).owners(indices)
         return super().corpus_of(indices, epoch)
 
     @cached_property
     def _lends_collator(self) -> bool:
-        """Whether a corpus must use another's collator, which wants an ``id``."""
+        """Whether a corpus with no collator borrows one that needs an ``id``."""
         try:
             lent = any(c.collator is None for c in self.children) and self.collator
-        except ValueError:  # They disagree, so the mix will be given its own.
+        except ValueError:  # The collators differ, so the mix needs a collate_fn.
             return False
         return hasattr(lent, "__self__") or getattr(lent, "is_ready", False)
 
@@ -149,7 +159,7 @@ class Mix(Wrapper):
         return with_ids(samples, indices, add=add)
 
     def _lender_gives_dicts(self, epoch: int) -> bool:
-        """Say whether a bare tensor must become a dict, to be like the lender's."""
+        """Say whether the borrowed collator takes dicts, as opposed to bare tensors."""
         if hasattr(self.collator, "__self__"):
             return False  # fairseq's collaters for bare tensors take them as they are.
         lenders = (c for c in self.children if c.collator and len(c))

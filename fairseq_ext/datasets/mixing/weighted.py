@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from fairseq_ext.core.rules import Weights
+from fairseq_ext.datasets.contract import Collator
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.mixing.concat import Members, mix_of, named_members
-from fairseq_ext.datasets.view import Collator
 
 
 class MixedDataset(Facade):
@@ -24,7 +24,7 @@ class MixedDataset(Facade):
             ``{"toward": "valid", "every": 200}``.
         max_passes: Caps each member's passes per epoch; the others fill the rest.
         epoch_size: Rows in an epoch; by default the sum of the members' sizes.
-        seed: Chooses the order in which each corpus is gone through.
+        seed: Seeds the order in which each corpus's rows are taken.
         collate_fn: Collates all rows; needed if the members' own collaters differ.
         one_corpus_batches: Takes each batch from one corpus, with its own collater.
 

@@ -19,37 +19,29 @@ from fairseq_ext.datasets.view import DatasetView
 class Layout(NamedTuple):
     """One epoch of a mix: runs of indices, each served by one corpus."""
 
+    #: The number of each run's corpus.
     corpora: np.ndarray
+    #: The first index of each run, then the end of the last run.
     bounds: np.ndarray
     #: For each corpus, where its window starts in its permutation.
     cursors: np.ndarray
 
     def owners(self, indices: np.ndarray) -> np.ndarray:
+        """Return the number of the corpus that serves each index."""
         return self.corpora.take(self.bounds[1:].searchsorted(indices, "right"))
 
 
-def token_moments(corpus: DatasetView, epoch: int) -> tuple[int, float]:
-    """Return the sum of the rows' ``ntokens``, and of their squares."""
-    known = corpus.__dict__.setdefault("_moments", {})
-    if epoch not in known:
-        total, squares = 0, 0.0
-        for rows in blocks(0, len(corpus)):
-            tokens = counted(corpus.lengths(rows, epoch)).astype(np.float64)
-            total += int(tokens.sum())
-            squares += float(np.square(tokens, out=tokens).sum())
-        for old in set(known) - {1}:
-            del known[old]
-        known[epoch] = total, squares
-    return known[epoch]
+def token_moments(corpus: DatasetView, epoch: int) -> tuple[int, float]:  # SHIM
+    return corpus.token_moments(epoch)
 
 
 class Windows:
     """Slides a window over one fixed permutation of each corpus.
 
     A quota of k from n rows is k // n whole passes, and the next k % n rows of the
-    permutation. Each window starts where the one before ended, so no row is ever two
-    uses ahead of another. The starts follow from the earlier epochs' quotas alone, so
-    a saved start only spares the work of finding it again.
+    permutation. Each window starts where the one before ended, so the rows' numbers of
+    uses never differ by more than one. These starts, the cursors, follow from the
+    earlier epochs' quotas alone: saving them only spares the work of computing them.
     """
 
     def __init__(
@@ -60,14 +52,15 @@ class Windows:
         self._layouts: dict[int, Layout] = {}
         for moment in itertools.product(tree.stages, tree.updates):
             # A stage that cannot be filled should fail now, not days into training.
-            list(tree.runs(tree.rows, When(*moment), self.estimate))
+            tree.runs(tree.rows, When(*moment), self.estimate)
 
     def estimate(self, corpus: int, rows: int, tolerance: float) -> float:
-        """The meter that goes by a corpus's mean length."""
-        total, _ = token_moments(self._corpora[corpus], 1)
+        """A ``Meter`` that reads no rows: it multiplies by the mean length."""
+        total, _ = self._corpora[corpus].token_moments(1)
         return total * rows / int(self._sizes[corpus])
 
     def layout(self, epoch: int) -> Layout:
+        """Return an epoch's layout, moving the cursors on from the last one known."""
         if self._tree.is_plain:
             epoch = 1
         if epoch not in self._layouts:
@@ -78,7 +71,8 @@ class Windows:
                 layout, measured = (known, True) if known else self._plan(at, cursors)
                 if at == epoch:
                     break
-                # Unless they follow the rows drawn, quotas hold for a whole stage.
+                # Quotas that do not depend on the rows drawn hold for a whole stage,
+                # so the cursors can skip to its end.
                 stop = min([epoch, *(s for s in self._tree.stages if s > at)])
                 span = 1 if measured else stop - at
                 quotas = np.zeros_like(cursors)
@@ -92,31 +86,35 @@ class Windows:
         return self._layouts[epoch]
 
     def is_far(self, epoch: int) -> bool:
-        """Say whether more than one earlier epoch must be gone through to plan it."""
+        """Say whether ``layout(epoch)`` must first lay out several earlier epochs."""
         return epoch - max((e for e in self._layouts if e <= epoch), default=1) > 1
 
     def start_at(self, epoch: int, cursors: np.ndarray) -> None:
-        """Take the cursors of an epoch as known, and do not go through the earlier."""
+        """Use saved cursors for ``epoch``, so that no earlier epoch is laid out."""
         self._layouts[epoch], _ = self._plan(epoch, cursors)
 
     def _plan(self, epoch: int, cursors: np.ndarray) -> tuple[Layout, bool]:
         """Return an epoch's layout, and whether it depends on the cursors."""
         sums: dict[int, np.ndarray] = {}
         meter = self.meter(epoch, cursors, sums)
-        runs = list(self._tree.runs(self._tree.rows, When(epoch), meter))
+        runs = self._tree.runs(self._tree.rows, When(epoch), meter)
         corpora, quotas = np.array(runs, np.int64).reshape(-1, 2).T
         return Layout(corpora.copy(), offsets_of(quotas), cursors), bool(sums)
 
     def meter(
         self, epoch: int, cursors: np.ndarray, sums: dict[int, np.ndarray]
     ) -> Meter:
-        """Return the meter of the rows after ``cursors``. It keeps what it reads."""
+        """Return a ``Meter`` for the rows that follow ``cursors``.
+
+        It fills ``sums`` with running totals of tokens, for each corpus whose rows it
+        has to read. If ``sums`` stays empty, no result depended on the cursors.
+        """
 
         def meter(number: int, rows: int, tolerance: float) -> float:
             corpus, size = self._corpora[number], int(self._sizes[number])
             passes, rest = divmod(rows, size)
             is_new = corpus.traits.rows_vary
-            total, squares = token_moments(corpus, epoch if is_new else 1)
+            total, squares = corpus.token_moments(epoch if is_new else 1)
             variance = max(squares / size - (total / size) ** 2, 0.0)
             if is_new:
                 sums.setdefault(number, np.zeros(1, np.int64))
@@ -134,7 +132,10 @@ class Windows:
         return meter
 
     def drawn(self, number: int, positions: np.ndarray) -> np.ndarray:
-        """Return a corpus's rows at ascending positions, which may wrap round once."""
+        """Return the rows at ascending ``positions`` of a corpus's permutation.
+
+        Positions may run past the end by less than one pass. They are overwritten.
+        """
         size = int(self._sizes[number])
         positions[positions.searchsorted(size) :] -= size
         return permute(positions, size, self._keys[number])
@@ -145,10 +146,11 @@ class Windows:
         size = int(self._sizes[number])
         whole = (int(layout.bounds[run + 1]) - start) // size * size
         rows = indices - start
-        cut = rows.searchsorted(whole)
-        if cut and rows[cut - 1] >= size:
-            rows[:cut] -= rows[:cut] // size * size
-        if cut < len(rows):
+        # The run has its whole passes first, in file order, and then the window.
+        split = rows.searchsorted(whole)
+        if split and rows[split - 1] >= size:
+            rows[:split] -= rows[:split] // size * size
+        if split < len(rows):
             shift = int(layout.cursors[number]) - whole
-            rows[cut:] = self.drawn(number, rows[cut:] + shift)
+            rows[split:] = self.drawn(number, rows[split:] + shift)
         return rows

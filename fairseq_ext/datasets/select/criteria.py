@@ -15,7 +15,7 @@ from fairseq_ext.datasets.sources.stream import Window
 from fairseq_ext.datasets.streaming import Stream, Ticket, finish, pull
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.walks import mixing, push
+from fairseq_ext.datasets.walks import MixKind, mix_kind, push
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import measure, private_copy
@@ -84,7 +84,7 @@ def within(view: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetVie
     limit = Criterion(
         LENGTH_LIMIT, lambda found: too_long(found, max_positions, max_tokens)
     )
-    return filtered(view, limit, refill=mixing(view) == "weights")
+    return filtered(view, limit, refill=mix_kind(view) == MixKind.WEIGHTS)
 
 
 DatasetView._later["within"] = within
