@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairseq_ext.adopt.rows import Vocabulary
+from fairseq_ext.adopt.embeddings import Vocabulary
 from fairseq_ext.recipe.build.schema import tags_of
 from fairseq_ext.recipe.nodes import Pair, Recipe
 from fairseq_ext.recipe.tags import languages_of, spellings, spelt
@@ -15,10 +15,10 @@ from fairseq_ext.tasks.text.tagging import language_named
 
 
 class Additions:
-    """What a recipe needs of a dictionary.
+    """The language tags and other tags that a recipe needs in a dictionary.
 
     Args:
-        like: For a new language or tag, the model's own that it starts as.
+        like: From a new language or tag to the existing one whose embedding it copies.
     """
 
     def __init__(self, recipe: Recipe, pair: Pair | None, like: dict[str, str]) -> None:
@@ -34,7 +34,7 @@ class Additions:
     def symbols(self, vocabulary: Vocabulary) -> dict[str, str]:
         """Return each language and tag, with the symbol that stands for it."""
         dictionary, style = vocabulary.dictionary, self._layout
-        # A new tag is spelt as the model's are, whatever the layout.
+        # A new language's tag has the same brackets as the model's, in any layout.
         sample = next(
             (spelt(name, style, dictionary) for name in languages_in(vocabulary)), ""
         )
@@ -45,7 +45,7 @@ class Additions:
         return found | {tag: tag for tag in self._tags}
 
     def add_to(self, vocabulary: Vocabulary) -> Iterator[str]:
-        """Add what is lacking, and yield a line about each."""
+        """Add the missing symbols, and yield a message for each."""
         dictionary, size = vocabulary.dictionary, len(vocabulary.dictionary)
         languages = languages_in(vocabulary)
         for name, symbol in self.symbols(vocabulary).items():
@@ -65,8 +65,9 @@ class Additions:
             yield f"{symbol} is new, and starts as {start}"
 
     def _related(self, name: str, vocabulary: Vocabulary, size: int) -> list[int]:
+        """Return the row that ``--like`` names, among the first ``size``."""
         old, indices = self._like[name], vocabulary.dictionary.indices
-        # A bare "de" is also a word, which is not what a language is like.
+        # For a language, "de" means the tag __de__ or [de], never the word "de".
         is_word = name in self._languages and old.isalnum()
         for symbol in spellings(old) if is_word else (*spellings(old), old):
             if indices.get(symbol, size) < size:
@@ -88,6 +89,7 @@ def languages_in(vocabulary: Vocabulary) -> dict[str, int]:
 
 
 def _nearest(name: str, languages: dict[str, int]) -> str | None:
+    """Return the model's languages that ``name`` may be a misspelling of."""
     longer = [other for other in languages if other.lower().startswith(name.lower())]
     near = longer or difflib.get_close_matches(name, languages, cutoff=0.8)
     return " or ".join(near[:3]) or None

@@ -13,10 +13,10 @@ import numpy as np
 from fairseq import tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from fairseq_ext.adopt import command, symbols, trimming, writing
+from fairseq_ext.adopt import model_flags, symbols, trimming, writing
 from fairseq_ext.adopt.additions import Additions, languages_in
+from fairseq_ext.adopt.embeddings import Vocabulary, rewrite_rows
 from fairseq_ext.adopt.released import read_released
-from fairseq_ext.adopt.rows import Vocabulary, rewrite_rows
 from fairseq_ext.recipe.nodes import Pair
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
@@ -157,7 +157,11 @@ class Adoption:
         with tempfile.TemporaryDirectory(prefix=".adopt", dir=dest) as name:
             folder = Path(name)
             argv = [name, *self.task_flags()]
-            flags, unmet = command.model_flags(self._released, self._args.arch, argv)
+            flags, unmet = model_flags.model_flags(
+                self._released,
+                model_flags.architecture(self._released, self._args.arch),
+                argv,
+            )
             if unmet:
                 _warn(f"no flag gives the model's own {', '.join(unmet)}")
             if self._args.trim:
@@ -198,7 +202,7 @@ class Adoption:
         for name, side in self._files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(texts[id(self._sides[side])])
-        cfg = convert_namespace_to_omegaconf(command.parsed(argv)[0])
+        cfg = convert_namespace_to_omegaconf(model_flags.parsed(argv)[0])
         return tasks.setup_task(cfg.task), cfg
 
     def _trim(self, task: Any) -> None:

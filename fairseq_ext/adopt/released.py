@@ -1,4 +1,4 @@
-"""Reading someone else's checkpoint: its weights, and the flags that trained it."""
+"""Reading a released checkpoint: its weights, and the flags that trained it."""
 
 from __future__ import annotations
 
@@ -21,6 +21,12 @@ _BY_SYMBOL = re.compile(
     r"\.((embed_tokens|output_projection|lm_head|fc_out|fc3)\.(weight(_[gv])?|bias)"
     r"|embed_out)$"
 )
+#: wav2vec, wav2vec 2.0 and HuBERT have these layers, fine-tuned or not.
+_WAVEFORM_ENCODER = "feature_extractor.conv_layers."
+_OWN_FILE_NEEDED = (
+    "fairseq's own checkpoint is needed: the .pt file that the model's README in "
+    "fairseq's repository links to"
+)
 
 
 @dataclass
@@ -28,8 +34,8 @@ class Released:
     """A checkpoint, without its optimizer.
 
     Attributes:
-        settings: Those of its task and model, by the names of their flags.
-        symbols: Its dictionaries by side, if it is one of ours and so holds them.
+        settings: The options of its task and model, by the names of their flags.
+        symbols: Its dictionaries by side. Only this package's checkpoints hold them.
     """
 
     path: Path
@@ -42,10 +48,11 @@ class Released:
         names = [name for name in self.weights if _BY_SYMBOL.search(name)]
         encoder = [name for name in names if name.startswith("encoder.")]
         decoder = [name for name in names if name not in encoder]
-        # A language model has only one of the two.
+        # A language model has only an encoder, or only a decoder.
         return (encoder or decoder) if side == "source" else (decoder or encoder)
 
     def rows(self, side: str) -> int:
+        """Return the number of rows of a side's embedding."""
         counts = {len(self.weights[name]) for name in self.by_symbol(side)}
         if len(counts) != 1 or any("adaptive_softmax" in n for n in self.weights):
             raise ValueError(
@@ -57,10 +64,47 @@ class Released:
 
 def read_released(path: Path) -> Released:
     """Read a checkpoint of any age, whether or not this fairseq has its task."""
+    state = _load(path)
+    has_model = isinstance(state, dict) and "model" in state
+    if not has_model or not (state.get("args") or state.get("cfg")):
+        raise ValueError(
+            f"{path} has no fairseq model and settings, so it was probably converted "
+            f"for another library. {_OWN_FILE_NEEDED}"
+        )
+    if any(_WAVEFORM_ENCODER in name for name in state["model"]):
+        raise ValueError(
+            f"{path} is a speech model, such as wav2vec 2.0 or HuBERT, and `adopt` is "
+            "for models of text. Give it to fairseq-train as it is, with the commands "
+            "on the manual's speech page, docs/speech.md"
+        )
+    settings = _flat(state.get("args") or {})
+    if not settings:  # Since Hydra, the options are in `cfg`.
+        for group, key in (("task", "task"), ("model", "arch")):
+            options = _flat(state["cfg"].get(group) or {})
+            settings |= {key: options.get("_name"), **options}
+    card = (state.get("task_state") or {}).get(CARD_KEY, {})
+    symbols = {k: unpack_symbols(v) for k, v in card.get("dictionaries", {}).items()}
+    return Released(path, state["model"], settings, symbols)
+
+
+def _is_safetensors(path: Path) -> bool:
+    """That format begins with 8 bytes of length, and then a header in JSON."""
+    with open(path, "rb") as file:
+        return file.read(10)[8:] == b'{"'
+
+
+def _load(path: Path) -> Any:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. {_OWN_FILE_NEEDED}")
+    if _is_safetensors(path):
+        raise ValueError(
+            f"{path} is a safetensors file, as Hugging Face has them, with other names "
+            f"for the weights and none of fairseq's settings. {_OWN_FILE_NEEDED}"
+        )
     try:
-        state = torch.load(path, map_location="cpu")
+        return torch.load(path, map_location="cpu")
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError) as error:
-        # Looking for the end of a short archive, torch may seek to before its start.
+        # In a truncated archive torch may seek to before the start, which is EINVAL.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise
         if unknown := re.search(r"GLOBAL (\S+)", str(error)):
@@ -72,23 +116,10 @@ def read_released(path: Path) -> Released:
             f"{path} is not a checkpoint, or is cut short. Unpack an archive first, "
             "and give the .pt file in it"
         ) from error
-    has_model = isinstance(state, dict) and "model" in state
-    if not has_model or not (state.get("args") or state.get("cfg")):
-        raise ValueError(
-            f"{path} has no fairseq model and settings. Give fairseq's checkpoint, and "
-            "not one that was converted for another library"
-        )
-    settings = _flat(state.get("args") or {})
-    for group, key in (("task", "task"), ("model", "arch")) if not settings else ():
-        own = _flat(state["cfg"].get(group) or {})
-        settings |= {key: own.get("_name"), **own}
-    card = (state.get("task_state") or {}).get(CARD_KEY, {})
-    symbols = {k: unpack_symbols(v) for k, v in card.get("dictionaries", {}).items()}
-    return Released(path, state["model"], settings, symbols)
 
 
 def _flat(section: Any, prefix: str = "") -> dict[str, Any]:
-    """Name ``encoder: {layers: 6}`` as its flag does, and leave out what is unset."""
+    """Flatten ``encoder: {layers: 6}`` to ``encoder_layers``; skip unset options."""
     found: dict[str, Any] = {}
     entries = vars(section) if isinstance(section, argparse.Namespace) else section
     for key, value in entries.items():

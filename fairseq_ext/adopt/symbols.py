@@ -1,7 +1,7 @@
-"""The symbols of a checkpoint's rows.
+"""Completing a released dictionary, so that each row of the embedding has a symbol.
 
-A released dictionary stops short of its model, because fairseq's tasks add languages
-and other symbols in memory, each task in its own way.
+A released dictionary is shorter than its model's embedding, because fairseq's tasks add
+languages and other symbols in memory, each task in its own way.
 """
 
 from __future__ import annotations
@@ -36,21 +36,21 @@ def listed_languages(given: str) -> list[str]:
 
 
 def trained_languages(released: Released) -> list[str]:
-    """Return the languages that the checkpoint's task added, if it says."""
+    """Return the languages that the checkpoint's task added, if it recorded them."""
     settings = released.settings
     languages = settings.get("langs") or []
     is_inferred = settings.get("task") == "translation_multi_simple_epoch"
     if not languages and is_inferred and not settings.get("lang_dict"):
         pairs = settings.get("lang_pairs") or []
         pairs = pairs.split(",") if isinstance(pairs, str) else pairs
-        # A list that was in a file has left only that file's name.
+        # If the pairs were listed in a file, the checkpoint has only its path.
         if all(pair.count("-") == 1 and "." not in pair for pair in pairs):
             return sorted({name for pair in pairs for name in pair.split("-")})
     return languages.split(",") if isinstance(languages, str) else list(languages)
 
 
 def trained_layout(released: Released) -> list[str] | None:
-    """Return the ``language_tags`` that the checkpoint was trained with, if it says."""
+    """Return the ``language_tags`` that the checkpoint was trained with, if known."""
     settings = released.settings
     if settings.get("task") == "translation_from_pretrained_bart":
         return MBART
@@ -63,7 +63,7 @@ def trained_layout(released: Released) -> list[str] | None:
 def completed(
     released: Released, side: str, path: Path, languages: list[str], layout: list[str]
 ) -> tuple[Dictionary, str]:
-    """Return a dictionary with a symbol for each row, and what was added, in words."""
+    """Return a dictionary with a symbol for each row, and a description of it."""
     dictionary, rows = load_dictionary(path), released.rows(side)
     settings, size = released.settings, len(dictionary)
     if side in released.symbols:
@@ -77,7 +77,7 @@ def completed(
     tags = [spelt(language, style, dictionary) for language in languages]
     tags = [tag for tag in tags if tag not in dictionary]
     endings = [[], [MASK], *([_NLLB_TAGS, _M2M_FILLERS] if languages else [])]
-    if is_mbart:  # Otherwise one language too many would pass for it.
+    if is_mbart:  # It always has <mask>, whose row a surplus language must not take.
         endings = [[] if MASK in dictionary else [MASK]]
     choices = [(tags, ending) for ending in endings]
     if settings.get("add_lang_token") is False or rows == size:
@@ -86,21 +86,23 @@ def completed(
         is_new = MASK not in ending or MASK not in dictionary
         if is_new and len(dictionary) + len(added) + len(ending) == rows:
             for symbol in (*added, *ending):
-                # The file may have a filler of the same name.
+                # The file may already have a madeupword of the same name.
                 dictionary.add_symbol(symbol, 0, overwrite=True)
-            parts = [f"{size:,} symbols of {path}", *_in_words(added, ending)]
+            parts = [f"{size:,} symbols of {path}", *_described(added, ending)]
             return dictionary, ", then ".join(parts)
-    raise ValueError(_mismatch(released, path, rows, size, len(tags)))
+    raise ValueError(_mismatch_message(released, path, rows, size, len(tags)))
 
 
-def _in_words(tags: list[str], ending: list[str]) -> list[str]:
+def _described(tags: list[str], ending: list[str]) -> list[str]:
     parts = [f"{len(tags)} languages ({tags[0]} to {tags[-1]})"] if tags else []
     if ending == _M2M_FILLERS:
         return [*parts, f"{len(ending)} filler words"]
     return [*parts, ", ".join(ending)] if ending else parts
 
 
-def _mismatch(released: Released, path: Path, rows: int, size: int, tags: int) -> str:
+def _mismatch_message(
+    released: Released, path: Path, rows: int, size: int, tags: int
+) -> str:
     found = (
         f"{released.path} has {rows:,} rows, but {path} has {size:,} symbols with "
         "fairseq's four special ones"

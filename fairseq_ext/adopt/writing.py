@@ -1,19 +1,29 @@
-"""Writing the adopted checkpoint, once its weights are known to fit its flags."""
+"""Writing the result: nothing that is read is replaced, and nothing partial is left."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import os
+import shutil
+import signal
+import sys
+import tempfile
 import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 from torch.overrides import TorchFunctionMode
 
+_STAGING_PREFIX = ".adopt"
 
-class _NoCopies(TorchFunctionMode):
-    """Leaves shapes as shapes: init_bert_params copies each weight to the CPU."""
+
+class _StayOnMeta(TorchFunctionMode):
+    """Makes ``Tensor.cpu`` do nothing: init_bert_params calls it on each weight."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -22,12 +32,15 @@ class _NoCopies(TorchFunctionMode):
 
 
 def check_fit(task: Any, cfg: Any, weights: dict[str, Any]) -> None:
-    """Load the weights' shapes into the model that training will build."""
-    with torch.device("meta"), _NoCopies(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # That copying to this device does nothing.
+    """Raise unless the weights have the shapes of the model that training will build.
+
+    The model is built on the meta device, where it takes no memory.
+    """
+    with torch.device("meta"), _StayOnMeta(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns that such a copy does nothing.
         model = task.build_model(copy.deepcopy(cfg.model))
         shapes = {
-            # fairseq reads the version of a model's layout from a tiny tensor.
+            # One-element tensors keep their values: fairseq reads `version` from one.
             name: w.to("meta") if torch.is_tensor(w) and w.numel() > 1 else w
             for name, w in weights.items()
         }
@@ -43,7 +56,7 @@ def check_fit(task: Any, cfg: Any, weights: dict[str, Any]) -> None:
 
 
 def write_checkpoint(task: Any, cfg: Any, weights: dict[str, Any], path: Path) -> None:
-    """Write what fairseq's trainer would before its first update."""
+    """Write the checkpoint that fairseq's trainer would before its first update."""
     history = {"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}}
     state = {
         "args": None,
@@ -57,4 +70,69 @@ def write_checkpoint(task: Any, cfg: Any, weights: dict[str, Any], path: Path) -
         },
     }
     task.ext_complete_checkpoint(state)
-    torch.save(state, path)
+    with open(path, "wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:
+            # After a failed write, torch fails again as it closes its archive.
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path], force: bool) -> None:
+    """Raise if an output is one of the inputs, or exists and ``force`` is not set."""
+    existing = [path for path in outputs if path.exists()]
+    for given in filter(Path.exists, inputs):
+        for path in existing:
+            if path.samefile(given):
+                raise FileExistsError(
+                    f"{path} is an input, of this command or of the recipe. Choose "
+                    "another --dest"
+                )
+    if existing and not force:
+        raise FileExistsError(
+            f"{existing[0]} exists, and models trained with it depend on it. Choose "
+            "another --dest, or pass --force"
+        )
+
+
+@contextlib.contextmanager
+def staging_folder(dest: Path) -> Iterator[Path]:
+    """Lend a hidden folder in ``dest``, and remove it however the work ends.
+
+    SIGKILL cannot be caught, so the folders of earlier runs are removed here too.
+    """
+    created = [folder for folder in (dest, *dest.parents) if not folder.exists()]
+    dest.mkdir(parents=True, exist_ok=True)
+    for leftover in filter(Path.is_dir, dest.glob(f"{_STAGING_PREFIX}*")):
+        # A run that is still going holds the lock in its folder.
+        with contextlib.suppress(Timeout), FileLock(leftover / "lock", timeout=0):
+            shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        with (
+            _exiting_on(signal.SIGTERM, signal.SIGHUP),
+            tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=dest) as name,
+            FileLock(Path(name, "lock")),
+        ):
+            yield Path(name)
+    finally:
+        for folder in created:
+            with contextlib.suppress(OSError):  # It is not empty, so the work was done.
+                folder.rmdir()
+
+
+@contextlib.contextmanager
+def _exiting_on(*signals: signal.Signals) -> Iterator[None]:
+    """Turn signals into ``SystemExit``, so that ``finally`` blocks run."""
+    # A signal that is ignored, as under nohup, stays so.
+    fatal = [number for number in signals if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

@@ -129,7 +129,9 @@ def _survey(cfg: Any, own: argparse.Namespace) -> dict[str, dict[str, Any]]:
         last = cfg.optimization.max_update or updates[-1] * 5 // 4 + 1
         early = (stage for stage in shown[: len(updates)] if stage["update"] < last)
         shares = {stage["update"]: stage["corpora"] for stage in early}
-        plot.draw(own.plot, shares, last, shown, "update")
+        plot.draw_preview(
+            own.plot, shares, last, [s["corpora"] for s in shown], "update"
+        )
     elif own.plot:
         last = cfg.optimization.max_epoch or max(_PLOTTED_EPOCHS, stages[-1] + 2)
         shares = {
@@ -139,7 +141,9 @@ def _survey(cfg: Any, own: argparse.Namespace) -> dict[str, dict[str, Any]]:
             for epoch in stages
             if epoch <= last
         }
-        plot.draw(own.plot, shares, last, shown, "epoch")
+        plot.draw_preview(
+            own.plot, shares, last, [s["corpora"] for s in shown], "epoch"
+        )
     held_out = _held_out(task, cfg)
     raw = {split: task.ext_unmapped_corpora(split) for split in (train, *held_out)}
     repeats = rows_in_training(raw.pop(train), raw)

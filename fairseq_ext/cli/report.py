@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from fairseq_ext.formats.lines import read_lines
-from fairseq_ext.preview import history_plot, plot
+from fairseq_ext.preview import plot
 from fairseq_ext.preview.history import History
 
 
@@ -34,5 +34,5 @@ def main(argv: list[str]) -> int:
         print("\n# The last weights. They replace `adapt` and any `temperature`.")
         print(weights, end="")
     if args.plot:
-        history_plot.draw(args.plot, history)
+        plot.draw_history(args.plot, history)
     return 0

@@ -1,4 +1,4 @@
-"""What a run's JSON log says of each corpus."""
+"""Each corpus's share, weight and scores over a run, read from its JSON log."""
 
 from __future__ import annotations
 
@@ -8,11 +8,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import yaml
 
-from fairseq_ext.epochs.report import aligned
+from fairseq_ext.epochs.report import aligned, printable
 
-KINDS = ("share", "weight", "nll_loss", "bleu")
+#: The figures that are logged by corpus, and how each is printed.
+KINDS = {
+    "share": "{:.1%}",
+    "weight": "{:.1%}",
+    "nll_loss": "{:.3f}",
+    "bleu": "{:.2f}",
+    "accuracy": "{:.2f}",
+    "wer": "{:.2f}",
+}
 TRAINING = "training"
 _MOST_COLUMNS = 6
 
@@ -33,16 +42,18 @@ class History:
             if "num_updates" not in line or "{" not in line:
                 continue
             with contextlib.suppress(ValueError, StopIteration, TypeError):
-                # A log from --log-file has no logger's name, so the keys must tell.
+                # --log-file omits the logger's name, so a key's prefix gives the split.
                 stats = json.JSONDecoder().raw_decode(line, line.index("{"))[0]
                 key = next(key for key in stats if key.endswith("num_updates"))
                 prefix, update = key.removesuffix("num_updates"), int(float(stats[key]))
                 if not prefix and update <= reached:
-                    history._forget_from(update)  # The run was resumed from before.
+                    # The run was resumed from an earlier checkpoint.
+                    history._forget_from(update)
                 reached = reached if prefix else update
                 history._add(prefix, update, stats)
         epochs = history.splits.pop("train", {})
-        if epochs and not history.splits.get(TRAINING):  # It has no line in between.
+        if epochs and not history.splits.get(TRAINING):
+            # Epochs shorter than --log-interval log only at their ends.
             history.splits = {TRAINING: epochs, **history.splits}
         return history
 
@@ -54,50 +65,51 @@ class History:
                 split.setdefault(kind, {}).setdefault(name, {})[update] = float(value)
 
     def _forget_from(self, update: int) -> None:
-        for kinds in self.splits.values():
-            for values in (v for series in kinds.values() for v in series.values()):
-                for later in [at for at in values if at >= update]:
-                    del values[later]
+        for series in (s for kinds in self.splits.values() for s in kinds.values()):
+            for name, values in list(series.items()):
+                series[name] = {at: v for at, v in values.items() if at < update}
+                if not series[name]:
+                    del series[name]
 
     def tables(self) -> list[str]:
         """Return a table of each series, at a few updates from first to last."""
         found = []
         for split, kinds in self.splits.items():
             names = dict.fromkeys(name for kind in kinds.values() for name in kind)
-            for kind in (k for k in KINDS if k in kinds):
-                if kind == "share" and split != TRAINING:
-                    continue  # They are the same each time.
-                updates = sorted({at for own in kinds[kind].values() for at in own})
-                last = len(updates) - 1
-                steps = range(_MOST_COLUMNS) if updates else ()
-                shown = sorted(
-                    {updates[n * last // (_MOST_COLUMNS - 1)] for n in steps}
-                )
-                form = {"nll_loss": "{:.3f}", "bleu": "{:.2f}"}.get(kind, "{:.1%}")
-                rows = [
-                    [
-                        name,
-                        *(form.format(own[at]) if at in own else "-" for at in shown),
-                    ]
-                    for name in names
-                    if (own := kinds[kind].get(name)) is not None
-                ]
-                table = aligned([["update", *(f"{at:,}" for at in shown)], *rows])
-                found.append(
-                    f"{kind}, {'in' if split == TRAINING else 'on'} {split}\n{table}"
-                )
+            where = "in training" if split == TRAINING else f"on {printable(split)}"
+            for kind, form in KINDS.items():
+                series = kinds.get(kind)
+                # A validation split has the same shares each time.
+                if series and (kind != "share" or split == TRAINING):
+                    ordered = {name: series[name] for name in names if name in series}
+                    found.append(f"{kind}, {where}\n{_table(ordered, form)}")
         return found
 
     def last_weights(self) -> str | None:
         """Return the weights that ``adapt`` set last, nested as a recipe has them."""
+        weights = self.splits.get(TRAINING, {}).get("weight")
+        if not weights:
+            return None
+        last = max(max(values) for values in weights.values())
         top: dict[str, Any] = {}
-        for name, values in self.splits.get(TRAINING, {}).get("weight", {}).items():
+        for name, values in weights.items():
+            if last not in values:  # The corpus was removed from the recipe.
+                continue
             node = top
             for part in name.split("/"):
                 node = node.setdefault("corpora", {}).setdefault(part, {})
-            node["weight"] = float(f"{values[max(values)]:.3g}") if values else 0
-        if not top:
-            return None
+            node["weight"] = float(f"{values[last]:.3g}")
         return yaml.safe_dump(
             top, default_flow_style=None, sort_keys=False, allow_unicode=True
         )
+
+
+def _table(series: Series, form: str) -> str:
+    updates = sorted({update for values in series.values() for update in values})
+    places = np.linspace(0, len(updates) - 1, _MOST_COLUMNS).astype(int)
+    shown = sorted({updates[place] for place in places})
+    rows = [
+        [name, *(form.format(values[at]) if at in values else "-" for at in shown)]
+        for name, values in series.items()
+    ]
+    return aligned([["update", *(f"{at:,}" for at in shown)], *rows])

@@ -13,7 +13,7 @@ from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.adopt.rows import Vocabulary, rewrite_rows
+from fairseq_ext.adopt.embeddings import Vocabulary, rewrite_rows
 from fairseq_ext.adopt.symbols import listed_languages
 from support.commands import ROBERTA, checkpoint, train
 from support.corpora import make_dictionary, set_up, write_recipe, write_rows

@@ -18,24 +18,45 @@ _TASK_SETTINGS = (
     "max_positions",
     "tokens_per_sample",
 )
-#: These name files of the first training, or suit only its machines.
+#: Not carried over: they name files of the original training, or tune its memory use.
 _LEFT_OUT = (
     *("encoder_embed_path", "decoder_embed_path", "pretrained_checkpoint"),
     *("load_checkpoint_heads", "min_params_to_wrap", "offload_activations"),
     "checkpoint_activations",
 )
-#: These follow from the embedding's width, unless the checkpoint's differ from it.
+#: These default to the embedding's width, so they are set last, and only if need be.
 _DERIVED = ("decoder_input_dim", "decoder_output_dim")
-_ROUNDS = 6
+_MOST_ROUNDS = 6
+#: Names that released checkpoints have from before their architecture was published.
+_FORMER_NAMES = {"denoising_large": "mbart_large", "denoising_base": "mbart_base"}
 
 
 def parsed(argv: list[str]) -> tuple[argparse.Namespace, argparse.ArgumentParser]:
+    """Parse as ``fairseq-train`` does."""
     parser = options.get_training_parser()
     return options.parse_args_and_arch(parser, argv), parser
 
 
+def architecture(released: Released, given: str | None) -> str:
+    """Return the architecture to build: ``--arch``, or else the checkpoint's.
+
+    A fork's variant, such as ``transformer_24_24``, is taken for the longest registered
+    name that it begins with.
+    """
+    saved = str(released.settings.get("arch"))
+    known = [name for name in ARCH_MODEL_REGISTRY if f"{saved}_".startswith(f"{name}_")]
+    arch = given or max(known, key=len, default=_FORMER_NAMES.get(saved, saved))
+    if arch not in ARCH_MODEL_REGISTRY:
+        raise ValueError(
+            f"this fairseq has no architecture {arch!r}. Name one of the same family "
+            "with --arch, such as transformer, mbart_large or roberta; the sizes are "
+            "taken from the checkpoint"
+        )
+    return arch
+
+
 def model_flags(
-    released: Released, arch: str | None, argv: list[str]
+    released: Released, arch: str, argv: list[str]
 ) -> tuple[list[str], list[str]]:
     """Return the flags to add to ``argv``, and the settings that no flag can give.
 
@@ -43,15 +64,8 @@ def model_flags(
     flags until parsing them gives the checkpoint's settings.
     """
     settings = released.settings
-    arch = arch or _family(str(settings.get("arch")))
-    if arch not in ARCH_MODEL_REGISTRY:
-        raise ValueError(
-            f"this fairseq has no architecture {arch!r}. Name one of the same family "
-            "with --arch, such as transformer, mbart_large or roberta; the sizes are "
-            "taken from the checkpoint"
-        )
-    flags: dict[str, list[str]] = {"arch": ["--arch", str(arch)]}
-    for _ in range(_ROUNDS):
+    flags: dict[str, list[str]] = {"arch": ["--arch", arch]}
+    for _ in range(_MOST_ROUNDS):
         args, parser = parsed([*argv, *chain(*flags.values())])
         wrong = [
             action
@@ -59,7 +73,7 @@ def model_flags(
             if action.dest in settings
             and _differ(settings[action.dest], getattr(args, action.dest, None), action)
         ]
-        more = {a.dest: _spelt(a, settings[a.dest]) for a in wrong}
+        more = {a.dest: _as_arguments(a, settings[a.dest]) for a in wrong}
         more = {
             dest: words for dest, words in more.items() if words and dest not in flags
         }
@@ -72,13 +86,8 @@ def model_flags(
     return [*chain(*flags.values())], [f"{a.dest}={settings[a.dest]}" for a in wrong]
 
 
-def _family(arch: str) -> str:
-    """Return ``transformer`` for ``transformer_24_24``, which only a fork has."""
-    known = [name for name in ARCH_MODEL_REGISTRY if f"{arch}_".startswith(f"{name}_")]
-    return max(known, key=len, default=arch)
-
-
 def _shaping_actions(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    """Return the parser's options that determine the model."""
     [model] = [g for g in parser._action_groups if "Model-specific" in str(g.title)]
     task = [action for action in parser._actions if action.dest in _TASK_SETTINGS]
     return [a for a in (*model._group_actions, *task) if a.dest not in _LEFT_OUT]
@@ -90,7 +99,8 @@ def _differ(saved: Any, now: Any, action: argparse.Action) -> bool:
     return saved != now and str(saved) != str(now)
 
 
-def _spelt(action: argparse.Action, value: Any) -> list[str]:
+def _as_arguments(action: argparse.Action, value: Any) -> list[str]:
+    """Return the arguments that set an option to ``value``; none if it has no flag."""
     flag = action.option_strings[0]
     if action.nargs == 0:
         return [flag] if bool(value) == action.const else []

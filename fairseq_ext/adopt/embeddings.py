@@ -1,11 +1,12 @@
-"""Choosing, and adding to, the rows of a model's embeddings."""
+"""Adding rows to a model's embeddings, and removing rows, with their symbols."""
 
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -16,11 +17,11 @@ _CHUNK_BYTES = 1 << 22
 
 @dataclass
 class Vocabulary:
-    """A dictionary in the making, and where each of its rows comes from.
+    """A dictionary being edited, and where each symbol's embedding comes from.
 
     Attributes:
-        rows: For each symbol, its row in the checkpoint; a new one's is past the end.
-        starts: For each new row, the checkpoint's rows whose mean it starts as.
+        rows: Each symbol's row in the checkpoint. A new symbol's is past the last.
+        starts: For each new symbol, the checkpoint's rows whose mean initialises it.
     """
 
     dictionary: Dictionary
@@ -28,11 +29,12 @@ class Vocabulary:
     starts: list[np.ndarray] = field(default_factory=list)
 
     def add(self, symbol: str, like: np.ndarray) -> None:
+        """Add a symbol whose embedding starts as the mean of the rows ``like``."""
         self.rows = np.append(self.rows, self.dictionary.add_symbol(symbol, 0))
         self.starts.append(like)
 
     def keep(self, is_used: np.ndarray) -> None:
-        """Leave out the other symbols. Those that stay keep their order."""
+        """Remove the unused symbols. The special ones stay, and the order is kept."""
         old, new = self.dictionary, Dictionary()
         kept = np.flatnonzero(is_used[old.nspecial :]) + old.nspecial
         for index in kept.tolist():
@@ -41,19 +43,20 @@ class Vocabulary:
         self.rows = np.concatenate([self.rows[: old.nspecial], self.rows[kept]])
 
     def lines(self) -> str:
-        symbols, seen, lines = self.dictionary, set(), []
-        for symbol, count in zip(symbols.symbols, symbols.count, strict=True):
-            lines.append(
-                f"{symbol} {count}{' #fairseq:overwrite' * (symbol in seen)}\n"
-            )
+        """Return the text of the dictionary's file."""
+        dictionary, seen, lines = self.dictionary, set(), []
+        for symbol, count in zip(dictionary.symbols, dictionary.count, strict=True):
+            # fairseq refuses a repeated symbol unless its line has this flag.
+            flag = " #fairseq:overwrite" if symbol in seen else ""
+            lines.append(f"{symbol} {count}{flag}\n")
             seen.add(symbol)
-        return "".join(lines[symbols.nspecial :])
+        return "".join(lines[dictionary.nspecial :])
 
 
 def rewrite_rows(
     weights: dict[str, Any], names: list[str], vocabulary: Vocabulary, scratch: Path
 ) -> None:
-    """Give the named tensors the vocabulary's rows. Tied ones stay tied.
+    """Give the named tensors the vocabulary's rows. Tied tensors stay tied.
 
     An embedding can be most of a checkpoint, so the new one goes through a file and is
     never in memory beside the old one.
@@ -76,16 +79,17 @@ def rewrite_rows(
         weights.update(dict.fromkeys(group, new))
 
 
-def _write_rows(old: torch.Tensor, vocabulary: Vocabulary, file: Any) -> None:
+def _write_rows(old: torch.Tensor, vocabulary: Vocabulary, file: IO[bytes]) -> None:
     step = max(_CHUNK_BYTES // (old[0].numel() * 4), 1)
 
-    def chunks(rows: np.ndarray) -> Any:
+    def chunks(rows: np.ndarray) -> Iterator[torch.Tensor]:
         return (old[part] for part in torch.from_numpy(rows).split(step))
 
     rows = vocabulary.rows
     for chunk in chunks(rows[rows < len(old)]):
-        file.write(chunk.view(torch.uint8).numpy())
+        file.write(chunk.view(torch.uint8).numpy().data)
     for row in rows[rows >= len(old)]:
         like = vocabulary.starts[row - len(old)]
-        mean = sum(chunk.float().sum(0, keepdim=True) for chunk in chunks(like))
-        file.write(torch.div(mean, len(like)).to(old.dtype).view(torch.uint8).numpy())
+        total = sum(chunk.float().sum(0, keepdim=True) for chunk in chunks(like))
+        new = torch.div(total, len(like)).to(old.dtype)
+        file.write(new.view(torch.uint8).numpy().data)
