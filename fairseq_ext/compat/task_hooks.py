@@ -3,8 +3,8 @@
 fairseq (0.12.2 and main) names the task in every checkpoint, and cannot load one
 without that task. Its trainer never shows a task itself, nor the checkpoint that it
 starts from, and its hub interfaces never ask a task how to cut text. These hooks do
-nothing for a task or a checkpoint that is not ours; tasks/handover.py and
-tasks/watching.py are their other end.
+nothing for a task or a checkpoint that is not ours; the methods that they call are at
+the end of tasks/mixin.py.
 """
 
 import argparse
@@ -20,8 +20,8 @@ from .source import mentions
 
 logger = logging.getLogger("fairseq_ext")
 
-#: The entry of ``task_state`` that describes the model.
-CARD_KEY = "fairseq_ext_model"
+#: Our entries in a checkpoint's ``task_state``: a task's own values, and the card.
+STATE_KEY, CARD_KEY = "fairseq_ext", "fairseq_ext_model"
 _starting: ContextVar[Any] = ContextVar("the trainer that is loading", default=None)
 _in_hub = ContextVar("whether from_pretrained is loading", default=False)
 
@@ -132,7 +132,7 @@ def _restore_task(state: dict[str, Any]) -> None:
 
 def _needs_us(task_state: dict[str, Any]) -> bool:
     """Whether a stock task would feed the model other input than training did."""
-    tags = task_state.get("fairseq_ext", {}).get("language_tags")
+    tags = task_state.get(STATE_KEY, {}).get("language_tags")
     return bool(tags or task_state.get(CARD_KEY, {}).get("text"))
 
 
@@ -152,7 +152,7 @@ def _hook_hub() -> None:
         finally:
             _in_hub.reset(token)
         task = loaded["task"]
-        codec = task.ext_hub_bpe() if hasattr(task, "ext_hub_bpe") else None
+        codec = task.ext_card.as_hub_bpe() if hasattr(task, "ext_card") else None
         # RoBERTa's and BART's loaders ask for GPT-2's codes whatever the model.
         if codec is not None and kwargs.get("bpe") in (None, "gpt2"):
             with omegaconf_no_object_check(), open_dict(loaded["args"]):

@@ -1,92 +1,90 @@
-"""What every recipe task adds to the stock task beneath it."""
+"""The hooks that every recipe task adds to the stock task beneath it."""
 
 from __future__ import annotations
 
 import argparse
-import os
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq.tasks import TASK_REGISTRY
 
-from fairseq_ext.compat.task_hooks import settings_of
-from fairseq_ext.datasets.foreign.layouts import layout_of
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.epochs.iterator import RecipeIterator, Training
-from fairseq_ext.epochs.plan import Request
-from fairseq_ext.epochs.planner import Planner
-from fairseq_ext.epochs.split import Split
-from fairseq_ext.epochs.steering.iterator import SteeredIterator, SteeredPlanner
 from fairseq_ext.recipe.nodes import Recipe
-from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.step_hooks import Watching
-from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
-from fairseq_ext.tasks.unknowns import UnknownColumn
+from fairseq_ext.tasks.checkpoint import naming
+from fairseq_ext.tasks.checkpoint.card import Card
+from fairseq_ext.tasks.iterators import Iterators
+from fairseq_ext.tasks.metrics import Metrics
+from fairseq_ext.tasks.schema import TaskSchema
+from fairseq_ext.tasks.settings import Settings, add_flags
+from fairseq_ext.tasks.splits import Splits
 
-BATCH_ORDERS = ("auto", "compact", "stock")
-OPTIONS: dict[str, tuple[Any, str]] = {
-    "recipe": (None, "a YAML file that says how to mix and transform the data"),
-    "batch_order": (
-        "auto",
-        "compact pads least; stock gives stock fairseq's batches in epoch 1; auto is "
-        "compact, except for a task of your own that has no recipe",
-    ),
-    "restart_epoch": (
-        False,
-        "if the data has changed since a mid-epoch checkpoint, begin that epoch again",
-    ),
-    "keep_valid_subset": (
-        False,
-        "validate on --valid-subset even at its default, not on the recipe's splits",
-    ),
-    "corpus_metrics": (False, "log the loss and the share of each corpus"),
-    "one_corpus_batches": (
-        False,
-        "make each batch from one corpus, the same on all ranks in a step",
-    ),
-}
-_DERIVED = (
-    *("_ext_planners", "_ext_watches", "ext_codec"),
-    *("_ext_helm", "_ext_trainer", "_ext_iterated"),
-)
+if TYPE_CHECKING:
+    from fairseq.tasks import FairseqTask as _Stock
+else:
+    _Stock = object
 
 
-class RecipeTask(Watching):
-    """Reads the recipe and builds the epoch iterator. It goes before a fairseq task.
+class RecipeTask(_Stock):
+    """Hands fairseq's hooks to the task's parts. List it before a fairseq task.
 
     That task may be anyone's, so each name here is either one of fairseq's own hooks
     or begins with ``ext_``.
     """
 
+    ext_schema_class: type[TaskSchema] = TaskSchema
+    ext_splits_class: type[Splits] = Splits
+
+    # The parts. Each is made on first use, as the stock task's __init__ is untouched.
+
+    @cached_property
+    def ext_schema(self) -> TaskSchema:
+        return self.ext_schema_class(self, self.ext_stock_class())
+
+    @cached_property
+    def ext_card(self) -> Card:
+        return Card(self.ext_schema)
+
+    @cached_property
+    def ext_splits(self) -> Splits:
+        return self.ext_splits_class(self.ext_schema, self.ext_card)
+
+    @cached_property
+    def ext_metrics(self) -> Metrics:
+        return Metrics(self.ext_schema.settings, lambda: self.datasets)
+
+    @cached_property
+    def ext_iterators(self) -> Iterators:
+        return Iterators(self.ext_splits)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A user's closure may hold the task, and take it along to a spawned worker.
+        own = getattr(super(), "__getstate__", None)
+        state = dict(own() if own else vars(self))
+        for part in ("ext_splits", "ext_metrics", "ext_iterators"):
+            state.pop(part, None)
+        return {**state, "datasets": {}, "dataset_to_epoch_iter": {}, "state": None}
+
+    # Setting up.
+
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
-        # First, so that these stand in place of those that fairseq would derive.
-        kinds: dict[str, dict[str, Any]] = {
-            "recipe": {"action": run.RecipeFlag, "metavar": "FILE"},
-            "batch_order": {"choices": BATCH_ORDERS},
-        }
-        for name, (default, text) in OPTIONS.items():
-            options = kinds.get(name, {"action": "store_true"})
-            flag = "--" + name.replace("_", "-")
-            parser.add_argument(flag, default=default, help=text, **options)
-        if parser.get_default("valid_subset") == "valid":
-            parser.set_defaults(valid_subset=run.Default("valid"))
-        super().add_args(parser)  # type: ignore[misc]
+        # Ours go first, or fairseq would derive plainer ones from the dataclass.
+        add_flags(parser, cls.ext_schema_class.options)
+        super().add_args(parser)
 
     @classmethod
     def setup_task(cls, cfg: Any, **kwargs: Any) -> Any:
-        recipe = None
-        if getattr(cfg, "recipe", None):
-            run.remember(cfg, "task", "recipe", run.absolute(cfg.recipe))
-            # A checkpoint must load on a machine that has neither recipe nor data.
-            recipe = load_recipe(cfg.recipe) if os.path.exists(cfg.recipe) else None
+        settings = Settings(cfg)
+        if settings.recipe_path:
+            settings.remember("task", "recipe", run.absolute(settings.recipe_path))
+        # A checkpoint must load on a machine that has neither recipe nor data.
+        recipe = settings.recipe_if_present
         if recipe and recipe.validation_splits:
-            run.use_validation_splits(cfg, recipe.validation_splits)
+            settings.use_validation_splits(recipe.validation_splits)
         cls.ext_prepare(cfg, recipe)
         task = cls.ext_construct(cfg, **kwargs)
         if recipe is not None:
-            task.ext_recipe = recipe
+            task.ext_schema.settings.recipe = recipe  # So it is parsed only once.
         return task
 
     @classmethod
@@ -95,127 +93,101 @@ class RecipeTask(Watching):
 
     @classmethod
     def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
-        return super().setup_task(cfg, **kwargs)  # type: ignore[misc]
+        return super().setup_task(cfg, **kwargs)
 
-    @cached_property
-    def _ext_planners(self) -> dict[int, Planner]:
-        return {}
+    @classmethod
+    def ext_stock_class(cls) -> Any:
+        return cls.__mro__[cls.__mro__.index(RecipeTask) + 1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A user's closure may hold the task, and take it along to a spawned worker.
-        own = getattr(super(), "__getstate__", None)
-        state = dict(own() if own else vars(self))
-        for derived in _DERIVED:
-            state.pop(derived, None)
-        return {**state, "datasets": {}, "dataset_to_epoch_iter": {}, "state": None}
+    # Data.
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> Any:
+        return self.ext_splits.load(split, *args, **kwargs)
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """Return our iterator, or the task's own where only that gives its batches."""
-        self.ext_check_files()
-        self._ext_iterated = dataset
-        if self._ext_can_plan(dataset):
-            return self._ext_iterator(dataset, *args, **kwargs)
-        return super().get_batch_iterator(dataset, *args, **kwargs)  # type: ignore[misc]
+        self.ext_splits.check_files()
+        self.ext_metrics.iterated = dataset
+        if self.ext_iterators.can_plan(dataset):
+            return self.ext_iterators.make(dataset, *args, **kwargs)
+        return super().get_batch_iterator(dataset, *args, **kwargs)
 
-    def _ext_can_plan(self, dataset: Any) -> bool:
-        if isinstance(dataset, Split):
-            return True
-        if self.ext_has_own_iterator:
-            return False
-        if isinstance(dataset, DatasetView):
-            return True
-        if self.ext_is_as_stock:
-            options = self.ext_options
-            is_fixed = run.setting(
-                options, "distributed_training", "fix_batches_to_gpus"
-            )
-            return not is_fixed and not has_own_batches(dataset)
-        return has_plain_sizes(dataset)
+    # Steps.
 
-    def _ext_iterator(
-        self,
-        dataset: Any,
-        max_tokens: int | None = None,
-        max_sentences: int | None = None,
-        max_positions: Any = None,
-        ignore_invalid_inputs: bool = False,
-        required_batch_size_multiple: int = 1,
-        seed: int = 1,
-        num_shards: int = 1,
-        shard_id: int = 0,
-        num_workers: int = 0,
-        epoch: int = 1,
-        data_buffer_size: int = 0,
-        disable_iterator_cache: bool = False,
-        skip_remainder_batch: bool = False,
-        grouped_shuffling: bool = False,
-        update_epoch_batch_itr: bool = False,
-    ) -> RecipeIterator:
-        """Return an iterator with a fresh plan, as both cache flags would ask."""
-        options, planners = self.ext_options, self._ext_planners
-        for key in set(planners) - {id(dataset), *map(id, self.datasets.values())}:
-            del planners[key]
-        is_steered = isinstance(dataset, DatasetView) and dataset.traits.steered
-        if id(dataset) not in planners:
-            unknowns = UnknownColumn(self, getattr(dataset, "name", None))
-            planners[id(dataset)] = (SteeredPlanner if is_steered else Planner)(
-                self, dataset, self.ext_schema.units_per_second, unknowns
-            )
-        collator = dataset.collator if isinstance(dataset, DatasetView) else None
-        if (
-            isinstance(max_positions, int)
-            and isinstance(dataset, Split)
-            and not dataset.stock
-        ):
-            max_positions += self.ext_schema.extra_positions
-        request = Request(
-            max_tokens,
-            max_sentences,
-            max_positions,
-            ignore_invalid_inputs,
-            required_batch_size_multiple,
-            layout_of(collator).get("pad_to_multiple", 1) if collator else 1,
-            seed,
-            one_corpus=self._ext_keeps_apart(dataset),
-        )
-        order = self.ext_batch_order
-        if order == "auto":
-            is_stock = self.ext_is_as_stock and not isinstance(dataset, DatasetView)
-            order = "stock" if is_stock else "compact"
-        training = Training(
-            order,
-            tuple(run.setting(options, "optimization", "update_freq", [1])),
-            getattr(options, "restart_epoch", False),
-            partial(run.saved_config, options),
-            run.setting(options, "dataset", "update_ordered_indices_seed", False),
-            self.ext_check_files,
-        )
-        kind: Any = (
-            partial(SteeredIterator, helm=self._ext_helm)
-            if is_steered
-            else RecipeIterator
-        )
-        iterator: RecipeIterator = kind(
-            planners[id(dataset)],
-            request,
-            training,
-            seed=seed,
-            num_shards=num_shards,
-            shard_id=shard_id,
-            num_workers=num_workers,
-            epoch=epoch,
-            buffer_size=data_buffer_size,
-            skip_remainder_batch=skip_remainder_batch,
-            grouped_shuffling=grouped_shuffling,
-        )
-        return iterator
+    def train_step(
+        self, sample: Any, model: Any, criterion: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        step = partial(super().train_step, sample, model, criterion, *args, **kwargs)
+        is_dummy = bool(kwargs.get("ignore_grad"))
+        return self.ext_metrics.train_step(step, sample, criterion, is_dummy=is_dummy)
 
-    def ext_start_from(self, state: dict[str, Any], trainer: Any) -> None:
-        super().ext_start_from(state, trainer)
-        iterator = state.get("extra_state", {}).get("train_iterator") or {}
-        settings = iterator.get("fairseq_ext", {}).get("settings", {})
-        # A run goes on in the order that it had, though that is not today's default.
-        if settings.get("--batch-order") == "compact" and self.ext_is_as_stock:
-            name = settings_of(state["cfg"]["task"]).get("_name")
-            if TASK_REGISTRY.get(name) is type(self):
-                run.remember(self.ext_options, "task", "batch_order", "compact")
+    def valid_step(
+        self, sample: Any, model: Any, criterion: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        step = partial(super().valid_step, sample, model, criterion, *args, **kwargs)
+        return self.ext_metrics.valid_step(step, sample, criterion)
+
+    def reduce_metrics(self, logging_outputs: Any, *args: Any, **kwargs: Any) -> None:
+        super().reduce_metrics(logging_outputs, *args, **kwargs)
+        self.ext_metrics.reduce(logging_outputs)
+
+    # Checkpoints.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), **self.ext_card.own_entry()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(Card.without_entries(state_dict))
+        self.ext_card.load(state_dict)
+
+    def build_bpe(self, args: Any) -> Any:
+        """Tokenise and detokenise as in training, unless ``--bpe`` says how."""
+        bpe = super().build_bpe(args)
+        return self.ext_card.as_bpe() if bpe is None else bpe
+
+    # fairseq has no such hooks, so compat/task_hooks.py calls these.
+
+    def ext_meet_trainer(self, trainer: Any) -> None:
+        self.ext_iterators.meet_trainer(trainer)
+        if self.ext_schema.settings.corpus_metrics:
+            self.ext_metrics.check_criterion(trainer.get_criterion())
+
+    def ext_start_from(self, checkpoint: dict[str, Any], trainer: Any) -> None:
+        """See the checkpoint that training is about to resume or fine-tune."""
+        self.ext_card.start_from(checkpoint, trainer)
+        self.ext_iterators.start_from(checkpoint)
+
+    def ext_complete_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Add the card to a checkpoint that is about to be written."""
+        self.ext_card.write(checkpoint, self.ext_name_stock_task(checkpoint["cfg"]))
+
+    @classmethod
+    def ext_name_stock_task(cls, cfg: Any) -> dict[str, Any]:
+        """Put the stock task in a checkpoint's config; return the settings replaced.
+
+        A user's subclass is left in place, since it may build another model.
+        """
+        stock = cls.ext_stock_class()
+        names = [name for name, task in TASK_REGISTRY.items() if task is stock]
+        above = cls.__mro__[: cls.__mro__.index(stock)]
+        is_ours = all(base.__module__.startswith("fairseq_ext.") for base in above)
+        if not (names and is_ours and isinstance(cfg, dict)):
+            return {}
+        return naming.rename_task(cfg, names[0])
+
+    # SHIM: all below.
+    ext_options = property(lambda self: self.ext_schema.cfg)
+    ext_recipe = property(lambda self: self.ext_schema.settings.recipe)
+    ext_data_folder = property(lambda self: str(self.ext_schema.settings.data_folder))
+    ext_tokenizers = property(lambda self: self.ext_schema.tokenizers)
+    ext_records_are_lines = property(lambda self: self.ext_schema.records_are_lines)
+    ext_load_folder = property(lambda self: self.ext_schema.load_stock_folder)
+    ext_node_of = property(lambda self: self.ext_splits.node_of)
+
+    def ext_unmapped_corpora(self, split: str) -> Any:
+        return self.ext_splits.corpora(split, maps=False)
+
+    def ext_builder(self, split: str) -> Any:
+        from fairseq_ext.recipe.build.builder import Builder
+
+        return Builder(self.ext_schema, split, self.ext_schema.settings.seed)

@@ -8,7 +8,8 @@ from typing import Any, Optional
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.tasks import TASK_REGISTRY, FairseqTask, register_task
 
-from fairseq_ext.tasks.mixin import BATCH_ORDERS, OPTIONS, RecipeTask
+from fairseq_ext.tasks.mixin import RecipeTask
+from fairseq_ext.tasks.settings import BATCH_ORDERS
 
 _TYPES = {
     "recipe": Optional[str],  # noqa: UP045  (fairseq reads the type's text)
@@ -37,10 +38,12 @@ def register_recipe_task(name: str, base: type[FairseqTask] | str) -> type[Any]:
     # fairseq wants class names unique too. They are set on this module for pickle.
     class_name = f"RecipeTask_{name}".replace(".", "_")
     bases = (stock,) if issubclass(stock, RecipeTask) else (RecipeTask, stock)
-    task = globals()[class_name] = type(class_name, bases, {"__module__": __name__})
+    task: Any = type(class_name, bases, {"__module__": __name__})
+    globals()[class_name] = task
+    options = task.ext_schema_class.options
     config = getattr(stock, "__dataclass", None)
     if config is not None and issubclass(config, FairseqDataclass):
-        taken = OPTIONS.keys() & config.__dataclass_fields__.keys()
+        taken = options.keys() & config.__dataclass_fields__.keys()
         if taken and len(bases) > 1:
             raise ValueError(
                 f"{stock.__name__} has an option `{min(taken)}` of its own, and "
@@ -52,7 +55,7 @@ def register_recipe_task(name: str, base: type[FairseqTask] | str) -> type[Any]:
                 _TYPES.get(key, bool),
                 dataclasses.field(default=default, metadata={"help": text}),
             )
-            for key, (default, text) in OPTIONS.items()
+            for key, (default, text) in options.items()
         ]
         config = dataclasses.make_dataclass(
             f"{class_name}_Config", fields, bases=(config,)

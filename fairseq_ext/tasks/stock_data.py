@@ -10,9 +10,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fairseq.data import BaseWrapperDataset, FairseqDataset, data_utils
+from fairseq import utils
+from fairseq.data import BaseWrapperDataset, Dictionary, FairseqDataset, data_utils
 
 from fairseq_ext.core.watch import note_mapped
+from fairseq_ext.formats.dictionary import load_dictionary
+
+
+def dictionaries_of(task: Any) -> dict[str, Dictionary]:
+    """Return those of a task's ``source`` and ``target`` dictionaries that it has."""
+    found = {}
+    for side in ("source", "target"):
+        try:
+            dictionary = getattr(task, f"{side}_dictionary")
+        except (NotImplementedError, AttributeError):
+            continue
+        if isinstance(dictionary, Dictionary):
+            found[side] = dictionary
+    return found
+
+
+def folder_dictionary(cfg: Any) -> Dictionary:
+    """Read the data folder's ``dict.txt`` with our reader, not fairseq's."""
+    return load_dictionary(Path(utils.split_paths(cfg.data)[0]) / "dict.txt")
 
 
 def has_own_batches(dataset: Any) -> bool:

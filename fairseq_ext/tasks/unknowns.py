@@ -16,12 +16,13 @@ from fairseq_ext.core.lengths import BARE, blocks
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.report import Figures, printable
-from fairseq_ext.recipe.build.schema import Schema, dictionaries_of
 from fairseq_ext.recipe.build.tokenizing import TextFlags
 from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.samples.seeding import seeded
+from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.speech.audio_labels import LabelledClips, Labels
+from fairseq_ext.tasks.stock_data import dictionaries_of
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def _labels_of(view: DatasetView, rows: np.ndarray, epoch: int) -> Iterator[Any]
 
 
 def read_tokens(
-    schema: Schema, view: DatasetView, rows: np.ndarray, epoch: int
+    schema: TaskSchema, view: DatasetView, rows: np.ndarray, epoch: int
 ) -> Iterator[tuple[str, Dictionary, Ragged]]:
     """Yield each field of some rows that has a dictionary."""
     if schema.reads_label_files:
@@ -83,7 +84,7 @@ class Unknowns:
     """The ``<unk>`` and the other tokens in some rows."""
 
     def __init__(
-        self, schema: Schema, view: DatasetView, rows: np.ndarray, epoch: int
+        self, schema: TaskSchema, view: DatasetView, rows: np.ndarray, epoch: int
     ) -> None:
         self._unknown, self._tokens = Counter[str](), Counter[str]()
         for part in blocks(0, len(rows), _STEP):
@@ -104,7 +105,7 @@ class Unknowns:
         return max(rates, default=(0.0, ""))
 
 
-def is_costly(schema: Schema, view: DatasetView) -> bool:
+def is_costly(schema: TaskSchema, view: DatasetView) -> bool:
     return view.traits.runs_user_code and not schema.reads_label_files
 
 
@@ -122,13 +123,13 @@ def in_stretches(size: int, most: int) -> np.ndarray:
 class UnknownColumn:
     """Adds the rate of ``<unk>`` to training's table, reading each corpus once."""
 
-    def __init__(self, task: Any, split: str | None) -> None:
-        self._task, self._split = task, split
+    def __init__(self, schema: TaskSchema, split: str | None) -> None:
+        self._schema, self._split = schema, split
         self._rates: dict[str, float | None] = {}
 
     def __call__(self, view: DatasetView, figures: Figures, epoch: int) -> list[str]:
         """Complete the figures, and return a warning for each high rate."""
-        schema, warnings = self._task.ext_schema, []
+        schema, warnings = self._schema, []
         if torch.distributed.is_initialized() and torch.distributed.get_rank():
             return []  # Only the first rank's table is shown.
         share = int(np.clip(_IN_ALL // max(len(figures), 1), _LEAST, _MOST))
@@ -141,23 +142,29 @@ class UnknownColumn:
                     rows = in_stretches(len(corpus), most)
                     found = Unknowns(schema, corpus, rows, epoch)
                 self._rates[name] = found.rate
-                warnings += warnings_for(self._task, self._split, name, corpus, found)
+                warnings += warnings_for(schema, self._split, name, corpus, found)
             figures[name]["unknown_rate"] = self._rates.get(name)
         return warnings
 
 
 def warnings_for(
-    task: Any, split: str | None, name: str, corpus: DatasetView, found: Unknowns
+    schema: TaskSchema,
+    split: str | None,
+    name: str,
+    corpus: DatasetView,
+    found: Unknowns,
 ) -> list[str]:
     """Return a warning that names the likely cause, if the rate is high."""
-    schema, (rate, field) = task.ext_schema, found.worst
+    schema = getattr(schema, "ext_schema", schema)  # SHIM
+    rate, field = found.worst
     if rate <= schema.high_unknown_rate:
         return []
     clips = [part for part in corpus.descendants() if isinstance(part, LabelledClips)]
     if clips:
         cause = _label_cause(clips[0].labels[field])
     else:
-        splits = task.ext_recipe.splits if task.ext_has_recipe else {}
+        recipe = schema.settings.recipe_if_present
+        splits = recipe.splits if recipe else {}
         roots = [splits[split]] if split in splits else splits.values()
         nodes = (n for root in roots for n in root.walk() if not n.children)
         node = next((n for n in nodes if n.name == name), None)

@@ -49,7 +49,7 @@ def task_of(kind, folder, recipe=None, *, data="a", stock=False, **options):
 
 def labels_of(task, split="train"):
     """Return each row's labels as text, read back through the task's dictionary."""
-    [words] = task.ext_dictionaries().values()
+    [words] = task.ext_schema.label_dictionaries().values()
     rows = task.load_dataset(split)
     found = (row["label"] if "label" in row else row["label_list"][0] for row in rows)
     return [" ".join(words[i] for i in ids) for ids in found]

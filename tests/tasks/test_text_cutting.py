@@ -271,7 +271,9 @@ def test_noise_moves_whole_words(here, setting):
     vocab.main(f"--recipe {write_recipe(here, recipe)} --dest . -s de -t en".split())
     task = task_of(here, recipe)
     rows = pickle.loads(pickle.dumps(task.load_dataset("train")))
-    found = {task.ext_codec.decode(task.src_dict.string(r["source"])) for r in rows}
+    found = {
+        task.ext_card.codec.decode(task.src_dict.string(r["source"])) for r in rows
+    }
     assert len(rows[0]["source"]) > 7 and len(found) > 2
     assert all(
         sorted(line.replace(".", " ").split()) == sorted(words) for line in found

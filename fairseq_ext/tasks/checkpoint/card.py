@@ -1,13 +1,11 @@
-"""What a checkpoint holds so that the model can be used away from its recipe.
+"""What a checkpoint holds so that its model can be used without the recipe.
 
-It has two entries in ``task_state``: each task's own few values, and a card that
-describes the model. compat/task_hooks.py has the card written and checked.
+There are two entries in the checkpoint's ``task_state``: a task's own few values, such
+as its language tags, and the card, which has the dictionaries and the tokenizer.
 """
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import logging
 import os
 from functools import cached_property
@@ -15,11 +13,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
-
-from fairseq_ext.compat.task_hooks import CARD_KEY, settings_of
-from fairseq_ext.recipe.build.schema import dictionaries_of
-from fairseq_ext.recipe.build.tokenizing import TextFlags, Tokenizers, paths_in
+from fairseq_ext.compat.task_hooks import CARD_KEY, STATE_KEY
+from fairseq_ext.recipe.build.tokenizing import paths_in
 from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.checkpoint import stored_text, vocabularies
@@ -29,12 +24,12 @@ from fairseq_ext.tasks.checkpoint.codec import (
     TextSetting,
     text_setting,
 )
-from fairseq_ext.tasks.loading import RecipeLoading
-from fairseq_ext.tasks.text_flags import choice, text_flags
+from fairseq_ext.tasks.schema import TaskSchema, TrainedDictionary
+from fairseq_ext.tasks.stock_data import dictionaries_of
+from fairseq_ext.tasks.text_flags import choice
 
 logger = logging.getLogger(__name__)
 
-#: The version of what is saved under ``fairseq_ext`` in a checkpoint's task state.
 STATE_VERSION = 1
 CARD_VERSION = 1
 
@@ -46,209 +41,171 @@ def _entry(task_state: dict[str, Any], key: str, version: int) -> dict[str, Any]
     return entry
 
 
-class Handover(RecipeLoading):
-    """The checkpoint's part of :class:`~.mixin.RecipeTask`."""
+class Card:
+    """Writes a task's entries into checkpoints, and checks and uses those it loads."""
 
-    #: The two entries of the checkpoint being decoded, if one was loaded.
-    _ext_trained: dict[str, Any] | None = None
-    _ext_trained_card: dict[str, Any] | None = None
-    #: How the checkpoint that training began from cut its text.
-    _ext_inherited_text: Any = None
-    #: Whether the run began under release 0.1.0, where a record was always one line.
-    ext_records_are_lines = False
+    def __init__(self, schema: TaskSchema) -> None:
+        self._schema, self._settings = schema, schema.settings
+        #: The packed tokenizer of the checkpoint being decoded.
+        self._trained_text: stored_text.Packed = None
+        #: The packed tokenizer of the checkpoint that training began from.
+        self._inherited_text: stored_text.Packed = None
 
-    @cached_property
-    def _ext_text_flags(self) -> TextFlags | None:
-        return text_flags(self.ext_options, self.ext_schema.pair is not None)
-
-    @cached_property
-    def ext_tokenizers(self) -> Tokenizers:
-        is_training = not run.setting(self.ext_options, "common_eval", "path")
-        return Tokenizers(self._ext_text_flags, is_training and not self._ext_trained)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "codec"}
 
     # Saving.
 
-    def ext_own_state(self) -> dict[str, Any]:
-        """Return plain values to save in checkpoints."""
-        return {}
+    def own_entry(self) -> dict[str, Any]:
+        return {STATE_KEY: {"version": STATE_VERSION, **self._schema.own_state()}}
 
-    def state_dict(self) -> dict[str, Any]:
-        own = {"version": STATE_VERSION, **self.ext_own_state()}
-        return {**super().state_dict(), "fairseq_ext": own}  # type: ignore[misc]
+    def write(self, checkpoint: dict[str, Any], task: dict[str, Any]) -> None:
+        """Add the card. ``task`` has the settings that the stock task's replaced."""
+        checkpoint["task_state"][CARD_KEY] = {
+            "version": CARD_VERSION,
+            "task": task,
+            "dictionaries": self._symbols,
+            "text": self._recipe_text or self._inherited_text,
+            "records_are_lines": self._schema.records_are_lines,
+        }
+
+    def note_data_loaded(self) -> None:
+        """Read the tokenizer's files now, in case they change before the first save."""
+        if self._schema.trained is None:
+            _ = self._recipe_text
 
     @cached_property
-    def _ext_recipe_text(self) -> Any:
-        """The recipe's way of cutting text, as a checkpoint holds it."""
-        recipe = self.ext_recipe if self.ext_has_recipe else None
-        if recipe is None or not self.ext_schema.fields:
+    def _recipe_text(self) -> stored_text.Packed:
+        """The recipe's tokenizer and ``preprocess``, packed for a checkpoint."""
+        schema, recipe = self._schema, self._settings.recipe_if_present
+        if recipe is None or not schema.fields:
             return None
         try:
-            setting = text_setting(recipe, self.ext_schema.pair, self._ext_text_flags)
+            setting = text_setting(recipe, schema.pair, schema.text_flags)
             return setting and stored_text.pack(
                 setting, TextCodec(setting, None).tokenizer.files
             )
         except (OSError, ImportError, ValueError) as error:
-            # Binarized data trains without it.
+            # Binarized data trains without a tokenizer.
             logger.warning("checkpoints will hold no tokenizer: %s", error)
             return None
 
-    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> Any:
-        dataset = super().load_dataset(split, *args, **kwargs)
-        if self._ext_trained is None:
-            _ = self._ext_recipe_text  # While its files are those that cut the data.
-        return dataset
-
     @cached_property
-    def _ext_symbols(self) -> dict[str, bytes]:
-        found = dictionaries_of(self).items()
+    def _symbols(self) -> dict[str, bytes]:
+        found = dictionaries_of(self._schema.task).items()
         return {side: vocabularies.pack_symbols(symbols) for side, symbols in found}
-
-    def ext_complete_checkpoint(self, state: dict[str, Any]) -> None:
-        """Add the card to a checkpoint that is about to be written."""
-        state["task_state"][CARD_KEY] = {
-            "version": CARD_VERSION,
-            "task": self.ext_name_stock_task(state["cfg"]),
-            "dictionaries": self._ext_symbols,
-            "text": self._ext_recipe_text or self._ext_inherited_text,
-            "records_are_lines": self.ext_records_are_lines,
-        }
-
-    @classmethod
-    def ext_name_stock_task(cls, cfg: Any) -> dict[str, Any]:
-        """Put the stock task in a checkpoint's settings, and return what it displaced.
-
-        A subclass of the user's is left in place: no other task is known to serve.
-        """
-        names = [
-            n for n, task in TASK_REGISTRY.items() if task is cls.ext_stock_class()
-        ]
-        layers = [base for base in cls.__mro__ if issubclass(base, RecipeLoading)]
-        is_ours = all(base.__module__.startswith("fairseq_ext.") for base in layers)
-        if not (names and is_ours and isinstance(cfg, dict)):
-            return {}
-        cfg["task"] = copy.copy(cfg["task"])  # A Namespace is still the run's own.
-        settings, name = settings_of(cfg["task"]), names[0]
-        config = TASK_DATACLASS_REGISTRY.get(name)
-        displaced = {key: settings[key] for key in ("_name", "task") if key in settings}
-        settings.update(dict.fromkeys(displaced, name))
-        if config is not None and isinstance(cfg["task"], dict):
-            # fairseq 0.12.2 refuses a setting that the task does not have.
-            known = {field.name for field in dataclasses.fields(config)}
-            displaced |= {key: settings.pop(key) for key in set(settings) - known}
-        return displaced
 
     # Resuming and fine-tuning.
 
-    def ext_start_from(self, state: dict[str, Any], trainer: Any) -> None:
+    def start_from(self, checkpoint: dict[str, Any], trainer: Any) -> None:
         """Check the checkpoint that training is about to load, and make it fit."""
-        task_state = state.get("task_state") or {}
+        schema, task_state = self._schema, checkpoint.get("task_state") or {}
         card = _entry(task_state, CARD_KEY, CARD_VERSION)
-        for trained, now in self._ext_checked_dictionaries(card):
-            vocabularies.add_rows(state, trainer, trained, now)
-        before = self._ext_inherited_text = card.get("text")
-        if before and not stored_text.same(before, self._ext_recipe_text or before):
+        for trained in [*schema.stock_dictionaries(task_state), *self._trained(card)]:
+            vocabularies.check_meanings(*trained)
+            vocabularies.add_rows(checkpoint, trainer, trained.symbols, trained.current)
+        before = self._inherited_text = card.get("text")
+        if before and not stored_text.same(before, self._recipe_text or before):
             logger.warning("the checkpoint was trained with another tokenizer")
-        if own := _entry(task_state, "fairseq_ext", STATE_VERSION):
-            self.ext_compare_own_state(own)
-            if run.resumed_path(self.ext_options):  # Its position is of those lines.
-                self.ext_records_are_lines = card.get("records_are_lines", not card)
+        if own := _entry(task_state, STATE_KEY, STATE_VERSION):
+            schema.compare_own_state(own)
+            if run.resumed_path(self._settings.cfg):
+                # The saved position counts rows as that run made them.
+                schema.records_are_lines = card.get("records_are_lines", not card)
 
-    def ext_compare_own_state(self, state: dict[str, Any]) -> None:
-        """Warn of how this run differs from the one that saved ``state``."""
-
-    def _ext_checked_dictionaries(self, card: dict[str, Any]) -> list[tuple[Any, Any]]:
-        saved, pairs = card.get("dictionaries", {}), []
-        for side, now in dictionaries_of(self).items() if saved else ():
-            if side in saved:
-                trained = vocabularies.unpack_symbols(saved[side])
-                name = f"the {side} dictionary"
-                if self.ext_schema.fields:
-                    name = self.ext_schema.dictionary_name(side)
-                vocabularies.check_meanings(trained, now, name)
-                pairs.append((trained, now))
-        return pairs
+    def _trained(self, card: dict[str, Any]) -> list[TrainedDictionary]:
+        schema, saved = self._schema, card.get("dictionaries", {})
+        current = dictionaries_of(schema.task) if saved else {}
+        return [
+            TrainedDictionary(
+                vocabularies.unpack_symbols(saved[side]),
+                dictionary,
+                schema.dictionary_name(side)
+                if schema.fields
+                else f"the {side} dictionary",
+            )
+            for side, dictionary in current.items()
+            if side in saved
+        ]
 
     # Decoding.
 
-    def ext_load_own_state(self, state: dict[str, Any]) -> None:
-        """Take in what :meth:`ext_own_state` saved."""
+    @staticmethod
+    def without_entries(task_state: dict[str, Any]) -> dict[str, Any]:
+        """Return the part of a checkpoint's ``task_state`` that is the stock task's."""
+        return {k: v for k, v in task_state.items() if k not in (STATE_KEY, CARD_KEY)}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        own = _entry(state_dict, "fairseq_ext", STATE_VERSION)
-        card = _entry(state_dict, CARD_KEY, CARD_VERSION)
-        rest = {
-            k: v for k, v in state_dict.items() if k not in ("fairseq_ext", CARD_KEY)
-        }
-        super().load_state_dict(rest)  # type: ignore[misc]
-        self._ext_checked_dictionaries(card)
+    def load(self, task_state: dict[str, Any]) -> None:
+        """Check and take in the entries of a checkpoint that is about to be decoded."""
+        own = _entry(task_state, STATE_KEY, STATE_VERSION)
+        card = _entry(task_state, CARD_KEY, CARD_VERSION)
+        for trained in self._trained(card):
+            vocabularies.check_meanings(*trained)
         if own:
-            self.ext_load_own_state(own)
-            self._ext_trained, self._ext_trained_card = own, card
-            vars(self).pop("ext_codec", None)
+            self._schema.load_own_state(own)
+            self._trained_text = card.get("text")
+            vars(self).pop("codec", None)
 
     @cached_property
-    def ext_codec(self) -> TextCodec | None:
-        """How the model's text is cut: as its checkpoint says, or else the recipe."""
-        stored = (self._ext_trained_card or {}).get("text")
-        stored = stored or self._ext_recipe_text or self._ext_inherited_text
+    def codec(self) -> TextCodec | None:
+        """The model's tokenizer: its checkpoint's, or else the recipe's."""
+        stored = self._trained_text or self._recipe_text or self._inherited_text
         if stored:
-            setting = stored_text.unpack(stored, Path(self.ext_data_folder))
+            setting = stored_text.unpack(stored, self._settings.data_folder)
         else:
-            setting = self._ext_text_by_path()
-        source = dictionaries_of(self).get("source")
-        return setting and TextCodec(setting, source, self.ext_schema.pair)
+            setting = self._text_by_path()
+        source = dictionaries_of(self._schema.task).get("source")
+        return setting and TextCodec(setting, source, self._schema.pair)
 
-    def _ext_codec_as_bpe(self) -> TextCodec | None:
-        """Leave words to ``--tokenizer moses``, or they would be split twice."""
-        codec, words = self.ext_codec, choice(self.ext_options, "tokenizer")[0]
-        return codec.without_moses() if codec and words == "moses" else codec
-
-    def _ext_text_by_path(self) -> TextSetting | None:
+    def _text_by_path(self) -> TextSetting | None:
         """Find the tokenizer of a checkpoint that has no card, and so only its path."""
-        path = (self._ext_trained or {}).get("tokenizer")
+        path = (self._schema.trained or {}).get("tokenizer")
         if path is None:
             return None
-        for place in (Path(path), Path(self.ext_data_folder, os.path.basename(path))):
+        folder = self._settings.data_folder
+        for place in (Path(path), folder / os.path.basename(path)):
             if place.is_file():
                 return {"tokenizer": place, "preprocess": []}
         logger.warning(
             "%s is gone, so the input must be cut into pieces already; or put it in %s",
-            *(path, self.ext_data_folder),
+            *(path, folder),
         )
         return None
 
-    def ext_hub_bpe(self) -> Any:
+    def _codec_for_bpe(self) -> TextCodec | None:
+        """Leave words to ``--tokenizer moses``, or they would be split twice."""
+        codec, words = self.codec, choice(self._settings.cfg, "tokenizer")[0]
+        return codec.without_moses() if codec and words == "moses" else codec
+
+    def as_bpe(self) -> Any:
+        """Return the codec for fairseq's commands, in place of their ``--bpe``."""
+        codec = self._codec_for_bpe()
+        if codec is None:
+            return None
+        if self._settings.get("common_eval", "post_process", "none") != "none":
+            # fairseq joins the pieces itself, before it calls ``decode``.
+            return SimpleNamespace(encode=codec.encode, decode=str)
+        # With any value here, fairseq-generate scores the decoded text, not the ids.
+        self._settings.remember("common_eval", "post_process", "none")
+        return codec
+
+    def as_hub_bpe(self) -> TextCodec | MissingCodec | None:
         """Return the codec for a hub interface, whose model loads even without one."""
         try:
-            return self._ext_codec_as_bpe()
+            return self._codec_for_bpe()
         except ImportError as error:
             return MissingCodec(str(error))
 
-    def build_bpe(self, args: Any) -> Any:
-        """Cut and join text as in training, unless ``--bpe`` says how."""
-        bpe = super().build_bpe(args)  # type: ignore[misc]
-        codec = self._ext_codec_as_bpe() if bpe is None else None
-        if codec is None:
-            return bpe
-        options = self.ext_options
-        if run.setting(options, "common_eval", "post_process", "none") != "none":
-            # fairseq has then joined the pieces by the time that it asks us to.
-            return SimpleNamespace(encode=codec.encode, decode=str)
-        # With any value here, fairseq-generate scores the decoded text, not the ids.
-        run.remember(options, "common_eval", "post_process", "none")
-        return codec
-
-    def ext_node_of(self, split: str, combine: bool = False) -> Node | None:
-        """Give the checkpoint's tokenizer to text that has none, or has lost it."""
-        root = super().ext_node_of(split, combine)
-        for node in root.walk() if root and self._ext_trained else ():
+    def with_tokenizer(self, root: Node) -> Node:
+        """Give the checkpoint's tokenizer to text whose own is unnamed or missing."""
+        for node in root.walk() if self._schema.trained else ():
             named = node.options.get("tokenizer")
             is_lost = not all(path.exists() for path in paths_in(named))
             if node.kind in ("text", "records") and (named is None or is_lost):
-                if self.ext_codec is None:
+                if self.codec is None:
                     break
                 is_prepared = "preprocess" in node.options
                 node.options["tokenizer"] = (
-                    self.ext_codec.tokenizer if is_prepared else self.ext_codec.input
+                    self.codec.tokenizer if is_prepared else self.codec.input
                 )
         return root

@@ -21,6 +21,8 @@ from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Function
 
 TRUST_SWITCH = "FAIRSEQ_EXT_TRUST_CHECKPOINT"
+#: What :func:`pack` returns: nested dicts and lists of plain values.
+Packed = Any
 
 
 def pack(setting: Any, files: Collection[Path] = ()) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.select.criteria import Criterion
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.tasks.schema import TaskSchema
 
 logger = logging.getLogger(__name__)
 
@@ -99,11 +99,11 @@ def _is_empty(lengths: Lengths) -> np.ndarray:
     return next(iter(lengths.values())) == 0
 
 
-class AudioSchema(Schema):
+class AudioSchema(TaskSchema):
     """For the tasks that read waveforms from a manifest."""
 
-    def __init__(self, task: Any) -> None:
-        super().__init__(task)
+    def __init__(self, task: Any, stock_class: Any = None) -> None:
+        super().__init__(task, stock_class)
         self.units_per_second = task.cfg.sample_rate
 
     def refused_flags(self, split: str) -> Mapping[str, Any]:

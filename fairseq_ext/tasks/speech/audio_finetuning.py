@@ -14,7 +14,7 @@ from fairseq_ext.formats.manifests import read_manifest
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.speech.audio_labels import Clips, Labels
-from fairseq_ext.tasks.speech.labelled_speech import LabelledSpeech
+from fairseq_ext.tasks.speech.labelled_speech import LabelledSchema, LabelledSpeech
 
 
 class _Transcribed(AddTargetDataset):
@@ -22,13 +22,13 @@ class _Transcribed(AddTargetDataset):
         return self.labels[index]
 
 
-class AudioFinetuning(LabelledSpeech, AudioFinetuningTask):
+class FinetuningSchema(LabelledSchema):
     #: The settings of the checkpoint being decoded, which say how to read audio.
-    _ext_trained_cfg: Any = None
+    trained_cfg: Any = None
 
     @property
-    def ext_label_kinds(self) -> list[str]:
-        kind = getattr(self._ext_trained_cfg, "labels", None) or self.cfg.labels
+    def label_kinds(self) -> list[str]:
+        kind = getattr(self.trained_cfg, "labels", None) or self.cfg.labels
         if not kind:
             raise ValueError(
                 "give the extension of the transcripts' files, as in --labels ltr "
@@ -36,20 +36,11 @@ class AudioFinetuning(LabelledSpeech, AudioFinetuningTask):
             )
         return [kind]
 
-    def load_target_dictionary(self) -> Dictionary:
-        return self.ext_load_dictionary(*self.ext_label_kinds)
+    def label_dictionaries(self) -> dict[str, Dictionary]:
+        return dict.fromkeys(self.label_kinds, self.task.target_dictionary)
 
-    def ext_dictionaries(self) -> dict[str, Dictionary]:
-        return dict.fromkeys(self.ext_label_kinds, self.target_dictionary)
-
-    def load_dataset(self, split: str, task_cfg: Any = None, **kwargs: Any) -> Any:
-        self._ext_trained_cfg = task_cfg
-        if task_cfg is not None:
-            kwargs["task_cfg"] = task_cfg
-        return super().load_dataset(split, **kwargs)
-
-    def ext_read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
-        cfg, path = self._ext_trained_cfg or self.cfg, folder / f"{split}.tsv"
+    def read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
+        cfg, path = self.trained_cfg or self.cfg, folder / f"{split}.tsv"
         for flag in ("multi_corpus_keys", "subsample"):
             if getattr(cfg, flag, None) not in (None, 1):
                 raise ValueError(
@@ -60,11 +51,11 @@ class AudioFinetuning(LabelledSpeech, AudioFinetuningTask):
         if not getattr(cfg, "binarized_dataset", False):
             manifest = read_manifest(path)
             folder = manifest.clean.parent
-        [file] = self.ext_label_files(label_dir, split)
-        stock = copy.copy(self)
+        [file] = self.label_files(label_dir, split)
+        stock = copy.copy(self.task)
         with run.changed(self.cfg, data=str(folder)):
             AudioPretrainingTask.load_dataset(stock, split, cfg)
-        audio, dictionary = stock.datasets[split], self.target_dictionary
+        audio, dictionary = stock.datasets[split], self.task.target_dictionary
         sizes = manifest.sizes if manifest else audio.sizes
         return _Transcribed(
             audio,
@@ -76,9 +67,22 @@ class AudioFinetuning(LabelledSpeech, AudioFinetuningTask):
             add_to_input=getattr(cfg, "autoregressive", False),
         )
 
-    @staticmethod
-    def ext_labels_of(dataset: Any) -> list[Labels]:
+    def labels_of(self, dataset: Any) -> list[Labels]:
         return [dataset.labels]
+
+
+class AudioFinetuning(LabelledSpeech, AudioFinetuningTask):
+    ext_schema_class = FinetuningSchema
+    ext_schema: FinetuningSchema
+
+    def load_target_dictionary(self) -> Dictionary:
+        return self.ext_schema.load_dictionary(*self.ext_schema.label_kinds)
+
+    def load_dataset(self, split: str, task_cfg: Any = None, **kwargs: Any) -> Any:
+        self.ext_schema.trained_cfg = task_cfg
+        if task_cfg is not None:
+            kwargs["task_cfg"] = task_cfg
+        return super().load_dataset(split, **kwargs)
 
 
 register_recipe_task("ext_audio_finetuning", AudioFinetuning)

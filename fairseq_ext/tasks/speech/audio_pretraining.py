@@ -15,24 +15,26 @@ from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.speech.audio_files import AudioSchema
 
 
-class AudioPretraining(RecipeTask, AudioPretrainingTask):
-    ext_schema_class = AudioSchema
-
-    def _ext_clean_folder(self, folder: Path, split: str) -> Path:
+class PretrainingSchema(AudioSchema):
+    def _clean_folder(self, folder: Path, split: str) -> Path:
         """Return a folder that has the split's manifest as fairseq can read it."""
         others = ("binarized_dataset", "multi_corpus_keys")
         if any(getattr(self.cfg, name, None) for name in others) or not folder.is_dir():
             return folder
         return read_manifest(folder / f"{split}.tsv").clean.parent
 
-    def ext_load_folder(self, folder: Path, split: str, pair: Pair | None) -> Any:
-        folder = self._ext_clean_folder(folder, split)
-        return super().ext_load_folder(folder, split, pair)
+    def load_stock_folder(self, folder: Path, split: str, pair: Pair | None) -> Any:
+        folder = self._clean_folder(folder, split)
+        return super().load_stock_folder(folder, split, pair)
 
-    def ext_run_stock_loader(self, split: str, **kwargs: Any) -> None:
-        folder = self._ext_clean_folder(Path(self.cfg.data), split)
+    def load_stock_split(self, split: str, **kwargs: Any) -> None:
+        folder = self._clean_folder(Path(self.cfg.data), split)
         with run.changed(self.cfg, data=str(folder)):
-            super().ext_run_stock_loader(split, **kwargs)
+            super().load_stock_split(split, **kwargs)
+
+
+class AudioPretraining(RecipeTask, AudioPretrainingTask):
+    ext_schema_class = PretrainingSchema
 
 
 register_recipe_task("ext_audio_pretraining", AudioPretraining)

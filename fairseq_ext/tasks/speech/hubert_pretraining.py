@@ -11,32 +11,29 @@ from fairseq.tasks.hubert_pretraining import HubertPretrainingTask
 from fairseq_ext.formats.manifests import read_manifest
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.speech.audio_labels import Clips, Labels
-from fairseq_ext.tasks.speech.labelled_speech import LabelledSpeech
+from fairseq_ext.tasks.speech.labelled_speech import LabelledSchema, LabelledSpeech
 
 
-class HubertPretraining(LabelledSpeech, HubertPretrainingTask):
+class HubertSchema(LabelledSchema):
     @property
-    def ext_label_kinds(self) -> list[str]:
+    def label_kinds(self) -> list[str]:
         return list(self.cfg.labels)[: 1 if self.cfg.fine_tuning else None]
 
     @property
-    def ext_longest(self) -> Any:
+    def crop_size(self) -> int | None:
         return None if self.cfg.pad_audio else self.cfg.max_sample_size
 
-    def load_dictionaries(self) -> Any:
-        found = [self.ext_load_dictionary(kind) for kind in self.ext_label_kinds]
-        return found[0] if self.cfg.fine_tuning else found
+    def label_dictionaries(self) -> dict[str, Dictionary]:
+        task = self.task
+        found = [task.target_dictionary] if self.cfg.fine_tuning else task.dictionaries
+        return dict(zip(self.label_kinds, found, strict=True))
 
-    def ext_dictionaries(self) -> dict[str, Dictionary]:
-        found = [self.target_dictionary] if self.cfg.fine_tuning else self.dictionaries
-        return dict(zip(self.ext_label_kinds, found, strict=True))
-
-    def ext_read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
+    def read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
         cfg, manifest = self.cfg, read_manifest(folder / f"{split}.tsv")
         limits = cfg.min_sample_size, cfg.max_keep_size
         clips = Clips(manifest.path, manifest.sizes, *limits)
-        dictionaries = self.ext_dictionaries().values()
-        files = zip(self.ext_label_files(label_dir, split), dictionaries, strict=True)
+        dictionaries = self.label_dictionaries().values()
+        files = zip(self.label_files(label_dir, split), dictionaries, strict=True)
         labels = [Labels(file, dictionary, clips) for file, dictionary in files]
         for lines in labels if cfg.label_rate > 0 else ():
             lines.check_rate(cfg.label_rate, cfg.sample_rate)
@@ -58,9 +55,17 @@ class HubertPretraining(LabelledSpeech, HubertPretrainingTask):
         dataset.label_list, dataset.num_labels = labels, len(labels)
         return dataset
 
-    @staticmethod
-    def ext_labels_of(dataset: Any) -> list[Labels]:
+    def labels_of(self, dataset: Any) -> list[Labels]:
         return list(dataset.label_list)
+
+
+class HubertPretraining(LabelledSpeech, HubertPretrainingTask):
+    ext_schema_class = HubertSchema
+
+    def load_dictionaries(self) -> Any:
+        schema = self.ext_schema
+        found = [schema.load_dictionary(kind) for kind in schema.label_kinds]
+        return found[0] if self.cfg.fine_tuning else found
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         """Keep the sizes of pretraining's dictionaries in a fine-tuned checkpoint.

@@ -6,9 +6,9 @@ from typing import Any
 
 from fairseq.tasks.speech_to_text import SpeechToTextTask
 
-from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.speech.audio_files import check_sample_rate
 
 _SHARED = (
@@ -19,9 +19,9 @@ _SHARED = (
 _FRAMES_PER_SECOND = 100
 
 
-class SpeechSchema(Schema):
-    def __init__(self, task: Any) -> None:
-        super().__init__(task)
+class SpeechSchema(TaskSchema):
+    def __init__(self, task: Any, stock_class: Any = None) -> None:
+        super().__init__(task, stock_class)
         cfg = task.data_cfg
         self._rate = cfg.use_sample_rate or cfg.sample_rate
         self.units_per_second = (

@@ -15,9 +15,9 @@ from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
-from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.stock_data import folder_dictionary
 from fairseq_ext.tasks.text.stock_lines import StockLinesSchema
 
 
@@ -70,7 +70,7 @@ class _TrueLengths(RowWise):
 
 class DenoisingSchema(StockLinesSchema):
     def from_stock(self, rows: DatasetView) -> DatasetView:
-        return _TrueLengths(rows, self.task.ext_options)
+        return _TrueLengths(rows, self.cfg)
 
 
 class Denoising(RecipeTask, DenoisingTask):

@@ -13,12 +13,13 @@ from fairseq_ext.core.lengths import Lengths, longest
 from fairseq_ext.datasets.combine.blocks import BlockDataset
 from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.view import Collator, DatasetView
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.schema import TaskSchema
+from fairseq_ext.tasks.stock_data import folder_dictionary
 from fairseq_ext.transforms import Prepend
 
 
@@ -36,12 +37,12 @@ class _OwnBlock(Transform):
         return {"target": longest(lengths)}
 
 
-class LanguageModelSchema(Schema):
+class LanguageModelSchema(TaskSchema):
     fields = ("source",)
     kinds = ("binarized", "text", "records", "synthetic", "task", "python")
 
-    def __init__(self, task: Any) -> None:
-        super().__init__(task)
+    def __init__(self, task: Any, stock_class: Any = None) -> None:
+        super().__init__(task, stock_class)
         # Stock's blocks are full before <s> goes in, and it does not count that token.
         self.extra_positions = int(task.args.add_bos_token)
         self.break_mode = str(task.args.sample_break_mode)

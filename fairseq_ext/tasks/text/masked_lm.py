@@ -7,19 +7,24 @@ from typing import Any
 from fairseq.tasks.masked_lm import MaskedLMTask
 
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.loading import folder_dictionary
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.stock_data import folder_dictionary
 from fairseq_ext.tasks.text.stock_lines import StockLinesSchema
 
 
 class MaskedLMSchema(StockLinesSchema):
-    def __init__(self, task: Any) -> None:
-        super().__init__(task)
+    def __init__(self, task: Any, stock_class: Any = None) -> None:
+        super().__init__(task, stock_class)
         self.break_mode = str(task.cfg.sample_break_mode)
         if self.break_mode != "none" and str(task.cfg.shorten_method) == "none":
             # Stock puts <s> before a block, and drops one that is then too long.
             self.longest_line = task.cfg.tokens_per_sample - 1
+
+    def stock_task(self) -> Any:
+        task = super().stock_task()
+        task.args = self.task.args
+        return task
 
 
 class MaskedLM(RecipeTask, MaskedLMTask):
@@ -37,11 +42,6 @@ class MaskedLM(RecipeTask, MaskedLMTask):
                 "--mask-whole-words needs --bpe, to tell where words begin"
             )
         return cls(cfg, folder_dictionary(cfg))
-
-    def ext_stock_task(self) -> Any:
-        task = super().ext_stock_task()
-        task.args = self.args
-        return task
 
 
 register_recipe_task("ext_masked_lm", MaskedLM)

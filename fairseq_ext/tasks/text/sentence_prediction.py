@@ -20,12 +20,13 @@ from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build import class_labels
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.recipe.nodes import Node, Recipe
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.transforms import Truncate
 
 
@@ -54,7 +55,7 @@ class _Joined(Transform):
         return {"source": np.sum(parts, axis=0)}
 
 
-class ClassificationSchema(Schema):
+class ClassificationSchema(TaskSchema):
     fields = ("input0", "input1")
     optional_fields = ("input1",)
     kinds = ("records", "task", "python")
@@ -62,15 +63,15 @@ class ClassificationSchema(Schema):
     collates_stock_rows = False
 
     def dictionary_name(self, field: str) -> str:
-        return str(_dictionary_path(self.task.ext_data_folder))
+        return str(_dictionary_path(self.settings.data_folder))
 
     def labels(self, node: Node, records: Any) -> DatasetView:
-        cfg = self.task.cfg
+        cfg = self.cfg
         if not cfg.regression_target:
-            values = class_labels.class_numbers(node, records, self.task.classes)
+            values = class_labels.class_numbers(node, records, self.classes)
         else:
             values = class_labels.regression_targets(records)
-            if values.shape[1] != self.task.class_count():
+            if values.shape[1] != self.class_count():
                 raise ValueError(
                     f"it has {values.shape[1]} label columns, but the task predicts "
                     f"{cfg.num_classes}. Check `fields` and --num-classes"
@@ -78,21 +79,21 @@ class ClassificationSchema(Schema):
         return class_labels.LabelColumn(values, records)
 
     def label_text(self, label: Any) -> str:
-        if self.task.cfg.regression_target:
+        if self.cfg.regression_target:
             return " ".join(f"{value:.4g}" for value in np.atleast_1d(label))
-        return str(self.task.classes.names[label])
+        return str(self.classes.names[label])
 
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
         if corpus.is_finished:
             return corpus.rows
-        cfg = self.task.cfg
+        cfg = self.cfg
         rows = corpus.rows.map(_Joined(cfg.init_token, cfg.separator_token))
         if self._shortens(split) == "truncate":
             rows = rows.map(Truncate(cfg.max_positions, eos=None))
         return rows
 
     def _shortens(self, split: str) -> str:
-        cfg = self.task.cfg
+        cfg = self.cfg
         listed = cfg.shorten_data_split_list
         return (
             str(cfg.shorten_method)
@@ -101,27 +102,85 @@ class ClassificationSchema(Schema):
         )
 
     def collator(self, split: str) -> Collator:
-        adds = self.task.cfg.add_prev_output_tokens
+        adds = self.cfg.add_prev_output_tokens
         return ClassificationCollator(
             self.dictionary("input0"), add_prev_output_tokens=adds
         )
 
     def refused_flags(self, split: str) -> Mapping[str, Any]:
-        cfg = self.task.cfg
+        cfg = self.cfg
         return {
             "--shorten-method random_crop": self._shortens(split) == "random_crop",
             "--no-shuffle": cfg.no_shuffle,
             "--d2v2-multi": getattr(cfg, "d2v2_multi", False),
         }
 
+    @property
+    def knows_classes(self) -> bool:
+        """Whether ``classes`` has been inferred or loaded yet."""
+        return "classes" in vars(self)
 
-def _dictionary_path(folder: str) -> Path:
+    @cached_property
+    def classes(self) -> class_labels.Classes:
+        """The checkpoint's classes, if one was loaded, and otherwise the recipe's."""
+        found = (
+            class_labels.infer_classes(self.settings.recipe, type(self))
+            if self.settings.recipe
+            else None
+        )
+        count = self.cfg.num_classes
+        names = found.names if found else []
+        if count > len(names) and names == class_labels.numbered(len(names)):
+            return class_labels.Classes(class_labels.numbered(count), [])
+        if found is None:
+            raise ValueError(
+                "no table of the recipe tells the classes. Give --num-classes"
+            )
+        if count > 0 and count != len(found.names):
+            raise ValueError(
+                f"--num-classes is {count}, but the data has {len(found.names)} "
+                "classes. Leave it out"
+            )
+        return found
+
+    def _has_tables(self) -> bool:
+        recipe: Recipe | None = self.settings.recipe
+        return recipe is not None and any(n.kind == "records" for n in recipe.walk())
+
+    def class_count(self) -> int:
+        if self.cfg.num_classes <= 0:
+            if not self.cfg.regression_target:
+                count = len(self.classes.names)
+            else:
+                nodes = self.settings.recipe.walk() if self.settings.recipe else ()
+                columns = [n.options.get("fields", {}).get("label") for n in nodes]
+                count = max([1, *(len(c) for c in columns if isinstance(c, list))])
+            run.remember(self.cfg, "task", "num_classes", count)
+        return int(self.cfg.num_classes)
+
+    def load_stock_split(self, split: str, **kwargs: Any) -> None:
+        if self._has_tables():
+            # The data folder numbers its classes by frequency, unlike the tables.
+            raise FileNotFoundError("a recipe with tables must name all its splits")
+        super().load_stock_split(split, **kwargs)
+
+    def own_state(self) -> dict[str, Any]:
+        return self.classes._asdict() if self.knows_classes else {}
+
+    def load_own_state(self, state: dict[str, Any]) -> None:
+        super().load_own_state(state)
+        if "names" in state:
+            self.classes = class_labels.Classes(state["names"], state["unseen"])
+
+
+def _dictionary_path(folder: str | Path) -> Path:
     paths = [Path(folder) / name for name in ClassificationSchema.dictionary_files]
     return next((path for path in paths if path.exists()), paths[-1])
 
 
 class SentencePrediction(RecipeTask, SentencePredictionTask):
     ext_schema_class = ClassificationSchema
+    ext_schema: ClassificationSchema
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -148,70 +207,26 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
         )
         return cls(cfg, dictionary, found)
 
-    @cached_property
+    @property
     def classes(self) -> class_labels.Classes:
-        """The checkpoint's classes, if one was loaded, and otherwise the recipe's."""
-        found = (
-            class_labels.infer_classes(self.ext_recipe, self.ext_schema_class)
-            if self.ext_recipe
-            else None
-        )
-        count = self.cfg.num_classes
-        names = found.names if found else []
-        if count > len(names) and names == class_labels.numbered(len(names)):
-            return class_labels.Classes(class_labels.numbered(count), [])
-        if found is None:
-            raise ValueError(
-                "no table of the recipe tells the classes. Give --num-classes"
-            )
-        if count > 0 and count != len(found.names):
-            raise ValueError(
-                f"--num-classes is {count}, but the data has {len(found.names)} "
-                "classes. Leave it out"
-            )
-        return found
-
-    def _has_tables(self) -> bool:
-        recipe: Recipe | None = self.ext_recipe
-        return recipe is not None and any(n.kind == "records" for n in recipe.walk())
+        return self.ext_schema.classes
 
     def class_count(self) -> int:
-        if self.cfg.num_classes <= 0:
-            if not self.cfg.regression_target:
-                count = len(self.classes.names)
-            else:
-                nodes = self.ext_recipe.walk() if self.ext_recipe else ()
-                columns = [n.options.get("fields", {}).get("label") for n in nodes]
-                count = max([1, *(len(c) for c in columns if isinstance(c, list))])
-            run.remember(self.cfg, "task", "num_classes", count)
-        return int(self.cfg.num_classes)
+        return self.ext_schema.class_count()
 
     @property
     def label_dictionary(self) -> Dictionary:
         """Class n is symbol ``nspecial + n``, as fairseq's examples expect."""
-        if self._label_dictionary is None or "classes" in vars(self):
+        if self._label_dictionary is None or self.ext_schema.knows_classes:
             dictionary = Dictionary()
             for name in self.classes.names:
                 dictionary.add_symbol(name, overwrite=True)
             return dictionary
         return self._label_dictionary
 
-    def ext_run_stock_loader(self, split: str, **kwargs: Any) -> None:
-        if self._has_tables():
-            # The data folder numbers its classes by frequency, unlike the tables.
-            raise FileNotFoundError("a recipe with tables must name all its splits")
-        super().ext_run_stock_loader(split, **kwargs)
-
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.class_count()
         return super().build_model(cfg, from_checkpoint)
-
-    def ext_own_state(self) -> dict[str, Any]:
-        return self.classes._asdict() if "classes" in vars(self) else {}
-
-    def ext_load_own_state(self, state: dict[str, Any]) -> None:
-        if "names" in state:
-            self.classes = class_labels.Classes(state["names"], state["unseen"])
 
 
 register_recipe_task("ext_sentence_prediction", SentencePrediction)

@@ -19,9 +19,10 @@ from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.combine.zip import ZipDataset
 from fairseq_ext.datasets.foreign.adapter import Adapter
 from fairseq_ext.datasets.view import DatasetView, Drop
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.schema import TaskSchema
 
 _LINES = 4096
 
@@ -40,7 +41,7 @@ class _FromLines(Adapter):
         return self._checksum
 
 
-class StockLinesSchema(Schema):
+class StockLinesSchema(TaskSchema):
     """For tasks whose loader reads one ``.bin`` file: masked LM and denoising."""
 
     fields = ("source",)
@@ -55,13 +56,13 @@ class StockLinesSchema(Schema):
                 "the word maps, `sampling` or `epoch_size`"
             )
         folder, name = os.path.split(self._prefix(corpus.rows))
-        task, options = self.task, self.task.ext_options
+        task, options = self.task, self.cfg
         listed = options.shorten_data_split_list
         shortened = name if split in listed.split(",") else listed and "no split"
         stock = copy.copy(task)
         with run.changed(options, data=folder, shorten_data_split_list=shortened):
-            task.ext_stock_class().load_dataset(stock, name)
-        seed = key_of(run.setting(options, "common", "seed", 1), corpus.node.name)
+            self.stock_class.load_dataset(stock, name)
+        seed = key_of(self.settings.seed, corpus.node.name)
         return self.from_stock(_FromLines(stock.datasets[name], seed, corpus.rows))
 
     def _prefix(self, lines: DatasetView) -> str:

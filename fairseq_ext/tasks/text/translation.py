@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,17 +14,15 @@ from fairseq.data import Dictionary, data_utils
 from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.epochs.split import Split
 from fairseq_ext.formats.dictionary import load_dictionary
-from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.nodes import Node, Pair, Recipe
-from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
+from fairseq_ext.recipe.nodes import Pair, Recipe
+from fairseq_ext.recipe.tags import MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.tasks.text.translation_schema import TranslationSchema
+from fairseq_ext.tasks.text.translation_splits import TranslationSplits
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +60,8 @@ def _trained_pair(cfg: Any) -> Pair | None:
 
 class Translation(RecipeTask, TranslationTask):
     ext_schema_class = TranslationSchema
+    ext_splits_class = TranslationSplits
+    ext_schema: TranslationSchema
 
     @classmethod
     def ext_prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
@@ -95,124 +94,12 @@ class Translation(RecipeTask, TranslationTask):
 
     @property
     def language_tags(self) -> list[str]:
-        if self._ext_trained is None:
-            return self.ext_recipe.language_tags if self.ext_recipe else []
-        return list(self._ext_trained["language_tags"])
-
-    @property
-    def _mapped_tags(self) -> list[str]:
-        """The language tags that the recipe's own maps put before targets."""
-        saved = (self._ext_trained or {}).get("target_tags", [])
-        return sorted({*saved, *self._recipe_tags})
-
-    @cached_property
-    def _recipe_tags(self) -> list[str]:
-        if not self.ext_has_recipe or self.ext_recipe is None:
-            return []
-        found = mapped_onto_targets(self.ext_recipe, self.ext_schema.pair)
-        return [tag for step, tag in found if step.name == "prepend"]
-
-    def ext_own_state(self) -> dict[str, Any]:
-        model = self.ext_recipe.tokenizer if self.ext_recipe else None
-        return {
-            "language_tags": self.language_tags,
-            "tokenizer": str(model) if isinstance(model, Path) else None,
-            **({"target_tags": self._mapped_tags} if self._mapped_tags else {}),
-        }
-
-    def ext_load_own_state(self, state: dict[str, Any]) -> None:
-        given = self.language_tags if self._ext_trained or self.ext_has_recipe else []
-        if (given or self._ext_trained) and given != state["language_tags"]:
-            raise ValueError(
-                f"the checkpoint was trained with the language tags "
-                f"{state['language_tags']}, but the recipe or another checkpoint has "
-                f"{given}. Remove `language_tags`: decoding takes it from the "
-                "checkpoint"
-            )
-
-    def ext_compare_own_state(self, state: dict[str, Any]) -> None:
-        before = state.get("language_tags", [])
-        if before != self.language_tags:
-            logger.warning(
-                "the checkpoint was trained with the language tags %s, but this run "
-                "has %s, so the model must learn its input anew",
-                *(before, self.language_tags),
-            )
-
-    def _raw_text(self, split: str) -> Node | None:
-        """Return a split that the data folder has only as text, for decoding."""
-        source, target = self.ext_schema.pair
-        is_raw = str(run.setting(self.cfg, "dataset", "dataset_impl")) == "raw"
-        if self._ext_trained is None or run.setting(
-            self.cfg, "generation", "replace_unk"
-        ):
-            return None
-        if not is_raw and self.ext_reads_binarized(split):
-            return None
-        for name in (f"{split}.{source}-{target}", f"{split}.{target}-{source}", split):
-            prefix = Path(self.ext_data_folder, name)
-            if os.path.isfile(f"{prefix}.{source}") and self.ext_codec is not None:
-                options = {"text": [prefix], "tokenizer": self.ext_codec.input}
-                return Node(split, "text", str(prefix), options)
-        return None
-
-    def ext_load_stock_split(self, split: str, **kwargs: Any) -> Any:
-        """Take the fast path where it gives what the stock loader would."""
-        if text := self._raw_text(split):
-            return self.ext_build_split(split, text, decodes=True)
-        folder, pair = Path(self.ext_data_folder), self.ext_schema.pair
-        if (
-            not self.ext_reads_binarized(split)
-            or (kwargs.get("combine") and find_prefix(folder, f"{split}1", pair))
-            or self.ext_flags_refused(split)
-            or self.cfg.truncate_source  # Stock then plans with sizes one too large.
-        ):
-            return super().ext_load_stock_split(split, **kwargs)
-        options = {"binarized": folder, "split": split}
-        node = Node(split, "binarized", str(folder), options)
-        return self.ext_build_split(split, node, decodes=False)
-
-    def ext_build_split(self, split: str, node: Node, *, decodes: bool) -> Split:
-        dataset = super().ext_build_split(split, node, decodes=decodes)
-        is_bare = node.kind in ("binarized", "task") and set(node.options) <= {
-            node.kind,
-            "split",
-            "pair",
-        }
-        dataset.is_as_stock = is_bare and not (
-            self.language_tags or self.cfg.truncate_source
-        )
-        return dataset
-
-    def ext_finish_stock_rows(self, rows: DatasetView, split: str) -> DatasetView:
-        if not self.language_tags:
-            return rows
-        for flag in set(self.ext_flags_refused(split)) & {
-            "--load-alignments",
-            "--num-batch-buckets",
-        }:
-            raise ValueError(
-                f"{flag} cannot be honoured with `language_tags`. Remove it"
-            )
-        rows = self.ext_schema.tagged(rows, self.ext_schema.pair)
-        is_mbart = self.language_tags == MBART
-        return rows.collate(self.ext_schema.collator(split)) if is_mbart else rows
-
-    def _target_tags(self) -> set[int]:
-        """Return the ids of the tags that a target has, or that the model may write."""
-        schema, layout, symbols = self.ext_schema, self.language_tags, self.tgt_dict
-        tags = {schema.token("target", tag) for tag in self._mapped_tags}
-        if layout not in (M2M, MBART):
-            return tags
-        tags |= {schema.tag("target", schema.pair[1]), *schema.target_tags}
-        if (source := spelt(schema.pair[0], layout, symbols)) in symbols:
-            tags.add(symbols.index(source))
-        return tagging.with_neighbours(tags, symbols.symbols)
+        return self.ext_schema.language_tags
 
     def build_bpe(self, args: Any) -> Any:
         bpe = super().build_bpe(args)
         is_joined = run.setting(self.cfg, "common_eval", "post_process")
-        if self._target_tags() and not is_joined:
+        if self.ext_schema.target_tag_ids() and not is_joined:
             # Otherwise fairseq-generate scores the ids, and the tags among them.
             run.remember(self.cfg, "common_eval", "post_process", "none")
         return bpe
@@ -227,7 +114,7 @@ class Translation(RecipeTask, TranslationTask):
     ) -> Any:
         """Decode each row into the language of its reference, or else into -t."""
         decode = partial(super().inference_step, generator, models)
-        known, symbols = self._target_tags(), self.tgt_dict
+        known, symbols = self.ext_schema.target_tag_ids(), self.tgt_dict
         if not known:
             return decode(sample, prefix_tokens, constraints)
         layout, pad = self.language_tags, symbols.pad()
@@ -255,10 +142,10 @@ class Translation(RecipeTask, TranslationTask):
 
     def _inference_with_bleu(self, generator: Any, sample: Any, model: Any) -> Any:
         """Score text: no tags, and no pieces unless a flag says how to join them."""
-        if tags := self._target_tags():
+        if tags := self.ext_schema.target_tag_ids():
             target = tagging.hidden(sample["target"], tags, self.tgt_dict.bos())
             sample = {**sample, "target": target}
-        codec, words = self.ext_codec, self.tokenizer
+        codec, words = self.ext_card.codec, self.tokenizer
         if codec is None or self.cfg.eval_bleu_remove_bpe is not None:
             return super()._inference_with_bleu(generator, sample, model)
         if self.cfg.eval_bleu_detok == "moses":

@@ -2,51 +2,87 @@
 
 from __future__ import annotations
 
-import os
+import logging
 from collections.abc import Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.datasets.view import Collator, DatasetView
-from fairseq_ext.recipe.build.schema import Corpus, Schema
-from fairseq_ext.recipe.nodes import Pair
-from fairseq_ext.recipe.tags import M2M, MBART, spelt
+from fairseq_ext.epochs.split import Split
+from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.nodes import Node, Pair
+from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.transforms import Append, Prepend, Truncate
 
+logger = logging.getLogger(__name__)
 
-class TranslationSchema(Schema):
+
+class TranslationSchema(TaskSchema):
     fields = ("source", "target")
     kinds = ("binarized", "text", "records", "synthetic", "task", "python")
     dictionary_files = ()
+    pair: Pair
 
-    def __init__(self, task: Any) -> None:
-        super().__init__(task)
-        self.pair: Pair = (task.cfg.source_lang, task.cfg.target_lang)
+    def __init__(self, task: Any, stock_class: Any = None) -> None:
+        super().__init__(task, stock_class)
+        self.pair = (self.cfg.source_lang, self.cfg.target_lang)
         #: The ids of the language tags that targets have been given.
-        self.target_tags: set[int] = set()
+        self._target_tags: set[int] = set()
 
     def dictionary_name(self, field: str) -> str:
         language = self.pair[field == "target"]
-        return os.path.join(self.task.ext_data_folder, f"dict.{language}.txt")
+        return str(self.settings.data_folder / f"dict.{language}.txt")
+
+    @property
+    def language_tags(self) -> list[str]:
+        """The layout of tags: the decoded checkpoint's, or else the recipe's."""
+        if self.trained is not None:
+            return list(self.trained["language_tags"])
+        return self.settings.recipe.language_tags if self.settings.recipe else []
+
+    @property
+    def _mapped_tags(self) -> list[str]:
+        """The language tags that ``prepend`` maps put, or did put, before targets."""
+        saved = (self.trained or {}).get("target_tags", [])
+        return sorted({*saved, *self._recipe_tags})
+
+    @cached_property
+    def _recipe_tags(self) -> list[str]:
+        recipe = self.settings.recipe_if_present
+        found = mapped_onto_targets(recipe, self.pair) if recipe else ()
+        return [tag for step, tag in found if step.name == "prepend"]
+
+    def target_tag_ids(self) -> set[int]:
+        """Return the ids of the tags that a target has, or that the model may write."""
+        layout, dictionary = self.language_tags, self.dictionary("target")
+        tags = {self.token("target", tag) for tag in self._mapped_tags}
+        if layout not in (M2M, MBART):
+            return tags
+        tags |= {self.tag("target", self.pair[1]), *self._target_tags}
+        if (source := spelt(self.pair[0], layout, dictionary)) in dictionary:
+            tags.add(dictionary.index(source))
+        return tagging.with_neighbours(tags, dictionary.symbols)
 
     def tag(self, field: str, language: str) -> int:
-        symbol = spelt(language, self.task.language_tags, self.dictionary(field))
+        symbol = spelt(language, self.language_tags, self.dictionary(field))
         tag = self.token(field, symbol)
         if field == "target":
-            self.target_tags.add(tag)
+            self._target_tags.add(tag)
         return tag
 
     def source_tags(self, pair: Pair) -> tuple[list[int], list[int]]:
         """Return the tags that go before a source, and those that go after it."""
-        layout = self.task.language_tags
+        layout = self.language_tags
         tags = [self.tag("source", pair[side == "target"]) for side in layout]
         return ([], tags) if layout == MBART else (tags, [])
 
     def tagged(self, rows: DatasetView, pair: Pair) -> DatasetView:
-        cfg, layout = self.task.cfg, self.task.language_tags
+        cfg, layout = self.cfg, self.language_tags
         before, after = self.source_tags(pair)
         if before:
             rows = rows.map(Prepend(before))
@@ -86,19 +122,61 @@ class TranslationSchema(Schema):
         return self.tagged(corpus.rows, pair)
 
     def collator(self, split: str) -> Collator:
-        cfg = self.task.cfg
+        cfg = self.cfg
         return TranslationCollator(
             self.dictionary("source"),
             left_pad_source=cfg.left_pad_source,
             left_pad_target=cfg.left_pad_target,
             pad_to_multiple=run.setting(cfg, "task", "required_seq_len_multiple", 1),
-            start_with_last=self.task.language_tags == MBART,
+            start_with_last=self.language_tags == MBART,
         )
 
     def refused_flags(self, split: str) -> Mapping[str, Any]:
-        cfg = self.task.cfg
+        cfg = self.cfg
         return {
             "--load-alignments": cfg.load_alignments,
             "--num-batch-buckets": cfg.num_batch_buckets,
             "--upsample-primary": cfg.upsample_primary not in (-1, 1),
         }
+
+    def finish_stock_split(self, rows: DatasetView, split: str) -> DatasetView:
+        if not self.language_tags:
+            return rows
+        rows = self.tagged(rows, self.pair)
+        is_mbart = self.language_tags == MBART
+        return rows.collate(self.collator(split)) if is_mbart else rows
+
+    def link_to_stock(self, dataset: Split, node: Node) -> None:
+        keys = {node.kind, "split", "pair"}
+        is_bare = node.kind in ("binarized", "task") and set(node.options) <= keys
+        is_changed = self.language_tags or self.cfg.truncate_source
+        dataset.is_as_stock = is_bare and not is_changed
+
+    def own_state(self) -> dict[str, Any]:
+        model = self.settings.recipe.tokenizer if self.settings.recipe else None
+        return {
+            "language_tags": self.language_tags,
+            "tokenizer": str(model) if isinstance(model, Path) else None,
+            **({"target_tags": self._mapped_tags} if self._mapped_tags else {}),
+        }
+
+    def load_own_state(self, state: dict[str, Any]) -> None:
+        is_known = self.trained or self.settings.recipe_if_present
+        given = self.language_tags if is_known else []
+        if (given or self.trained) and given != state["language_tags"]:
+            raise ValueError(
+                f"the checkpoint was trained with the language tags "
+                f"{state['language_tags']}, but the recipe or another checkpoint has "
+                f"{given}. Remove `language_tags`: decoding takes it from the "
+                "checkpoint"
+            )
+        super().load_own_state(state)
+
+    def compare_own_state(self, state: dict[str, Any]) -> None:
+        before = state.get("language_tags", [])
+        if before != self.language_tags:
+            logger.warning(
+                "the checkpoint was trained with the language tags %s, but this run "
+                "has %s, so the model must learn its input anew",
+                *(before, self.language_tags),
+            )

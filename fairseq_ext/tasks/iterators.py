@@ -1,0 +1,159 @@
+"""Making the epoch iterator that fairseq asks a task for."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fairseq.tasks import TASK_REGISTRY
+
+from fairseq_ext.compat.task_hooks import settings_of
+from fairseq_ext.core.errors import errors_from
+from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.foreign.layouts import layout_of
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.epochs.iterator import RecipeIterator, Training
+from fairseq_ext.epochs.plan import Request
+from fairseq_ext.epochs.planner import Planner
+from fairseq_ext.epochs.split import Split
+from fairseq_ext.epochs.steering.adapting import Target
+from fairseq_ext.epochs.steering.iterator import Helm, SteeredIterator, SteeredPlanner
+from fairseq_ext.tasks import run
+from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
+from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
+from fairseq_ext.tasks.unknowns import UnknownColumn
+
+
+class Iterators:
+    """Makes a task's iterators, and keeps each dataset's planner between epochs."""
+
+    def __init__(self, splits: Splits) -> None:
+        self._splits, self._schema = splits, splits.schema
+        self._task, self._settings = splits.schema.task, splits.schema.settings
+        self._planners: dict[int, Planner] = {}
+        self._trainer: Callable[[], Any] = lambda: None
+        self._helm = Helm(self._target, lambda: self._trainer())
+
+    def meet_trainer(self, trainer: Any) -> None:
+        self._trainer = weakref.ref(trainer)
+
+    def start_from(self, checkpoint: dict[str, Any]) -> None:
+        """Keep the batch order of a resumed run, where the default would differ."""
+        iterator = checkpoint.get("extra_state", {}).get("train_iterator") or {}
+        saved = iterator.get("fairseq_ext", {}).get("settings", {})
+        if saved.get("--batch-order") == "compact" and self._splits.is_as_stock:
+            name = settings_of(checkpoint["cfg"]["task"]).get("_name")
+            if TASK_REGISTRY.get(name) is type(self._task):
+                self._settings.remember("task", "batch_order", "compact")
+
+    def can_plan(self, dataset: Any) -> bool:
+        """Say whether our iterator serves a dataset. If not, the stock task's does."""
+        if isinstance(dataset, Split):
+            return True
+        if self._splits.has_own_iterator:
+            return False
+        if isinstance(dataset, DatasetView):
+            return True
+        if self._splits.is_as_stock:
+            is_fixed = self._settings.get("distributed_training", "fix_batches_to_gpus")
+            return not is_fixed and not has_own_batches(dataset)
+        return has_plain_sizes(dataset)
+
+    def make(
+        self,
+        dataset: Any,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
+        required_batch_size_multiple: int = 1,
+        seed: int = 1,
+        num_shards: int = 1,
+        shard_id: int = 0,
+        num_workers: int = 0,
+        epoch: int = 1,
+        data_buffer_size: int = 0,
+        disable_iterator_cache: bool = False,
+        skip_remainder_batch: bool = False,
+        grouped_shuffling: bool = False,
+        update_epoch_batch_itr: bool = False,
+    ) -> RecipeIterator:
+        """Take the arguments of ``FairseqTask.get_batch_iterator``.
+
+        Every epoch is planned anew, so the two flags on caching change nothing.
+        """
+        settings, planners = self._settings, self._planners
+        loaded = self._task.datasets.values()
+        for key in set(planners) - {id(dataset), *map(id, loaded)}:
+            del planners[key]
+        is_steered = isinstance(dataset, DatasetView) and dataset.traits.steered
+        if id(dataset) not in planners:
+            unknowns = UnknownColumn(self._schema, self._splits.name_of(dataset))
+            planners[id(dataset)] = (SteeredPlanner if is_steered else Planner)(
+                self._task, dataset, self._schema.units_per_second, unknowns
+            )
+        collator = dataset.collator if isinstance(dataset, DatasetView) else None
+        if (
+            isinstance(max_positions, int)
+            and isinstance(dataset, Split)
+            and not dataset.stock
+        ):
+            max_positions += self._schema.extra_positions
+        request = Request(
+            max_tokens,
+            max_sentences,
+            max_positions,
+            ignore_invalid_inputs,
+            required_batch_size_multiple,
+            layout_of(collator).get("pad_to_multiple", 1) if collator else 1,
+            seed,
+            one_corpus=has_one_corpus_batches(dataset, settings),
+        )
+        order = settings.batch_order
+        if order == "auto":
+            is_stock = self._splits.is_as_stock and not isinstance(dataset, DatasetView)
+            order = "stock" if is_stock else "compact"
+        training = Training(
+            order,
+            tuple(settings.get("optimization", "update_freq", [1])),
+            settings.restart_epoch,
+            partial(run.saved_config, settings.cfg),
+            settings.get("dataset", "update_ordered_indices_seed", False),
+            self._splits.check_files,
+        )
+        kind: Any = (
+            partial(SteeredIterator, helm=self._helm) if is_steered else RecipeIterator
+        )
+        iterator: RecipeIterator = kind(
+            planners[id(dataset)],
+            request,
+            training,
+            seed=seed,
+            num_shards=num_shards,
+            shard_id=shard_id,
+            num_workers=num_workers,
+            epoch=epoch,
+            buffer_size=data_buffer_size,
+            skip_remainder_batch=skip_remainder_batch,
+            grouped_shuffling=grouped_shuffling,
+        )
+        return iterator
+
+    def _target(self, toward: str) -> Target:
+        """Load the split, or the corpus of one, that ``adapt`` steers toward."""
+        split, _, corpus = toward.partition("/")
+        recipe = self._settings.recipe
+        lines = (
+            f"{node.lines['adapt']}: "
+            for node in (recipe.walk() if recipe else ())
+            if node.options.get("adapt", {}).get("toward") == toward
+        )
+        with errors_from(f"{next(lines, '')}adapt cannot steer toward {split!r}"):
+            if self._task.datasets.get(split) is None:
+                self._task.load_dataset(split, combine=False, epoch=1)
+            dataset = self._task.datasets.get(split)
+            if dataset is None:
+                raise ValueError("there is no such split")
+            return Target.of(as_view(dataset), corpus_names(dataset), corpus)
