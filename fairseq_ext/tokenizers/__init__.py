@@ -1,4 +1,4 @@
-"""Ways to cut a line into tokens."""
+"""Tokenizers, and the encoder that turns their tokens into cached ids."""
 
 from fairseq_ext.tokenizers.base import UNKNOWN, WORD_START, Tokenizer
 from fairseq_ext.tokenizers.plain import (
@@ -7,7 +7,7 @@ from fairseq_ext.tokenizers.plain import (
     SpaceTokenizer,
 )
 from fairseq_ext.tokenizers.sentencepiece import SentencePieceTokenizer
-from fairseq_ext.tokenizers.settings import make_tokenizer
+from fairseq_ext.tokenizers.spec import TokenizerSpec, make_tokenizer
 
 __all__ = [
     "UNKNOWN",
@@ -17,5 +17,6 @@ __all__ = [
     "SentencePieceTokenizer",
     "SpaceTokenizer",
     "Tokenizer",
+    "TokenizerSpec",
     "make_tokenizer",
 ]

@@ -1,4 +1,4 @@
-"""What every tokenizer has."""
+"""The base classes of tokenizers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import importlib
 import reprlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,41 +16,46 @@ import pyarrow.compute as pc
 
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.tokenizers.schemes import Scheme
 
 UNKNOWN = "<unk>"
 WORD_START = "\u2581"
 
 
-class CutWords(NamedTuple):
-    """Words, each cut alone, and how far that can be trusted within a line.
+class WordTokens(NamedTuple):
+    """Words that were tokenised one by one, and when their tokens hold in a line too.
 
     A line's tokens are those of its words if every word's ``slack`` is greater than
-    the sum of the words' ``cost``. Any other line must be cut whole.
+    the sum of the words' ``cost``. Any other line must be tokenised whole.
     """
 
     #: Positions in the tokenizer's ``symbols()``.
     pieces: Ragged
+    #: Each word's negated score. It adds to the rounding error of a line's score.
     cost: np.ndarray
+    #: The greatest cost of a line in which rounding cannot change the word's tokens.
     slack: np.ndarray
-    #: Tokens that are no piece of the model. They are numbered on from its last.
+    #: Tokens that the model lacks. Their positions follow those of ``symbols()``.
     others: Sequence[str] = ()
 
 
 class Tokenizer:
-    """Cuts lines into tokens. A subclass defines ``split`` and ``key``.
+    """Splits lines into tokens. A subclass defines ``split`` and ``key``.
 
     Attributes:
-        key: A text that changes whenever the tokens would. None if there is no
-            telling; the text is then tokenised again in every run.
-        former_key: The key that release 0.1.0 gave it, if that is another.
+        key: Its part of a cache key, which changes whenever the tokens would. With
+            None, text is tokenised again in every run.
+        former_key: Its key in release 0.1.0, if that was different.
         holds_gil: Whether it takes processes, not threads, to use several cores.
         files: The files that it read from a folder, which a checkpoint must hold.
+        scheme: The marks by which its output can be told from raw text, if any.
     """
 
     key: str | None = None
     former_key: str | None = None
     holds_gil = True
     files: tuple[Path, ...] = ()
+    scheme: Scheme | None = None
 
     def split(self, lines: list[str]) -> list[list[str]]:
         """Return the tokens of each line."""
@@ -70,21 +76,36 @@ class Tokenizer:
         return tokens
 
     @property
-    def word_cutter(self) -> Callable[[list[str]], CutWords] | None:
-        """A way to cut each word alone, if that gives the same tokens."""
+    def word_tokenizer(self) -> Callable[[list[str]], WordTokens] | None:
+        """A function that tokenises words one by one, if the model allows that."""
         return None
 
-    def cuts_as_formerly(self, lines: pa.Array) -> bool:
-        """Say whether ``former_key`` is sure to stand for the same tokens of lines."""
+    def matches_former_key(self, lines: pa.Array) -> bool:
+        """Say whether release 0.1.0 surely gave these lines the same tokens."""
         return False
 
     def join(self, tokens: list[str]) -> str:
         """Return the text that tokens stand for."""
         return " ".join(tokens)
 
-    def is_cut(self, line: str) -> bool:
+    def readable(self, tokens: list[str]) -> str:
+        """Return tokens for a person to read: as they are, unless they are numbers."""
+        return " ".join(tokens)
+
+    def is_tokenized(self, line: str) -> bool:
         """Say whether a line is plainly this tokenizer's output, and not raw text."""
-        return False
+        is_marked = self.scheme is not None and self.scheme.marks(line)
+        return is_marked and self.could_give(line.split())
+
+    def is_cut(self, line: str) -> bool:  # SHIM
+        return self.is_tokenized(line)
+
+    def could_give(self, tokens: list[str]) -> bool:
+        """Say whether tokens that have its scheme's marks may be its own output."""
+        return True
+
+    def check_dictionary(self, symbols: Sequence[str]) -> None:
+        """Raise if a dictionary would take this tokenizer's tokens for other text."""
 
     def side(self, field: str, language: str | None = None) -> Tokenizer:
         """Return the tokenizer for one field, whose text is in ``language``."""
@@ -95,7 +116,7 @@ class Tokenizer:
         return ()
 
     def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
-        """Mark the symbols that can begin a word. None leaves that to be judged."""
+        """Mark the symbols that can begin a word; None if it has no such rule."""
         return None
 
 
@@ -130,8 +151,8 @@ def read_model(path: PathLike, what: str, advice: str = "") -> tuple[Path, bytes
     return file, content, hashlib.sha256(content).hexdigest()
 
 
-def library(module: str, extra: str) -> Any:
-    """Import a module that only one of this package's extras installs."""
+def library(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.tokenizers import schemes
 from fairseq_ext.tokenizers.base import SpacedTokenizer, library, read_model
 
 _VERSIONS = "#version: 0.1", "#version: 0.2"
@@ -16,7 +17,9 @@ _MAX_CACHED_WORDS = 1 << 19
 
 
 class CodesTokenizer(SpacedTokenizer):
-    """Splits on spaces, and cuts each word into pieces such as ``un@@ do``."""
+    """Splits on spaces, and then each word into pieces such as ``un@@ do``."""
+
+    scheme = schemes.BPE
 
     def __init__(self, path: PathLike) -> None:
         file, _, checksum = read_model(path, "the file of BPE codes")
@@ -32,17 +35,16 @@ class CodesTokenizer(SpacedTokenizer):
     def join(self, tokens: list[str]) -> str:
         return " ".join([*tokens, ""]).replace("@@ ", "").strip()
 
-    def is_cut(self, line: str) -> bool:
-        return "@@ " in line
-
     def word_starts(self, symbols: Sequence[str]) -> list[bool]:
-        return [True] * len(symbols)  # It is the piece before that tells.
+        # Any piece can begin a word: a continuation is marked on the piece before it.
+        return [True] * len(symbols)
 
 
 def _as_subword_nmt(file: Path) -> str:
-    """Return checked codes, for subword-nmt ends the process at a faulty line.
+    """Check a file of codes, and return them in subword-nmt's format.
 
-    fastBPE's have a count after each pair, and merge as those of version 0.2 do.
+    subword-nmt would exit the process at a faulty line. fastBPE's codes have a count
+    after each pair, and merge as subword-nmt's version 0.2 does.
     """
     lines = [(n, line.strip(" ")) for n, line in enumerate(read_lines(file), 1)]
     lines = [(number, line) for number, line in lines if line]

@@ -8,18 +8,22 @@ from functools import cache
 from typing import Any
 
 from fairseq_ext.cache.fingerprint import digest
+from fairseq_ext.tokenizers import schemes
 from fairseq_ext.tokenizers.base import Tokenizer, library
 
 
 class MosesTokenizer(Tokenizer):
-    """Splits words as fairseq's ``--tokenizer moses`` does, for another to cut.
+    """Splits words as fairseq's ``--tokenizer moses`` does, before another tokenizer.
 
     Args:
-        language: Whose abbreviations and apostrophes to know. By default that of the
-            side, or else English.
+        then: The tokenizer that gets Moses's output.
+        language: The language whose rules for abbreviations and apostrophes apply.
+            By default that of the side, or else English.
         escape: Whether to write ``&apos;`` and the like.
         split_dashes: Whether to write ``@-@`` for a hyphen within a word.
     """
+
+    scheme = schemes.MOSES
 
     def __init__(
         self,
@@ -56,10 +60,17 @@ class MosesTokenizer(Tokenizer):
         words = self._then.join(tokens).split()
         return str(_moses("MosesDetokenizer", self._rules).detokenize(words))
 
-    def is_cut(self, line: str) -> bool:
-        is_marked = " @-@ " in line or " &apos;" in line
-        is_whole = is_marked and self._then.split([line]) == [line.split()]
-        return is_whole or self._then.is_cut(line)
+    def readable(self, tokens: list[str]) -> str:
+        return self._then.readable(tokens)
+
+    def is_tokenized(self, line: str) -> bool:
+        return super().is_tokenized(line) or self._then.is_tokenized(line)
+
+    def could_give(self, tokens: list[str]) -> bool:
+        return self._then.split([" ".join(tokens)]) == [tokens]
+
+    def check_dictionary(self, symbols: Sequence[str]) -> None:
+        self._then.check_dictionary(symbols)
 
     def symbols(self) -> Sequence[str]:
         return self._then.symbols()
@@ -70,7 +81,7 @@ class MosesTokenizer(Tokenizer):
 
 @cache
 def _version() -> str:
-    """Its rules are code, not a file of the user's, and change between releases."""
+    """Return sacremoses's version for the cache key: its rules change by release."""
     return importlib.metadata.version("sacremoses")
 
 

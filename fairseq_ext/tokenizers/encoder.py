@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import itertools
-import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,19 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from fairseq.data import Dictionary
 
-from fairseq_ext.cache.fingerprint import digest, function_key
+from fairseq_ext.cache.fingerprint import function_key
+from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.tokenizers import Tokenizer
-from fairseq_ext.tokenizers.base import CutWords
+from fairseq_ext.tokenizers.base import WordTokens
 from fairseq_ext.tokenizers.sampling import Sampling, SubwordSampler
+from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.tokenizers.word_memo import WordMemo
 
 
 @dataclass(frozen=True)
 class RowShape:
-    """What is done to a row's tokens. Lengths include ``bos`` and ``eos``."""
+    """How rows begin, end and are padded. Lengths include ``bos`` and ``eos``."""
 
     bos: bool = False
     eos: bool = True
@@ -51,68 +51,10 @@ class RowShape:
 
 
 class Encoded(NamedTuple):
-    """A block's rows in each variant, and those longer than the limit in any."""
+    """A block's ids in each sampled variant, and the rows over ``max_length``."""
 
     variants: list[Ragged]
     overlong: np.ndarray
-
-
-class Symbols:
-    """A dictionary as it is now, so that many corpora share the work of reading it."""
-
-    def __init__(self, dictionary: Any) -> None:
-        if isinstance(dictionary, (str, os.PathLike)):
-            dictionary = load_dictionary(dictionary)
-        self.dictionary = dictionary
-        self._keys: dict[str, str] = {}
-        self._pieces: dict[Tokenizer, np.ndarray] = {}
-
-    def key(self, code: object, options: object) -> str:
-        """Return a key for the symbols, and for two values that JSON can hold."""
-        name, words = digest(code, options), self.dictionary
-        if name not in self._keys:
-            special = words.bos(), words.pad(), words.eos(), words.unk(), len(words)
-            self._keys[name] = digest(code, words.indices, special, options)
-        return self._keys[name]
-
-    @cached_property
-    def _table(self) -> tuple[pa.Array, np.ndarray]:
-        words = self.dictionary
-        # The last slot is for tokens that the dictionary lacks.
-        ids = np.array([*words.indices.values(), words.unk()], np.int32)
-        return pa.array(list(words.indices), pa.large_string()), ids
-
-    def ids(self, tokens: pa.Array) -> np.ndarray:
-        words = self.dictionary
-        if len(tokens) > 2 * len(words):
-            # Arrow hashes every symbol anew in each call, which pays only here.
-            symbols, ids = self._table
-            slots = pc.index_in(tokens, value_set=symbols).fill_null(len(symbols))
-            return ids.take(slots.to_numpy())
-        distinct = tokens.dictionary_encode()
-        names = distinct.dictionary.to_numpy(zero_copy_only=False)
-        return self._looked_up(names).take(distinct.indices)
-
-    def of_pieces(self, tokenizer: Tokenizer, others: Sequence[str]) -> np.ndarray:
-        """Return the id of each of a tokenizer's symbols, and then of ``others``."""
-        if tokenizer not in self._pieces:
-            self._pieces[tokenizer] = self._looked_up(tokenizer.symbols())
-        return np.concatenate([self._pieces[tokenizer], self._looked_up(others)])
-
-    def _looked_up(self, names: Collection[str]) -> np.ndarray:
-        words = self.dictionary
-        found = map(words.indices.get, names, itertools.repeat(words.unk()))
-        return np.fromiter(found, np.int32, len(names))
-
-    def rows(self, rows: pa.Array) -> Ragged:
-        """Return the ids of an Arrow list array, in which "" is not a token."""
-        tokens = rows.flatten()
-        ids = self.ids(tokens)
-        offsets = rows.offsets.to_numpy().astype(np.int64)
-        offsets -= offsets[0]
-        empty = np.flatnonzero(pc.binary_length(tokens).to_numpy() == 0)
-        lengths = np.diff(offsets - empty.searchsorted(offsets))
-        return Ragged(np.delete(ids, empty), lengths)
 
 
 class Encoder:
@@ -120,16 +62,17 @@ class Encoder:
 
     def __init__(
         self,
-        dictionary: Any,
+        dictionary: Dictionary | PathLike | Symbols,
         tokenizer: Tokenizer,
         shape: RowShape | None = None,
         *,
         transforms: Sequence[Callable[[str], str]] = (),
         sampling: Sampling | None = None,
     ) -> None:
-        is_read = isinstance(dictionary, Symbols)
-        self._symbols: Symbols = dictionary if is_read else Symbols(dictionary)
-        self._dictionary, self._tokenizer = self._symbols.dictionary, tokenizer
+        symbols = dictionary if isinstance(dictionary, Symbols) else Symbols(dictionary)
+        symbols.check(tokenizer)
+        self._symbols, self._dictionary = symbols, symbols.dictionary
+        self._tokenizer = tokenizer
         self._shape, self._transforms = shape or RowShape(), tuple(transforms)
         self._sampling, self._split_lines = sampling, False
         self._sampler = sampling and SubwordSampler(tokenizer, sampling)
@@ -138,67 +81,112 @@ class Encoder:
         self.variants = sampling.variants if sampling else 1
         self.holds_gil = tokenizer.holds_gil or bool(self._transforms)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the word memo out of copies and pickles: it is large, and locked."""
+        return {name: value for name, value in vars(self).items() if name != "_memo"}
+
     def by_lines(self) -> Encoder:
-        """Return an encoder that ends each line of a row, and leaves out blank ones."""
+        """Return an encoder for documents: ``</s>`` ends each line that has text."""
         other = copy.copy(self)
         other._split_lines = True
         vars(other).pop("key", None)
-        other.former_key = None  # That release had no such rows.
+        other.former_key = None  # Release 0.1.0 had no documents.
         return other
 
     @cached_property
     def key(self) -> str | None:
-        """A text that changes whenever the ids would, if there is one."""
+        """A cache key that changes whenever the ids would; None if there is none."""
         return self._key(self._tokenizer.key)
 
     @cached_property
     def former_key(self) -> str | None:
-        """The key that release 0.1.0 gave it, if that is another."""
+        """Its key in release 0.1.0, if that was different."""
         return self._key(self._tokenizer.former_key)
 
-    def encodes_as_formerly(self, rows: pa.Array) -> bool:
+    def matches_former_key(self, rows: pa.Array) -> bool:
         """Say whether an entry under ``former_key`` has the right ids for the rows."""
-        return self._tokenizer.cuts_as_formerly(self._transformed(rows))
+        return self._tokenizer.matches_former_key(self._transformed(rows))
 
     def _key(self, tokenizer: str | None) -> str | None:
         code = [tokenizer, *map(function_key, self._transforms)]
         if None in code:
             return None
-        options = [tuple(vars(o).values()) for o in (self._shape, self._sampling) if o]
-        return self._symbols.key(code, [*options, *["lines"] * self._split_lines])
+        # Existing caches are found by these parts, in this order.
+        shape, sampling = self._shape, self._sampling
+        options: list[object] = [
+            (
+                shape.bos,
+                shape.eos,
+                shape.max_length,
+                shape.overlong,
+                shape.pad_to_length,
+            )
+        ]
+        if sampling:
+            options.append((sampling.alpha, sampling.variants, sampling.seed))
+        if self._split_lines:
+            options.append("lines")
+        return self._symbols.key(code, options)
 
     def encode(self, rows: pa.Array, first_row: int) -> Encoded:
-        """Encode an Arrow array of strings, whose first is row ``first_row``."""
+        """Encode a block of a file in every variant. It starts at row ``first_row``."""
+        numbers = first_row + np.arange(len(rows))
+        variants = self._ids(rows, numbers, range(self.variants), self._memo)
+        longest = np.max([tokens.lengths for tokens in variants], axis=0)
+        overlong = numbers[longest > self._room]
+        return Encoded([self._finish(tokens) for tokens in variants], overlong)
+
+    def encode_variant(
+        self, rows: pa.Array, numbers: np.ndarray, variant: int
+    ) -> Ragged:
+        """Encode the rows with these numbers in one variant of any sampling."""
+        [tokens] = self._ids(rows, numbers, [variant], self._memo)
+        return self._finish(tokens)
+
+    def encode_batch(self, rows: list[str]) -> Ragged:
+        """Encode a few rows as they are fetched. The word memo would not pay."""
+        array = pa.array(rows, pa.large_string())
+        [tokens] = self._ids(array, np.arange(len(rows)), [0], memo=None)
+        return self._finish(tokens)
+
+    def _ids(
+        self,
+        rows: pa.Array,
+        numbers: np.ndarray,
+        variants: Sequence[int],
+        memo: WordMemo | None,
+    ) -> list[Ragged]:
+        """Return the ids of the rows' own tokens, for each variant."""
         lines, bounds = _lines_of(rows) if self._split_lines else (rows, None)
         lines = self._transformed(lines)
         if self._sampler:
-            samples = self._sampler.variants(lines.to_pylist(), first_row)
-            variants = [self._symbols.rows(pieces) for pieces in samples]
-        elif self._memo:
-            variants = [self._memo.ids(lines)]
+            if bounds is not None:  # Each line of a document needs its own number.
+                numbers = numbers[0] + np.arange(len(lines))
+            samples = self._sampler.sample(lines.to_pylist(), numbers, variants)
+            found = [self._symbols.rows(pieces) for pieces in samples]
+        elif memo:
+            found = [memo.ids(lines)]
         else:
-            variants = [self._symbols.rows(self._tokenizer.split_array(lines))]
-        if bounds is not None:
-            variants = [self._joined(tokens, bounds) for tokens in variants]
-        longest = np.max([tokens.lengths for tokens in variants], axis=0)
-        overlong = first_row + np.flatnonzero(longest > self._room)
-        return Encoded([self._finish(tokens) for tokens in variants], overlong)
+            found = [self._symbols.rows(self._tokenizer.split_array(lines))]
+        if bounds is None:
+            return found
+        return [self._joined(tokens, bounds) for tokens in found]
 
     @cached_property
     def _memo(self) -> WordMemo | None:
         tokenizer, symbols = self._tokenizer, self._symbols
-        if (cutter := tokenizer.word_cutter) is None:
+        if self._sampler or (by_words := tokenizer.word_tokenizer) is None:
             return None
 
-        def cut_words(words: list[str]) -> CutWords:
-            pieces, cost, slack, others = cutter(words)
+        def tokenize_words(words: list[str]) -> WordTokens:
+            pieces, cost, slack, others = by_words(words)
             ids = symbols.of_pieces(tokenizer, others).take(pieces.flat())
-            return CutWords(Ragged(ids, pieces.lengths), cost, slack)
+            return WordTokens(Ragged(ids, pieces.lengths), cost, slack)
 
-        def cut_lines(lines: pa.Array) -> Ragged:
+        def tokenize_lines(lines: pa.Array) -> Ragged:
             return symbols.rows(tokenizer.split_array(lines))
 
-        return WordMemo(cut_words, cut_lines)
+        return WordMemo(tokenize_words, tokenize_lines)
 
     def _joined(self, lines: Ragged, bounds: np.ndarray) -> Ragged:
         """Return the lines of each row, with end-of-sentence between them."""
@@ -211,6 +199,7 @@ class Encoder:
 
     @property
     def _room(self) -> int:
+        """The most tokens that a row may have besides ``bos`` and ``eos``."""
         shape = self._shape
         return (shape.max_length or 2**62) - shape.bos - shape.eos
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
+from fairseq_ext.tokenizers import schemes
 from fairseq_ext.tokenizers.base import (
     WORD_START,
     Tokenizer,
@@ -17,7 +19,7 @@ from fairseq_ext.tokenizers.base import (
 )
 
 # How SentencePiece-like and byte-level models spell the space before a word.
-_SPACES = WORD_START, "\u0120"
+_SPACES = {WORD_START: schemes.SENTENCEPIECE, "\u0120": schemes.BYTE_LEVEL}
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -27,7 +29,8 @@ class HuggingFaceTokenizer(Tokenizer):
         file, content, checksum = read_model(path, "the tokenizer")
         tokenizers = library("tokenizers", "tokenizers")
         try:
-            # Limits belong to the recipe, and noise must not reach the cache.
+            # The recipe decides lengths, and dropout would put random tokens in
+            # the cache.
             settings = json.loads(content)
             settings.update(truncation=None, padding=None)
             if settings["model"].get("dropout"):
@@ -42,7 +45,7 @@ class HuggingFaceTokenizer(Tokenizer):
                 "encoder.json or vocab.json, write `tokenizer: {gpt2: FOLDER}`"
             ) from None
         self._continuation = settings["model"].get("continuing_subword_prefix")
-        self.key = digest("tokenizer.json", checksum)
+        self.key, self._file = digest("tokenizer.json", checksum), file
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -54,9 +57,17 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @cached_property
     def _space(self) -> str | None:
+        """The character that its tokens have for a space, if they have one."""
         counts = {s: sum(token.startswith(s) for token in self._ids) for s in _SPACES}
         space = max(_SPACES, key=counts.__getitem__)
         return space if counts[space] > 0.02 * len(self._ids) else None
+
+    @cached_property
+    def scheme(self) -> schemes.Scheme | None:  # type: ignore[override]
+        if self._continuation:
+            pattern = rf"(^| ){re.escape(self._continuation)}\S"
+            return schemes.WORDPIECE._replace(pattern=pattern)
+        return _SPACES.get(self._space or "")
 
     def split(self, lines: list[str]) -> list[list[str]]:
         # Line by line: a batch would start threads, which a forked worker lacks.
@@ -74,10 +85,18 @@ class HuggingFaceTokenizer(Tokenizer):
                 parts += run
         return " ".join(filter(None, map(str.strip, parts)))
 
-    def is_cut(self, line: str) -> bool:
-        mark, tokens = self._continuation or self._space, line.split()
-        is_marked = mark and any(t.startswith(mark) and t != mark for t in tokens)
-        return bool(is_marked) and all(token in self._ids for token in tokens)
+    def could_give(self, tokens: list[str]) -> bool:
+        return all(token in self._ids for token in tokens)
+
+    def check_dictionary(self, symbols: Sequence[str]) -> None:
+        numbers = [symbol for symbol in symbols if symbol.isdigit()]
+        are_ids = sum(number not in self._ids for number in numbers) > len(symbols) / 2
+        if are_ids:
+            raise ValueError(
+                f"the dictionary lists GPT-2's ids, but {self._file} gives the text of "
+                "each token. Write `tokenizer: {gpt2: FOLDER}`, with the folder of "
+                "openai-community/gpt2"
+            )
 
     def symbols(self) -> Sequence[str]:
         return list(self._ids)

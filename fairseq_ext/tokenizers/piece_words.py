@@ -1,9 +1,9 @@
-"""Whether a SentencePiece model cuts a word alone as it does within a line.
+"""Tokenising words one by one with SentencePiece, where that gives a line's tokens.
 
-It does if its normaliser turns a line into its words, each led by one ``▁``, and no
-piece reaches from one word into the next. The library shows few of a model's settings
-unless protobuf is installed, so they are read here from the model's bytes; the field
-numbers are those of ``sentencepiece_model.proto``.
+It does if the model's normaliser turns a line into its words, each led by one ``▁``,
+and no piece reaches from one word into the next. The library shows few of a model's
+settings unless protobuf is installed, so they are read here from the model's bytes;
+the field numbers are those of ``sentencepiece_model.proto``.
 """
 
 from __future__ import annotations
@@ -17,45 +17,52 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.tokenizers.base import UNKNOWN, WORD_START, CutWords
-from fairseq_ext.tokenizers.unigram_margins import Ties
+from fairseq_ext.tokenizers.base import UNKNOWN, WORD_START, WordTokens
+from fairseq_ext.tokenizers.unigram_margins import UnigramMargins
 
 _TRAINER, _NORMALIZER = 2, 3
 _MODEL_TYPE, _WHITESPACE_AS_SUFFIX = 3, 24
 _RULES, _DUMMY_PREFIX, _REMOVE_EXTRA_SPACES, _ESCAPE_SPACES = 2, 3, 4, 5
 _UNIGRAM, _BPE = 1, 2
 _PIECE_TAG = 10
-# Each word comes back as a list. With 700 alive, Python's collector would start, and
-# soon go through every object that torch has.
+# The library returns a list for each word. 700 new lists start Python's garbage
+# collector, whose full passes visit every object that torch has made.
 _WORDS_AT_ONCE = 600
 
 
 class PieceWords:
-    """Cuts words with a model that ``word_cutter`` has passed."""
+    """Tokenises words with a model that ``word_tokenizer`` has approved."""
 
     def __init__(
-        self, processor: Any, pieces: pa.Array, keep_unk: bool, ties: Ties | None
+        self,
+        processor: Any,
+        pieces: pa.Array,
+        keep_unk: bool,
+        margins: UnigramMargins | None,
     ) -> None:
-        # BPE has no ties: its merges are ranked, and not summed.
-        self._processor, self._keep_unk, self._ties = processor, keep_unk, ties
-        # An id does not tell the tokens if it stands for any unknown text, or if the
-        # piece is split again at white space.
+        # A BPE model needs no margins: it ranks merges, and sums no scores.
+        self._processor, self._keep_unk, self._margins = processor, keep_unk, margins
+        # An id is ambiguous if it is the unknown one, which stands for any text, or if
+        # its piece holds white space, and so becomes several tokens.
         tokens = pc.utf8_split_whitespace(pieces)
-        self._is_vague = pc.list_value_length(tokens).to_numpy() != 1
-        self._is_vague[processor.unk_id()] = True
+        self._is_ambiguous = pc.list_value_length(tokens).to_numpy() != 1
+        self._is_ambiguous[processor.unk_id()] = True
 
-    def __call__(self, words: list[str]) -> CutWords:
+    def __call__(self, words: list[str]) -> WordTokens:
         pieces = self._encoded(words)
-        places = np.flatnonzero(self._is_vague.take(pieces.data))
-        is_vague = np.zeros(len(words), bool)
-        is_vague[pieces.starts.searchsorted(places, "right") - 1] = True
+        places = np.flatnonzero(self._is_ambiguous.take(pieces.data))
+        is_ambiguous = np.zeros(len(words), bool)
+        is_ambiguous[pieces.starts.searchsorted(places, "right") - 1] = True
         # A typed "▁" is dropped at the end of the input, and kept before a space.
         pattern = f"{WORD_START}|{UNKNOWN}" if self._keep_unk else WORD_START
         odd = pc.match_substring_regex(pa.array(words, pa.large_string()), pattern)
         is_unsure = odd.to_numpy(zero_copy_only=False)
 
-        # These words are cut again, into text.
-        again, whole = np.flatnonzero(is_vague | is_unsure), np.zeros(len(words), bool)
+        # Such words are tokenised again, into strings in place of ids.
+        again, whole = (
+            np.flatnonzero(is_ambiguous | is_unsure),
+            np.zeros(len(words), bool),
+        )
         others: list[str] = []
         lengths = np.zeros(len(again), np.int64)
         for number, at in enumerate(again.tolist()):
@@ -67,15 +74,15 @@ class PieceWords:
             lengths[number] = len(tokens)
         order = np.arange(len(words))
         order[again] = len(words) + np.arange(len(again))
-        spelt = Ragged(len(self._is_vague) + np.arange(len(others)), lengths)
+        spelt = Ragged(len(self._is_ambiguous) + np.arange(len(others)), lengths)
         pieces = Ragged.concatenate([pieces, spelt]).take(order).packed()
 
         cost, slack = np.zeros(len(words)), np.full(len(words), np.inf)
-        if self._ties:
-            cost, slack = self._ties.measure(pieces, others)
+        if self._margins:
+            cost, slack = self._margins.measure(pieces, others)
         slack[is_unsure] = 0
         cost[whole], slack[whole] = 0, np.inf
-        return CutWords(pieces, cost, slack, others)
+        return WordTokens(pieces, cost, slack, others)
 
     def _encoded(self, words: list[str]) -> Ragged:
         ids: list[int] = []
@@ -89,10 +96,10 @@ class PieceWords:
         return Ragged(np.array(ids, np.int32), np.array(lengths, np.int64))
 
 
-def word_cutter(
+def word_tokenizer(
     processor: Any, pieces: Sequence[str], keep_unk: bool
 ) -> PieceWords | None:
-    """Return a way to cut words one by one, or None if the model allows none."""
+    """Return a tokenizer of single words, or None if the model needs whole lines."""
     model = _fields(_after_pieces(processor.serialized_model_proto()))
     array = pa.array(pieces, pa.large_string())
     trainer, normalizer = (_fields(model.get(n, b"")) for n in (_TRAINER, _NORMALIZER))
@@ -105,20 +112,24 @@ def word_cutter(
         or _rules_touch_spaces(normalizer.get(_RULES, b""))
         # User-defined symbols are among the pieces.
         or pc.any(pc.match_substring_regex(array, f"(?s) |.{WORD_START}")).as_py()
-        # Unknown characters are run together, and so would be an unknown "▁".
+        # Adjacent unknown characters become one piece, so an unknown "▁" would
+        # join two words.
         or WORD_START not in pieces
         # How BPE takes an unused piece apart depends on the rest of the line.
         or any(processor.is_unused(ids))
     ):
         return None
-    ties = Ties(pieces, processor.get_score(ids)) if kind == _UNIGRAM else None
-    return PieceWords(processor, array, keep_unk, ties)
+    margins = None
+    if kind == _UNIGRAM:
+        margins = UnigramMargins(pieces, processor.get_score(ids))
+    return PieceWords(processor, array, keep_unk, margins)
 
 
 def _rules_touch_spaces(rules: bytes) -> bool:
-    """Say whether a rule reads a space, or writes two of them or a ``▁``.
+    """Say whether a normalisation rule matches a space, or writes two or a ``▁``.
 
-    The rules are a length, a Darts-clone trie of what they read, and what they write.
+    The rules are stored as a length, a Darts-clone trie of their inputs, and then
+    their outputs.
     """
     if not rules:
         return False
@@ -133,7 +144,7 @@ def _rules_touch_spaces(rules: bytes) -> bool:
 
 
 def _after_pieces(model: bytes) -> bytes:
-    """Pass quickly over the pieces, which come first and are nearly all of a model."""
+    """Skip the pieces, which come first and are nearly all of a model's bytes."""
     at = 0
     while at < len(model) and model[at] == _PIECE_TAG and model[at + 1] < 128:
         at += 2 + model[at + 1]

@@ -13,7 +13,7 @@ from fairseq_ext.tokenizers.base import Tokenizer
 
 
 class SpaceTokenizer(Tokenizer):
-    """Splits on what ``str.split`` takes for white space, as fairseq does."""
+    """Splits on white space, as ``str.split`` and fairseq do."""
 
     key = "space"
     holds_gil = False

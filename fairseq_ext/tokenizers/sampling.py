@@ -13,7 +13,7 @@ import hashlib
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,7 @@ class Sampling:
         alpha: SentencePiece's ``alpha``: for a unigram model the exponent on
             probabilities (lower is more varied), for BPE the chance to drop a merge.
         variants: How many segmentations of each row are kept.
-        seed: Chooses them.
+        seed: Chooses the segmentations.
     """
 
     alpha: float = 0.1
@@ -71,7 +71,7 @@ class Sampling:
 
 
 class SubwordSampler:
-    """Cuts lines again, as a function of the seed, the variant and the row."""
+    """Samples segmentations, as a function of the seed, the variant and the row."""
 
     def __init__(self, tokenizer: Tokenizer, sampling: Sampling) -> None:
         if not isinstance(tokenizer, SentencePieceTokenizer):
@@ -83,7 +83,7 @@ class SubwordSampler:
 
     @functools.cached_property
     def _is_unigram(self) -> bool:
-        # Only unigram models have n-best lists. The type is not otherwise exposed.
+        # The library does not expose the type, but only unigram has n-best lists.
         try:
             return bool(self._tokenizer.processor.nbest_encode_as_pieces("a", 2))
         except (RuntimeError, ValueError):
@@ -102,11 +102,16 @@ class SubwordSampler:
             return {piece: score for piece, score in scores.items() if score}
         return scores
 
-    def variants(self, lines: list[str], first_row: int) -> Iterator[pa.Array]:
-        """Yield the pieces of all lines as an Arrow list array, for each variant."""
+    def sample(
+        self, lines: list[str], numbers: np.ndarray, variants: Iterable[int]
+    ) -> Iterator[pa.Array]:
+        """Yield the pieces of all lines as an Arrow list array, for each variant.
+
+        ``numbers`` holds each line's row number, on which its samples depend.
+        """
         rows = [_words(pieces) for pieces in self._tokenizer.split(lines)]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        bounds, numbers = offsets_of(lengths), first_row + np.arange(len(rows))
+        bounds = offsets_of(lengths)
         known: dict[Pieces, int] = {}
         uses = [known.setdefault(word, len(known)) for row in rows for word in row]
         noise = [
@@ -116,7 +121,7 @@ class SubwordSampler:
                 bounds[:-1],
                 lengths,
             )
-            for variant in range(self._sampling.variants)
+            for variant in variants
         ]
         draws = np.stack(noise) // (2**32 // _SAMPLES_PER_WORD)
         choices = np.array(uses, np.int64) * _SAMPLES_PER_WORD + draws
@@ -184,6 +189,7 @@ class SubwordSampler:
 
 
 def _walk(word: str, lattice: Lattice, uniform: Iterator[float]) -> Pieces:
+    """Sample a path through the lattice, from the end of the word to its start."""
     end, pieces = len(word), []
     while end:
         starts, weights = lattice[end]
@@ -196,6 +202,7 @@ def _walk(word: str, lattice: Lattice, uniform: Iterator[float]) -> Pieces:
 
 
 def _words(pieces: list[str]) -> list[Pieces]:
+    """Group a line's pieces by word."""
     starts = [
         at
         for at, piece in enumerate(pieces)
@@ -205,6 +212,7 @@ def _words(pieces: list[str]) -> list[Pieces]:
 
 
 def _uniform(seed: str) -> Iterator[float]:
+    """Yield endless random numbers from 0 to 1. Seeding is cheap, unlike NumPy's."""
     state = seed.encode()
     while True:
         state = hashlib.blake2b(state).digest()

@@ -13,28 +13,31 @@ import pyarrow.compute as pc
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.parallel import available_cores
+from fairseq_ext.tokenizers import schemes
 from fairseq_ext.tokenizers.base import (
     UNKNOWN,
     WORD_START,
-    CutWords,
     SpacedTokenizer,
+    WordTokens,
     read_model,
 )
-from fairseq_ext.tokenizers.piece_words import word_cutter
+from fairseq_ext.tokenizers.piece_words import word_tokenizer
 
 # Put after a model, these bytes set normalizer_spec.add_dummy_prefix to false.
 _NO_DUMMY_PREFIX = b"\x1a\x02\x18\x00"
-# Threads share the words cut so far, but take turns at looking them up.
+# Threads share one word memo, behind a lock. With more cores, processes are faster.
 _MAX_THREADS = 2
 
 
 class SentencePieceTokenizer(SpacedTokenizer):
-    """Cuts lines into the pieces of a SentencePiece model.
+    """Splits lines into the pieces of a SentencePiece model.
 
     Args:
         keep_unk: Whether a literal ``<unk>`` stays whole, and so becomes the unknown
-            token. fairseq's ``spm_encode.py`` cuts it like any other text.
+            token. fairseq's ``spm_encode.py`` splits it like any other text.
     """
+
+    scheme = schemes.SENTENCEPIECE
 
     def __init__(self, path: PathLike, *, keep_unk: bool = True) -> None:
         import sentencepiece
@@ -55,9 +58,9 @@ class SentencePieceTokenizer(SpacedTokenizer):
         self.keep_unk = keep_unk
         self.key = digest("sentencepiece", content, keep_unk)
         self.former_key = digest("sentencepiece", content) if keep_unk else None
-        # Only the releases that have this class are known to let go of the GIL.
-        is_free = hasattr(sentencepiece, "ThreadPool")
-        self.holds_gil = not is_free or available_cores() > _MAX_THREADS
+        # Only the releases that have ThreadPool are known to release the GIL.
+        releases_gil = hasattr(sentencepiece, "ThreadPool")
+        self.holds_gil = not releases_gil or available_cores() > _MAX_THREADS
 
     def spaced(self, lines: list[str]) -> list[str]:
         rows = self.processor.encode(lines, out_type=str, num_threads=1)
@@ -80,15 +83,15 @@ class SentencePieceTokenizer(SpacedTokenizer):
         return _processor(self.processor.serialized_model_proto() + _NO_DUMMY_PREFIX)
 
     @cached_property
-    def word_cutter(self) -> Callable[[list[str]], CutWords] | None:
-        return word_cutter(self.processor, self.symbols(), self.keep_unk)
+    def word_tokenizer(self) -> Callable[[list[str]], WordTokens] | None:
+        return word_tokenizer(self.processor, self.symbols(), self.keep_unk)
 
-    def cuts_as_formerly(self, lines: pa.Array) -> bool:
-        return not pc.any(pc.match_substring_regex(lines, self._corrected)).as_py()
+    def matches_former_key(self, lines: pa.Array) -> bool:
+        return not pc.any(pc.match_substring_regex(lines, self._changed_text)).as_py()
 
     @cached_property
-    def _corrected(self) -> str:
-        """Matches what release 0.1.0 may have cut wrongly.
+    def _changed_text(self) -> str:
+        """A pattern for the text that release 0.1.0 may have tokenised wrongly.
 
         That is text after ``<unk>``, and white space that the model takes for text.
         """
@@ -98,13 +101,10 @@ class SentencePieceTokenizer(SpacedTokenizer):
         return "|".join([f"{UNKNOWN}[^ ]", *(f"\\x{{{ord(s):x}}}" for s in odd)])
 
     def join(self, tokens: list[str]) -> str:
-        # The library hands on a piece that it lacks as it is, but respells <unk>.
+        # The library would write <unk> as "⁇", but leaves a piece that it lacks alone.
         pieces = ["\0" if token == UNKNOWN else token for token in tokens if token]
         text: str = self.processor.decode_pieces(pieces) if pieces else ""
         return text.replace("\0", UNKNOWN).replace(WORD_START, " ").strip()
-
-    def is_cut(self, line: str) -> bool:
-        return WORD_START in line
 
     def symbols(self) -> Sequence[str]:
         return list(self.processor.id_to_piece(list(range(len(self.processor)))))

@@ -4,7 +4,7 @@ An entry holds ``tokens0.bin`` and ``tokens0.idx`` (one pair for each sampled
 variant), ``overlong`` (int64 numbers of the rows beyond the length limit) and
 ``rows`` (int64 count of the rows of each input file). Release 0.1.0 made one entry
 for all the files of a glob, and such an entry is still used where it exists. So is one
-under a tokenizer's former key, unless the text has what that release cut wrongly.
+under a tokenizer's former key, unless that release tokenised the text wrongly.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def tokenize(
         return [found]
     if not encoder.samples:
         return shared_map(entry, texts)
-    # What is sampled depends on a row's number, and so on the files before it.
+    # A row's samples depend on its number, and so on the files before it.
     entries, first_row = [], 0
     for text in texts:
         entries.append(entry(text, first_row))
@@ -108,7 +108,7 @@ def _former_entry(
 
         def check(folder: Path) -> None:
             blocks = (block for text in texts for block in text.blocks())
-            is_right = all(map(encoder.encodes_as_formerly, blocks))
+            is_right = all(map(encoder.matches_former_key, blocks))
             (folder / "is_right").write_bytes(b"1" if is_right else b"0")
 
         verdict = cached_entry("checks", key, check, [text.file for text in texts])
@@ -169,7 +169,7 @@ def _write(
 
 def _numbered(arrays: Iterator[pa.Array], row: int) -> Iterator[_Block]:
     for lines in arrays:
-        # Many short lines can grow a great deal when they are padded.
+        # Bound the rows too: padding can make a megabyte of short lines huge.
         for start in range(0, len(lines), _BLOCK_ROWS):
             yield _Block(lines.slice(start, _BLOCK_ROWS), row + start)
         row += len(lines)
@@ -181,6 +181,7 @@ def _encode(encoder: Encoder, block: _Block) -> Encoded:
     except MemoryError:
         raise
     except Exception:
+        # Encode the rows one by one, to name the one that fails.
         for at in range(len(block.lines)):
             row = block.first_row + at
             try:

@@ -1,11 +1,13 @@
-"""How clearly a unigram model prefers one way of cutting a word.
+"""How clearly a unigram model prefers one segmentation of a word.
 
-SentencePiece adds up scores in float32 from the start of the line. Where two ways to
-cut a word score nearly the same, as "rr r" and "r rr" do, rounding picks between them,
-and so the words before it do. This finds each word's two best scores in float64. A sum
-that stays below C is rounded by at most C / 2**24 at each piece, and a word has no
-more pieces than characters; so a lead of more than twice that for each character holds
-in any line whose words cost less than C together.
+SentencePiece adds up scores in float32 from the start of the line. Where two
+segmentations of a word score nearly the same, as "rr r" and "r rr" do, rounding decides
+between them, and the rounding depends on the words before it.
+
+This module finds each word's two best scores in float64. A sum below C is rounded by at
+most C / 2**24 at each piece, and a word has no more pieces than characters. So if the
+best score leads by over twice that for each character, it wins in any line whose words
+cost less than C together.
 """
 
 from __future__ import annotations
@@ -24,7 +26,7 @@ _MAX_CHARACTERS = 48
 _UNKNOWN_PENALTY = 10
 
 
-class Ties:
+class UnigramMargins:
     """A model's pieces and scores, in a hash table that NumPy can search."""
 
     def __init__(self, pieces: Sequence[str], scores: Sequence[float]) -> None:
@@ -40,8 +42,8 @@ class Ties:
         known = np.array(scores)[order]
         self._keys = np.append(keys[order], np.uint64(2**64 - 1))
         self._scores = np.append(np.where(known < 0, known, np.nan), np.nan)
-        # A character that is in no piece adds the same score to every way of cutting.
-        # One that has no piece of its own, but is in others, would not.
+        # A character that is in no piece adds the same score to every segmentation.
+        # That fails if a character has no piece of its own, but is within others.
         own = letters.take(np.flatnonzero(letters.lengths == 1)).flat()
         used = letters.take(np.flatnonzero(np.array(scores) < 0)).flat()
         is_same = np.isin(used, own).all()
@@ -56,7 +58,7 @@ class Ties:
     def measure(
         self, rows: Ragged, others: Sequence[str]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``cost`` and ``slack`` of words, given as in ``CutWords``."""
+        """Return the ``cost`` and ``slack`` of words, given as in ``WordTokens``."""
         letters = Ragged.concatenate([self._letters, _code_points(others)])
         spelt = letters.take(rows.flat())
         bounds = offsets_of(spelt.lengths)[offsets_of(rows.lengths)]

@@ -1,4 +1,4 @@
-"""Cutting each distinct word once, for tokenizers that allow it."""
+"""Tokenising each distinct word once, for tokenizers that allow it."""
 
 from __future__ import annotations
 
@@ -11,28 +11,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.tokenizers.base import CutWords
+from fairseq_ext.tokenizers.base import WordTokens
 from fairseq_ext.tokenizers.word_table import CHUNK, WordTable
 
-#: Then all words are forgotten; the frequent ones are back within a block.
+#: A memo that reaches this size is emptied. The frequent words return within a block.
 MAX_CHUNKS = 1 << 20
-# Longer ones, as in scripts that have no spaces, do not come again.
+# Longer words, as in scripts without spaces, hardly repeat and are not remembered.
 _MAX_WORD_BYTES = 96
 
 
-class _Known:
-    """For each of a table's numbers, a word's ids, ``cost`` and ``slack``."""
+class _KnownWords:
+    """The ids, ``cost`` and ``slack`` of each word, by its number in ``table``."""
 
     def __init__(self, room: int) -> None:
         self.table = WordTable(room)
         self.cost, self.slack = np.zeros((2, room), np.float32)
-        #: Done once every word that has a number has its row.
+        #: Done once every word in the table has been filled in.
         self.filled: Future[None] | None = None
         self._starts, self._lengths = np.zeros((2, room), np.int64)
         self._ids, self._used = np.zeros(0, np.int32), 0
 
-    def fill(self, rows: np.ndarray, words: CutWords) -> None:
-        """Only one thread at a time may do this, but others may read meanwhile."""
+    def fill(self, rows: np.ndarray, words: WordTokens) -> None:
+        """Store new words. One thread at a time may write, while others read."""
         ids = words.pieces.packed()
         start, self._used = self._used, self._used + len(ids.data)
         if self._used > len(self._ids):
@@ -46,21 +46,21 @@ class _Known:
 
 
 class WordMemo:
-    """Turns lines into ids by their words. Threads may share it.
+    """Turns lines into ids by looking up their words. Threads may share it.
 
     Args:
-        cut_words: Cuts words into ids.
-        cut_lines: The same for the lines that must be cut whole.
+        tokenize_words: Turns new words into ids.
+        tokenize_lines: The same for the lines that must be tokenised whole.
     """
 
     def __init__(
         self,
-        cut_words: Callable[[list[str]], CutWords],
-        cut_lines: Callable[[pa.Array], Ragged],
+        tokenize_words: Callable[[list[str]], WordTokens],
+        tokenize_lines: Callable[[pa.Array], Ragged],
     ) -> None:
-        self._cut_words, self._cut_lines = cut_words, cut_lines
+        self._tokenize_words, self._tokenize_lines = tokenize_words, tokenize_lines
         self._lock = threading.Lock()
-        self._known = _Known(1)
+        self._known = _KnownWords(1)
 
     def ids(self, lines: pa.Array) -> Ragged:
         text, line_starts = _spaced(lines)
@@ -82,34 +82,34 @@ class WordMemo:
             return ids
         order = np.arange(len(ids))
         order[unsure] = len(ids) + np.arange(len(unsure))
-        whole = self._cut_lines(lines.take(unsure))
+        whole = self._tokenize_lines(lines.take(unsure))
         return Ragged.concatenate([ids, whole]).take(order).packed()
 
     def _recall(
         self, text: np.ndarray, starts: np.ndarray, sizes: np.ndarray
-    ) -> tuple[np.ndarray, _Known]:
-        """Return each word's row in what is known, having cut the new ones."""
+    ) -> tuple[np.ndarray, _KnownWords]:
+        """Tokenise the new words. Return each word's number, and the memo it is in."""
         most = int(((sizes + (CHUNK - 1)) // CHUNK).sum())
         with self._lock:
             if self._known.table.size + most > self._known.table.room:
-                self._known = _Known(max(MAX_CHUNKS, most + 1))
+                self._known = _KnownWords(max(MAX_CHUNKS, most + 1))
             known, first = self._known, self._known.table.size
             uses = known.table.numbers(text, starts, sizes).astype(np.intp)
             count, before = known.table.size - first, known.filled
             after = known.filled = Future()
         try:
-            # One use of each new number; none, for a chunk that ends no word.
+            # Find one occurrence of each new number. A chunk in mid-word has none.
             examples, new = np.full(count, -1), np.flatnonzero(uses >= first)
             examples[uses[new] - first] = new
             rows = np.flatnonzero(examples >= 0)
             words = Ragged(text, sizes, starts).take(examples[rows]).flat()
-            fresh = self._cut_words(words.tobytes().decode().split(" ")[:-1])
+            fresh = self._tokenize_words(words.tobytes().decode().split(" ")[:-1])
             if before:
                 before.result()  # An earlier block's new words may be in this one too.
             known.fill(first + rows, fresh)
         except BaseException as error:
             with self._lock:
-                self._known = _Known(1)
+                self._known = _KnownWords(1)
             after.set_exception(error)
             raise
         after.set_result(None)

@@ -16,7 +16,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class WordTable:
-    """Gives out numbers from 1 to below ``room``, in the order that it meets keys."""
+    """A hash table that numbers its keys as they arrive, from 1 to below ``room``."""
 
     def __init__(self, room: int) -> None:
         #: The next number.
@@ -69,11 +69,11 @@ class WordTable:
     def _probe(
         self, places: np.ndarray, chunks: np.ndarray, parents: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Fill the free places. Return what each holds, and which hold another key."""
+        """Claim the free slots. Return each slot's number, and the collisions."""
         numbers = self._slots.take(places)
         free = np.flatnonzero(numbers == 0)
         if len(free):
-            # All keys write to their places, and the one that stays gets a number.
+            # Of the keys that want one slot, the last to write to it gets a number.
             wanted = places[free]
             self._slots[wanted] = free
             winners = free[self._slots.take(wanted) == free]

@@ -104,8 +104,8 @@ def test_tokens_become_text_again_after_pickling(kinds, kind):
     assert tokenizer.join(tokens) == line
     assert tokenizer.join([]) == ""
     assert "madeupword0001" in tokenizer.join([*tokens, "madeupword0001", *tokens])
-    assert not tokenizer.is_cut(line)
-    assert tokenizer.is_cut(" ".join(tokens)) == (kind != "plain_moses")
+    assert not tokenizer.is_tokenized(line)
+    assert tokenizer.is_tokenized(" ".join(tokens)) == (kind != "plain_moses")
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "json"])

@@ -73,7 +73,7 @@ def model(request, kind, tmp_path_factory):
 
 def test_only_models_that_keep_words_apart_go_by_words(model):
     tokenizer, is_by_words = model
-    assert (tokenizer.word_cutter is not None) == is_by_words
+    assert (tokenizer.word_tokenizer is not None) == is_by_words
 
 
 @pytest.mark.slow
@@ -85,7 +85,7 @@ def test_words_give_the_ids_of_lines(model, first, second):
 def test_ordinary_words_need_no_second_cut(kind, tmp_path):
     tokenizer = make_tokenizer(write_sentencepiece(tmp_path / "m", model_type=kind))
     words = ["the", "dogs", "Hundecat", "<unk>", "", "a漢字dog"]
-    _, cost, slack, _ = tokenizer.word_cutter(words)
+    _, cost, slack, _ = tokenizer.word_tokenizer(words)
     assert (slack > 20 * cost.sum()).all()
 
 
@@ -125,12 +125,12 @@ def test_a_failure_leaves_the_memo_usable(tmp_path):
     tokenizer = make_tokenizer(write_sentencepiece(tmp_path / "m"))
     faults = [MemoryError()]
 
-    def cut_words(words):
+    def tokenize_words(words):
         if faults:
             raise faults.pop()
-        return tokenizer.word_cutter(words)
+        return tokenizer.word_tokenizer(words)
 
-    memo, lines = word_memo.WordMemo(cut_words, None), pa.array(["the dog"])
+    memo, lines = word_memo.WordMemo(tokenize_words, None), pa.array(["the dog"])
     with pytest.raises(MemoryError):
         memo.ids(lines)
     assert memo.ids(lines).flat().tolist() == tokenizer.processor.encode("the dog")

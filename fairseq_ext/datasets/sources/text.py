@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
+from fairseq.data import Dictionary
 
-from fairseq_ext.cache.token_files import open_tokens
+from fairseq_ext.cache.token_files import JoinedFiles, open_tokens
 from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.select.selection import Selection
@@ -20,10 +25,11 @@ from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText, Text
-from fairseq_ext.samples.rows import Rows
+from fairseq_ext.samples.rows import Rows, Sample
 from fairseq_ext.tokenizers import make_tokenizer
 from fairseq_ext.tokenizers.encoder import Encoder, RowShape
 from fairseq_ext.tokenizers.sampling import Sampling
+from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.tokenizers.token_cache import overlong_rows, tokenize
 
 if TYPE_CHECKING:
@@ -35,11 +41,23 @@ Transform = Callable[[str], str]
 
 
 class Texts(NamedTuple):
-    """Text that is open already. Without an ``origin``, its rows are lines."""
+    """The text of one field, file by file."""
 
     parts: Sequence[Text]
+    #: Gives each row's file and line. Without it, the rows are the files' lines.
     origin: Origin | None = None
+    #: Whether a row is a document, with ``</s>`` after each of its lines.
     split_lines: bool = False
+
+
+class RawText:
+    """A dataset's text and encoder. Only building needs them, so workers get None."""
+
+    def __init__(self, texts: Texts, encoder: Encoder) -> None:
+        self.texts, self.encoder = texts, encoder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
 
 class TextDataset(RowWise):
@@ -71,7 +89,7 @@ class TextDataset(RowWise):
 
     Attributes:
         files: The files that were read.
-        truncated_rows: How many rows ``max_length`` cut.
+        truncated_rows: How many rows ``max_length`` truncated.
 
     Example:
         >>> rows = TextDataset("train.en", "dict.en.txt")  # doctest: +SKIP
@@ -80,7 +98,7 @@ class TextDataset(RowWise):
     def __init__(
         self,
         files: PathLike | Iterable[PathLike] | Texts,
-        dictionary: Any,
+        dictionary: Dictionary | PathLike | Symbols,
         *,
         tokenizer: object = None,
         delimiter: str | None = None,
@@ -125,10 +143,16 @@ class TextDataset(RowWise):
             if overlong == "discard":
                 rows = Selection(rows, too_long, f"longer than {max_length} tokens")
         super().__init__(rows)
+        #: The text and its encoder, from which changed copies of rows can be made.
+        self.raw: RawText | None = RawText(files, copy.copy(encoder))
 
     @classmethod
     def from_column(
-        cls, records: RecordDataset, field: str, dictionary: Any, **options: Any
+        cls,
+        records: RecordDataset,
+        field: str,
+        dictionary: Dictionary | PathLike,
+        **options: Any,
     ) -> TextDataset:
         """Return a row for each cell of a text field. Options are the constructor's.
 
@@ -156,6 +180,8 @@ class TextDataset(RowWise):
 
 
 class _CachedTokens(DatasetView):
+    """Token files in the cache. Epochs take turns through the sampled variants."""
+
     def __init__(self, prefixes: list[list[str]], origin: Origin) -> None:
         self.variants, varies = list(map(open_tokens, prefixes)), len(prefixes) > 1
         self.own_traits = Traits(samples_vary=varies, lengths_vary=varies)
@@ -164,7 +190,7 @@ class _CachedTokens(DatasetView):
     def __len__(self) -> int:
         return len(self.variants[0])
 
-    def token_file(self, epoch: int) -> Any:
+    def token_file(self, epoch: int) -> IndexedFile | JoinedFiles:  # type: ignore[override]
         return self.variants[(epoch - 1) % len(self.variants)]
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
@@ -184,3 +210,27 @@ class _CachedTokens(DatasetView):
 
     def checksum(self, epoch: int) -> str:
         return ":".join([str(len(self)), *(f"{f.checksum:x}" for f in self.variants)])
+
+
+def encoded_fields(rows: DatasetView, encoders: Mapping[str, Encoder]) -> DatasetView:
+    """Return samples whose fields of text, or lists of ids, are tensors of ids.
+
+    They are encoded as they are fetched. Of their other fields, only ``label`` is kept.
+    """
+    return rows.map(partial(_encode_fields, encoders), lengths="measure", batched=True)
+
+
+def _encode_fields(
+    encoders: Mapping[str, Encoder], samples: list[Sample]
+) -> list[Sample]:
+    encoded: list[Sample] = [{} for _ in samples]
+    for field, encoder in encoders.items():
+        values = [sample[field] for sample in samples]
+        if isinstance(values[0], str):
+            values = list(Rows.of(encoder.encode_batch(values)))
+        for sample, value in zip(encoded, values, strict=True):
+            sample[field] = torch.as_tensor(value, dtype=torch.long)
+    for sample, given in zip(encoded, samples, strict=True):
+        if "label" in given:
+            sample["label"] = given["label"]
+    return encoded
