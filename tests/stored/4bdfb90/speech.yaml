@@ -1,0 +1,1 @@
+train: {task: audio, ratio: 1.5}

@@ -1,0 +1,161 @@
+"""The runs whose positions, batches and cache the folder 4bdfb90 holds.
+
+They are driven through public names and fairseq's own hooks alone, so the same code
+runs on the release, in record.py, and on today's package, in the tests. Paths are
+relative to a copy of that folder.
+"""
+
+import hashlib
+import itertools
+import pickle
+from pathlib import Path
+
+import torch
+from fairseq import checkpoint_utils, tasks
+from fairseq.data import Dictionary
+from fairseq.trainer import Trainer
+
+import fairseq_ext as fx
+from support.corpora import config, iterator, set_up
+
+_TRANSLATION = "--task ext_translation -s de -t en"
+_BLOCKS = "--tokens-per-sample 16 --sample-break-mode"
+#: For each recipe, the data folder and the flags.
+RUNS = {
+    "tokens": f". {_TRANSLATION}",
+    "steered": f". {_TRANSLATION}",
+    "apart": f". {_TRANSLATION} --one-corpus-batches",
+    "cleaned": f". {_TRANSLATION}",
+    "sampled": f"pieces {_TRANSLATION}",
+    "adapt": f"pieces {_TRANSLATION}",
+    "documents": (
+        f". --task ext_language_modeling --arch lstm_lm {_BLOCKS} complete_doc"
+    ),
+    "classes": ". --task ext_sentence_prediction --arch roberta --num-classes 2",
+    "masked": f". --task ext_masked_lm --arch roberta {_BLOCKS} complete",
+    "speech": "audio --task ext_audio_pretraining --arch wav2vec2",
+}
+#: The run that wrote checkpoint_last.pt, after 8 updates. Its next decision is at 12.
+TRAINING = (
+    f"{RUNS['adapt']} --recipe adapt.yaml --arch lstm --encoder-embed-dim 4 "
+    "--decoder-embed-dim 4 --decoder-out-embed-dim 4 --max-tokens 64 --optimizer adam "
+    "--lr 0.01 --cpu --num-workers 0 --save-dir pieces --no-epoch-checkpoints"
+)
+_SENTENCE = "w12 w7 w45"
+
+
+def fingerprint(batch):
+    """Return a short hash of a batch's rows. Rows of one length come in any order."""
+    if not batch:
+        return "empty"
+    inputs = batch["net_input"]
+    source = inputs["src_tokens" if "src_tokens" in inputs else "source"]
+    columns = [source, batch.get("target", source), batch.get("corpus", batch["id"])]
+    rows = sorted(zip(*(c.tolist() for c in (batch["id"], *columns)), strict=True))
+    return hashlib.sha256(repr(rows).encode()).hexdigest()[:8]
+
+
+def _unmasked(batch):
+    """Undo a masked LM's noise, which is fairseq's and differs among its versions."""
+    if batch:
+        source, target = batch["net_input"]["src_tokens"], batch["target"]
+        batch["net_input"]["src_tokens"] = torch.where(target == 1, source, target)
+        del batch["target"]
+    return batch
+
+
+def _endless(epochs):
+    while True:
+        yield from epochs.next_epoch_itr()
+
+
+def play(run, steps, ranks, state=None):
+    """Return the last rank's next batches, and its position after them."""
+    task = set_up(f"{RUNS[run]} --recipe {run}.yaml")
+    epochs = iterator(
+        task,
+        max_tokens=1200 if run == "speech" else 64,
+        epoch=state["epoch"] if state else 1,
+        num_shards=ranks,
+        shard_id=ranks - 1,
+    )
+    if state:
+        epochs.load_state_dict(state)
+    batches = itertools.islice(_endless(epochs), steps)
+    found = [fingerprint(_unmasked(b) if run == "masked" else b) for b in batches]
+    return found, epochs.state_dict()
+
+
+def resume_training():
+    """Resume the checkpoint as fairseq-train does, and train to the next decision."""
+    cfg = config(TRAINING)
+    task = tasks.setup_task(cfg.task)
+    model, criterion = task.build_model(cfg.model), task.build_criterion(cfg.criterion)
+    trainer = Trainer(cfg, task, model, criterion)
+    _, epochs = checkpoint_utils.load_checkpoint(cfg.checkpoint, trainer)
+    found = []
+    for batch in itertools.islice(_endless(epochs), 12 - trainer.get_num_updates()):
+        found.append(fingerprint(batch))
+        trainer.train_step([batch])
+    return found
+
+
+def encode_with_checkpoint():
+    """Return the ids that the checkpoint alone makes of a sentence, and its text."""
+    _, cfg, task = checkpoint_utils.load_model_ensemble_and_task(
+        ["pieces/checkpoint_last.pt"]
+    )
+    bpe = task.build_bpe(cfg.bpe)
+    pieces = bpe.encode(_SENTENCE)
+    ids = task.source_dictionary.encode_line(pieces, add_if_not_exist=False).long()
+    rows = task.build_dataset_for_inference([ids], [len(ids)])
+    return [rows[0]["source"].tolist(), bpe.decode(pieces)]
+
+
+def _pairs(prefix, words):
+    sides = {"source": f"{prefix}.de", "target": f"{prefix}.en"}
+    return fx.ZipDataset({k: fx.TextDataset(path, words) for k, path in sides.items()})
+
+
+def loader_batches():
+    """Return two epochs of ``BatchLoader``, for each of several settings."""
+    words = Dictionary.load("dict.en.txt")
+    dropout = fx.transforms.WordDropout(0.2, fx.transforms.Words(words))
+    mix = fx.MixedDataset(
+        {"a": _pairs("part0", words).map(dropout), "b": _pairs("part1", words)},
+        weights={"a": 3, "b": 1},
+        weight_by="tokens",
+        epoch_size=50,
+    ).collate(fx.TranslationCollator(words))
+    # Pickling moves these indices to an `arrays` entry of the cache.
+    subset = fx.SubsetDataset(range(500), indices=range(0, 500, 3))
+    stream = fx.StreamDataset(lambda: range(40))
+    loaders = {
+        "in order": fx.BatchLoader(mix, batch_size=8),
+        "shuffled": fx.BatchLoader(mix, batch_size=8, seed=1, drop_last=True),
+        "by tokens": fx.BatchLoader(mix, max_tokens=64),
+        "bucketed": fx.BatchLoader(mix, max_tokens=64, batch_size=7, seed=2),
+        "sliced": fx.BatchLoader(mix, batch_size=8, seed=3).slice(5, 30),
+        "pickled": fx.BatchLoader(
+            pickle.loads(pickle.dumps(subset)), batch_size=64, seed=4
+        ),
+        "stream": fx.BatchLoader(stream, batch_size=16, seed=5, shuffle_buffer=8),
+    }
+    return {
+        name: [
+            fingerprint(batch) if isinstance(batch, dict) else str(batch.tolist())
+            for batch in itertools.chain(loader, loader)
+        ]
+        for name, loader in loaders.items()
+    }
+
+
+def is_file_digest(entry):
+    """Say whether a cache entry holds a file's hash, which goes by the file's inode."""
+    return entry.parent.name == "digests" and (entry / "digest").read_text().isalnum()
+
+
+def entries(cache):
+    """Return the entries of a cache that would serve on any machine."""
+    found = (path for path in Path(cache).glob("v*/*/*") if path.is_dir())
+    return sorted(entry for entry in found if not is_file_digest(entry))
