@@ -28,7 +28,8 @@ class ClassificationCollator:
 
     @property
     def layout(self) -> dict[str, Any]:
-        return {"collator": "classification", **vars(self)}
+        # The stock task shuffles its rows, and does not sort them by length.
+        return {"collator": "classification", "stock_order": "shuffled", **vars(self)}
 
     def __call__(self, samples: Samples) -> dict[str, Any]:
         if not len(samples):
@@ -42,6 +43,7 @@ class ClassificationCollator:
             "src_lengths": long_tensor(tokens.lengths),
         }
         if self.add_prev_output_tokens:
+            # Each row is rotated by one: its last token, the </s>, comes first.
             last = tokens.data.take(tokens.starts + tokens.lengths - 1)
             rolled = Ragged(np.roll(tokens.flat(), 1), tokens.lengths)
             rolled.data[rolled.starts] = last

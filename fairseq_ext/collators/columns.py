@@ -1,4 +1,4 @@
-"""From columns of rows to a batch's tensors."""
+"""Helpers that the collators share, to turn columns of ``Rows`` into tensors."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fairseq_ext.samples.rows import Rows
 
 
 def long_tensor(array: np.ndarray) -> torch.Tensor:
-    """Return an int64 tensor that shares memory with nothing."""
+    """Return a copy of ``array`` as an int64 tensor."""
     return torch.from_numpy(array.astype(np.int64))
 
 
@@ -36,5 +36,5 @@ def has_field(rows: Rows, field: str) -> bool:
 
 
 def input_field(rows: Rows, *names: str) -> str:
-    """Return the first of ``names`` that the rows have; failing that, the first."""
+    """Return the first of ``names`` that the rows have, or else ``names[0]``."""
     return next((name for name in names if name in rows.columns), names[0])

@@ -20,12 +20,20 @@ from fairseq_ext.core.ragged import Ragged, offsets_of
 from fairseq_ext.core.watch import note_mapped
 
 _MAGIC = b"MMIDIDX\x00\x00"
+#: How an ``.idx`` file begins in fairseq's other formats, and what each is called.
+_OTHER_FORMATS = {
+    b"TNTIDX\x00\x00": "older index format (--dataset-impl cached or lazy)",
+    b"HUFFIDX\x00": "Huffman format (--dataset-impl huffman)",
+}
 _HEADER = struct.Struct("<9sQBQ")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}
 _REDO = "Copy it again, or run fairseq-preprocess again"
+#: A file up to this size is checksummed whole.
 _CHECKED_BYTES = 1 << 22
-#: Sizes at which a file's lengths overflow the CPU's cache, and a narrow copy fits.
+#: Numbers of rows whose int32 lengths overflow the CPU's cache, but fit it as uint8 or
+#: uint16. Random reads of such a file's lengths are faster from a narrow copy.
 _NARROWED_ROWS = range(1 << 18, 1 << 24)
+#: The files that now hold a narrow copy, oldest first.
 _narrowed: list[IndexedFile] = []
 
 
@@ -46,10 +54,17 @@ class IndexedFile:
         index, data = self._map(".idx"), self._map(".bin")
         header = index[: _HEADER.size].tobytes().ljust(_HEADER.size, b"\xff")
         magic, version, code, rows = _HEADER.unpack(header)
+        if other := _OTHER_FORMATS.get(magic[:8]):
+            raise ValueError(
+                f"{self.prefix}.idx is in fairseq's {other}, and only the mmap format "
+                "can be read here. Run fairseq-preprocess again with --dataset-impl "
+                "mmap (the default). Or, in a recipe, write `task: FOLDER` in place of "
+                "`binarized`, which reads the folder with fairseq's own loader"
+            )
         if (magic, version) != (_MAGIC, 1) or code not in _DTYPES:
             raise ValueError(
-                f"{self.prefix}.idx is damaged, or not in fairseq's mmap format. Run "
-                "fairseq-preprocess again with --dataset-impl mmap (the default)"
+                f"{self.prefix}.idx is damaged: it does not begin as an index of "
+                f"fairseq's does. {_REDO} with --dataset-impl mmap (the default)"
             )
         self._check_size(".idx", len(index), _HEADER.size + 12 * rows)
         # The header leaves both arrays unaligned, and ndarray.take copies a whole
@@ -59,6 +74,7 @@ class IndexedFile:
         self.raw_pointers = index[middle:].view("V8")
         dtype = np.dtype(_DTYPES[code])
         if self._end(dtype) != len(data):
+            # fairseq's offsets can wrap round in a large file: see compat/large_index.
             lengths, pointers = (
                 self.raw_lengths.view("<i4"),
                 self.raw_pointers.view("<i8"),
@@ -107,7 +123,7 @@ class IndexedFile:
         if len(self) in _NARROWED_ROWS and _is_scattered(rows):
             self._scattered_reads += len(rows)
             if self._narrow is None and self._scattered_reads > len(self) // 32:
-                self._make_narrow()  # By now a copy pays.
+                self._make_narrow()  # Enough random reads to repay the copy.
             if self._narrow is not None:
                 return self._narrow.take(rows).astype(np.int32)
         return self.raw_lengths.take(rows).view("<i4")
@@ -122,6 +138,7 @@ class IndexedFile:
             oldest._narrow, oldest._scattered_reads = None, 0
 
     def read(self, rows: np.ndarray) -> Ragged:
+        """Return the rows as a view of the mapped file. No token is copied."""
         starts = self.raw_pointers.take(rows).view("<i8") >> self._shift
         lengths = self.raw_lengths.take(rows).view("<i4").astype(np.int64)
         return Ragged(self.tokens, lengths, starts)
@@ -137,6 +154,7 @@ class IndexedFile:
 
 
 def _is_scattered(rows: np.ndarray) -> bool:
+    """Guess, from the last two, whether many rows are asked for in random order."""
     return len(rows) >= 8192 and abs(rows[-1] - rows[-2]) > 64
 
 
@@ -144,7 +162,7 @@ class IndexedWriter:
     """Writes the bytes that ``fairseq-preprocess`` would, in bounded memory.
 
     Use it as a context manager. The files are written in place, so give it a folder
-    that is published afterwards, as :func:`~.cache.built_once` does.
+    that is published afterwards, as the cache does.
     """
 
     def __init__(self, prefix: PathLike, vocabulary_size: int) -> None:

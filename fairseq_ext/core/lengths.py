@@ -1,20 +1,28 @@
-"""Row lengths by field, and fairseq's limits on them."""
+"""Row lengths by field, and fairseq's limits on them.
+
+``source`` and ``target`` are the only field names with a meaning here. They are
+fairseq's own, for any task: its size tuples list them in that order, and ``ntokens``
+counts the target. Other fields are taken in the order that the dataset gives them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
+#: For each field, the length of each row.
 Lengths = dict[str, np.ndarray]
+_Limit = float | Sequence[float | None] | None
+#: fairseq's limit on lengths: one for all fields, one for each in order, or by name.
+MaxPositions = _Limit | Mapping[str, _Limit]
 
-#: The field of a sample that is a bare tensor.
+#: The field name used for a sample that is a single tensor, not a dict.
 BARE = "tokens"
-#: The field, of length 1, of a sample that holds no tensor.
+#: The field name used for a sample that holds no tensor. Its length is 1.
 NO_TENSOR = "row"
-#: Rows handled at a time in a pass over a corpus: the arrays stay in the CPU cache.
+#: Rows handled at a time in a pass over a corpus: few enough for the CPU's cache.
 BLOCK_ROWS = 1 << 16
 
 
@@ -25,12 +33,12 @@ def blocks(start: int, stop: int, step: int = BLOCK_ROWS) -> Iterator[np.ndarray
 
 
 def longest(lengths: Lengths) -> np.ndarray:
-    """Return what each row costs against ``--max-tokens``."""
+    """Return each row's greatest length, which is its cost against --max-tokens."""
     return reduce(np.maximum, lengths.values())
 
 
 def counted(lengths: Lengths) -> np.ndarray:
-    """Return each row's part of a batch's ``ntokens``: its target, else its input."""
+    """Return the tokens that each row adds to ``ntokens``: its target, else input."""
     for field in ("target", "source"):
         if field in lengths:
             return lengths[field]
@@ -48,7 +56,7 @@ def join_lengths(parts: list[Lengths]) -> Lengths:
     """Concatenate by field; a part that lacks a field has length 0 there."""
     if len(parts) == 1:
         return parts[0]
-    if all(len(part) == 1 for part in parts):
+    if all(len(part) == 1 for part in parts):  # The one field may have several names.
         columns = [column for part in parts for column in part.values()]
         return {next(iter(parts[0])): np.concatenate(columns)}
     return {
@@ -63,29 +71,30 @@ def join_lengths(parts: list[Lengths]) -> Lengths:
 
 
 def limits_by_field(
-    lengths: Lengths, max_positions: Any, max_tokens: int | None = None
+    lengths: Lengths, max_positions: MaxPositions, max_tokens: int | None = None
 ) -> dict[str, float]:
-    """Spread fairseq's ``max_positions`` (None, number, tuple or dict) over fields."""
+    """Return the greatest length allowed in each field that has a limit."""
     fields = list(in_fairseq_order(lengths))
+    given: Mapping[str, _Limit]
     if isinstance(max_positions, Mapping):
         given = {field: max_positions.get(field) for field in fields}
-    elif not isinstance(max_positions, tuple | list):
+    elif not isinstance(max_positions, Sequence):
         given = dict.fromkeys(fields, max_positions)
     elif len(fields) == 1 and fields != ["source"]:
-        given = {fields[0]: max_positions}
+        given = {fields[0]: max_positions}  # A lone field must fit every limit.
     else:
         given = dict(zip(fields, max_positions, strict=False))
     limits = {}
     for field in fields:
         value = given.get(field)
-        values = [*(value if isinstance(value, tuple | list) else [value]), max_tokens]
+        values = [*(value if isinstance(value, Sequence) else [value]), max_tokens]
         if any(limit is not None for limit in values):
             limits[field] = min(limit for limit in values if limit is not None)
     return limits
 
 
 def too_long(
-    lengths: Lengths, max_positions: Any, max_tokens: int | None = None
+    lengths: Lengths, max_positions: MaxPositions, max_tokens: int | None = None
 ) -> np.ndarray | None:
     """Return a mask of the rows over a limit, or None if there is no such row."""
     masks = [

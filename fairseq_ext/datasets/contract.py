@@ -1,9 +1,11 @@
-"""What every dataset supplies, and what holds for one that makes its own rows."""
+"""The methods of every dataset, with the defaults for one that makes its own rows."""
+
+from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from functools import cache, cached_property, reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from fairseq.data import FairseqDataset
@@ -19,11 +21,26 @@ from fairseq_ext.samples.rows import Samples, with_ids
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest, measure
 
+if TYPE_CHECKING:
+    from fairseq_ext.datasets.view import DatasetView
+
 logger = logging.getLogger(__name__)
 
 Collator = Callable[..., Any]
-#: Rows read at a time where each becomes a Python object.
+#: How many rows are fetched at a time when each becomes a Python object.
 FETCHED_ROWS = 256
+Value = TypeVar("Value")
+
+
+class derived(cached_property[Value]):
+    """A cached property that is computed again if a wrapper's children are replaced."""
+
+
+@cache
+def derived_names(cls: type) -> frozenset[str]:
+    """Return the names that ``cls`` or one of its bases declares as ``derived``."""
+    members = (member for base in cls.__mro__ for member in vars(base).items())
+    return frozenset(name for name, value in members if isinstance(value, derived))
 
 
 class Drop(NamedTuple):
@@ -35,15 +52,30 @@ class Drop(NamedTuple):
 
 
 class Source(FairseqDataset):
-    """The three duties of a source, then answers that ``Wrapper`` derives instead."""
+    """Subclasses implement ``__len__``, ``fetch`` and, for speed, ``lengths``.
 
-    #: The datasets that it reads, if it says so.
-    children: Sequence[Any] = ()
+    The other methods have defaults that suit a single corpus. ``Wrapper`` overrides
+    them, and ``DatasetView`` adds fairseq's hooks.
+    """
+
+    #: The datasets that this one reads from, if it declares them.
+    children: Sequence[DatasetView] = ()
+    #: Its traits apart from its children's. By default, ``fetch`` may be a user's.
     own_traits = Traits(runs_user_code=True)
-    #: What the rows that it leaves out are counted under, if it leaves any out.
+    #: The reason that the log gives for the rows that it drops, if it can drop any.
     drop_reason: str | None = None
     #: How an epoch is shared among the children, if the dataset is a ``Mix``.
     quota_tree: Branch | None = None
+
+    @derived
+    def _measured_lengths(self) -> dict[int, dict[str, StoredArray]]:
+        """By epoch: the first, and the latest."""
+        return {}
+
+    @derived
+    def _token_moments(self) -> dict[int, tuple[int, float]]:
+        """By epoch: the first, and the latest."""
+        return {}
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -53,8 +85,8 @@ class Source(FairseqDataset):
         raise NotImplementedError
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        """Return the rows' lengths by field. By default all are measured, once."""
-        tables = self.__dict__.setdefault("_measured", {})
+        """Return the rows' lengths by field. By default every row is fetched once."""
+        tables = self._measured_lengths
         key = epoch if self.traits.samples_vary else 1
         if key not in tables:
             parts = blocks(0, len(self), FETCHED_ROWS)
@@ -73,7 +105,7 @@ class Source(FairseqDataset):
 
     def token_moments(self, epoch: int) -> tuple[int, float]:
         """Return the sum of the rows' ``ntokens``, and the sum of their squares."""
-        known = self.__dict__.setdefault("_moments", {})
+        known = self._token_moments
         if epoch not in known:
             total, squares = 0, 0.0
             for rows in blocks(0, len(self)):
@@ -92,16 +124,22 @@ class Source(FairseqDataset):
     def expect_single_batches(self, epoch: int) -> None:
         """Prepare to be asked for one batch at a time. Called before workers start."""
 
-    @cached_property
+    @derived
     def traits(self) -> Traits:
-        """Its own traits, its children's, and those that a user's code implies."""
+        """Its own traits, its children's, and those inferred from a user's methods."""
         cls, route = type(self), getattr(type(self), "route", None)
         varies = any(map(reads_epoch, (cls.fetch, cls.lengths, route)))
-        if "varies_by_epoch" in vars(self) or cls.varies_by_epoch is not _DERIVED:
+        is_overridden = cls.varies_by_epoch is not Source.varies_by_epoch
+        if is_overridden or "varies_by_epoch" in vars(self):
             varies = bool(self.varies_by_epoch)
         moves = reads_epoch(route) or any(part.traits.rows_vary for part in self.below)
         is_ours = comes_from(cls.fetch, "fairseq_ext")
-        own = self.own_traits | Traits(varies, varies, varies and moves, not is_ours)
+        own = self.own_traits | Traits(
+            samples_vary=varies,
+            lengths_vary=varies,
+            rows_vary=varies and moves,
+            runs_user_code=not is_ours,
+        )
         return reduce(Traits.__or__, (child.traits for child in self.children), own)
 
     @cached_property
@@ -109,24 +147,26 @@ class Source(FairseqDataset):
         """Whether a sample can differ between epochs."""
         return self.traits.samples_vary
 
-    @cached_property
-    def below(self) -> Sequence[Any]:
-        """Its children or, if it names none, those of our datasets that it holds."""
+    @derived
+    def below(self) -> Sequence[Source]:
+        """Its children or, if it declares none, our datasets among its attributes."""
         return self.children or list(held(self, Source))
 
-    def descendants(self) -> Iterator[Any]:
+    def descendants(self) -> Iterator[Source]:
+        """Yield this dataset, and all those below it at any depth."""
         yield self
         for part in self.below:
             yield from part.descendants()
 
-    @cached_property
-    def mixed(self) -> dict[str, Any]:
-        """The corpora that it mixes, by name; none if it is one corpus itself."""
+    @derived
+    def mixed(self) -> dict[str, DatasetView]:
+        """The corpora that it mixes, by name. Empty if it is a single corpus."""
         if any(len(part.mixed) > 1 for part in self.below):
             logger.warning(
                 "%s holds a mix, but does not say where each row comes from, so it "
                 "counts as one corpus. %s",
-                *(type(getattr(self, "dataset", self)).__name__, ADVICE),
+                type(getattr(self, "dataset", self)).__name__,
+                ADVICE,
             )
         return {}
 
@@ -135,25 +175,28 @@ class Source(FairseqDataset):
         return np.zeros(len(indices), np.int64)
 
     def renumbered(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        """Set each ``id`` to the row's index here, but leave those that are data."""
+        """Set each sample's ``id`` to its index, unless that id is the user's data."""
         if not self.traits.own_ids:
             return with_ids(samples, indices)
         is_data = [corpus.traits.own_ids for corpus in self.mixed.values()]
         if all(is_data):
             return samples
-        both = with_ids(samples, indices), samples
+        numbered = with_ids(samples, indices)
         return [
-            both[is_data[c]][n] for n, c in enumerate(self.corpus_of(indices, epoch))
+            samples[n] if is_data[corpus] else numbered[n]
+            for n, corpus in enumerate(self.corpus_of(indices, epoch))
         ]
 
     def drops(self, epoch: int) -> list[Drop]:
-        """Return the rows left out on the way here, counted by reason."""
+        """Return the rows dropped by this dataset and those below it, by reason."""
         found = [part.drops(epoch) for part in self.below]
         if len(found) > 1 and all(len(part) == len(self) for part in self.below):
+            # The parts are fields of the same rows, so a dropped row counts once.
             return max(found, key=lambda drops: sum(drop.rows for drop in drops))
         return [drop for drops in found for drop in drops]
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
+        """Return ``drops``, each with its corpus's position in ``corpus_names``."""
         return [(0, drop) for drop in self.drops(epoch)]
 
     def locate(self, index: int, epoch: int) -> str:
@@ -165,18 +208,18 @@ class Source(FairseqDataset):
         """The function that makes batches, if the dataset has one of its own."""
         return None
 
-    @cached_property
+    @derived
     def padding(self) -> dict[str, int]:
-        """The id that pads each field of tokens, where a dictionary tells it."""
+        """The padding id of each field of tokens whose dictionary is known."""
         return next((part.padding for part in self.below if part.padding), {})
 
     def enter_epoch(self, epoch: int) -> None:
-        """Do what must happen in the main process before workers copy the dataset."""
+        """Get ready for ``epoch`` in the main process, before workers are started."""
         for child in self.children:
             child.enter_epoch(epoch)
 
     def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
-        """Return which rows of which children a fetch reads. By default, the same."""
+        """Return (child, rows) for all that a fetch reads, so it can be prefetched."""
         return [(number, indices) for number in range(len(self.children))]
 
     def checksum(self, epoch: int) -> str:
@@ -191,8 +234,5 @@ class Source(FairseqDataset):
         return f"{len(self)}:{digest(samples, floats=False)}"
 
     def replays(self, epoch: int) -> list[str]:
-        """Return a hash of what each stream inside gave in ``epoch``."""
+        """Return a hash of the rows that each stream inside gave in ``epoch``."""
         return [found for child in self.children for found in child.replays(epoch)]
-
-
-_DERIVED = Source.varies_by_epoch

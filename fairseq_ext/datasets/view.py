@@ -1,11 +1,13 @@
 """The base class of every dataset here: fairseq's hooks, on whole arrays."""
 
+from __future__ import annotations
+
 import itertools
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +27,7 @@ from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop, Source
 from fairseq_ext.datasets.foreign.layouts import CorpusCollators
 from fairseq_ext.datasets.nesting import warn_if_misread
-from fairseq_ext.samples.labelling import Labelled, are_ids, batch_order, ids_in
+from fairseq_ext.samples.labelling import Labelled, are_ids, corpora_in_batch, ids_in
 from fairseq_ext.samples.padding import pad_collate
 from fairseq_ext.samples.rows import Sample, Samples
 
@@ -50,27 +52,38 @@ class DatasetView(Source):
     """
 
     epoch = 1
-    #: What is built on this class enters itself here, to serve ``map`` and the like.
-    _later: ClassVar[dict[str, Callable[..., "DatasetView"]]] = {}
     #: Whether ``corpus`` is added even to a batch that lacks fairseq's layout.
     _labels_any_batch = False
-    #: The last epoch in which its readers were looked at; -1 once it has warned.
-    _watched = 0
+    #: The last epoch in which ``warn_if_misread`` ran, and whether it ever warned.
+    _checked_epoch: int | None = None
+    _has_warned = False
 
-    def map(self, fn: Any, *args: Any, **options: Any) -> "DatasetView":
+    # These three return subclasses, so their imports cannot be at the top of the file.
+
+    def map(self, fn: Any, *args: Any, **options: Any) -> DatasetView:
         """Return ``MappedDataset(self, fn, ...)``."""
-        return self._later["map"](self, fn, *args, **options)
+        from fairseq_ext.datasets.combine.mapped import MappedDataset
 
-    def filter(self, predicate: Any = None, **options: Any) -> "DatasetView":
+        return MappedDataset(self, fn, *args, **options)
+
+    def filter(
+        self, predicate: Callable[[Sample], Any] | None = None, **options: Any
+    ) -> DatasetView:
         """Return ``FilteredDataset(self, predicate, ...)``."""
-        return self._later["filter"](self, predicate, **options)
+        from fairseq_ext.datasets.select.filtered import FilteredDataset
 
-    def collate(self, collate_fn: Any = None, **options: Any) -> "DatasetView":
+        return FilteredDataset(self, predicate, **options)
+
+    def collate(
+        self, collate_fn: Collator | None = None, **options: Any
+    ) -> DatasetView:
         """Return ``CollatingDataset(self, collate_fn, ...)``."""
-        return self._later["collate"](self, collate_fn, **options)
+        from fairseq_ext.datasets.combine.collating import CollatingDataset
+
+        return CollatingDataset(self, collate_fn, **options)
 
     @property
-    def corpora(self) -> dict[str, "DatasetView"]:
+    def corpora(self) -> dict[str, DatasetView]:
         """The corpora that it mixes, by name; nested names are ``german/news``."""
         return self.mixed or {"data": self}
 
@@ -80,7 +93,7 @@ class DatasetView(Source):
 
     @property
     def stages(self) -> list[int]:
-        """The epochs at which the mix changes, and 1."""
+        """1, and the epochs at which a mix's weights change."""
         trees = (part.quota_tree for part in self.descendants())
         return sorted({1}.union(*(tree.stages for tree in trees if tree)))
 
@@ -99,7 +112,7 @@ class DatasetView(Source):
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        # A reused iterator keeps its batches, and its workers never hear set_epoch.
+        # A reused iterator keeps the first epoch's batches, and its workers' rows.
         return not (self.traits.holds_rows or self.varies_by_epoch or self.shuffle)
 
     def refuse_if_steered(self, reader: str) -> None:
@@ -119,7 +132,7 @@ class DatasetView(Source):
             self.prefetch_rows(self._checked(indices), self.epoch)
 
     def prefetch_rows(self, indices: np.ndarray, epoch: int) -> None:
-        """Give each source all its rows in one call, as a second undoes the first."""
+        """Prefetch each source in one call: a second call would replace the first."""
         wanted: dict[int, list[tuple[DatasetView, np.ndarray]]] = {}
         waiting = [(self, indices)] if self.supports_prefetch else []
         for view, rows in waiting:
@@ -150,15 +163,20 @@ class DatasetView(Source):
         return np.where(rows < 0, rows + len(self), rows) if low < 0 else rows
 
     def _read(self, rows: np.ndarray, *, labelled: bool) -> Samples:
-        if self.traits.samples_vary and self._watched not in (-1, self.epoch):
-            has_warned = warn_if_misread(self, "epoch" in vars(self))
-            self._watched = -1 if has_warned else self.epoch
+        """Fetch for fairseq's or torch's hooks, which do not pass the epoch."""
+        is_checked = self._has_warned or self._checked_epoch == self.epoch
+        if self.traits.samples_vary and not is_checked:
+            self._has_warned = warn_if_misread(self, "epoch" in vars(self))
+            self._checked_epoch = self.epoch
         samples = self.fetch(rows, self.epoch)
-        # `collater` gets no indices, so a sample whose id is none keeps its corpus.
-        labelled = labelled or self.traits.own_ids
-        if self.mixed and (labelled or not np.array_equal(ids_in(samples), rows)):
-            return Labelled.each(samples, self.corpus_of(rows, self.epoch))
-        return samples
+        if not self.mixed:
+            return samples
+        # `collater` gets no indices. It finds a sample's corpus from its id or, if
+        # the id is not the index, from a label put on it here.
+        ids = None if labelled or self.traits.own_ids else ids_in(samples)
+        if ids is not None and np.array_equal(ids, rows):
+            return samples
+        return Labelled.each(samples, self.corpus_of(rows, self.epoch))
 
     def __getitem__(self, index: int) -> Sample:
         return self._read(self._checked([operator.index(index)]), labelled=True)[0]
@@ -183,7 +201,7 @@ class DatasetView(Source):
     def batch(
         self, samples: Samples, indices: np.ndarray | None, epoch: int, **options: Any
     ) -> Any:
-        """Collate the samples fetched at ``indices``. A mix adds ``corpus``, here."""
+        """Collate the samples fetched at ``indices``, and add a mix's ``corpus``."""
         if not len(samples):
             return {}
         collator = self.collator
@@ -202,25 +220,26 @@ class DatasetView(Source):
             and getattr(collator, "is_ready", False)
             and are_ids(samples, indices)
         ):
-            # We wrote these ids, and our collator has only put them in its order.
+            # The ids are the indices, in whatever order the collator has left them.
             batch["corpus"] = torch.from_numpy(
                 self.corpus_of(batch["id"].numpy(), epoch)
             )
         elif is_stock or (labels_any and "corpus" not in batch):
             corpora = self._corpora_of(samples, indices, epoch)
             if corpora is not None:
-                order = batch_order(batch, samples, collate)
-                batch["corpus"] = torch.from_numpy(corpora[order])
+                corpora = corpora_in_batch(batch, samples, corpora, collate)
+                batch["corpus"] = torch.from_numpy(corpora)
         return batch
 
     def _corpora_of(
         self, samples: Samples, indices: np.ndarray | None, epoch: int
     ) -> np.ndarray | None:
+        """Return the number of each sample's corpus, or None if it is unknown."""
         if indices is not None:
             return self.corpus_of(indices, epoch)
         corpora = Labelled.corpora(samples)
         if corpora is None and not self.traits.own_ids:
-            ids = ids_in(samples)  # These are the indices: we wrote them.
+            ids = ids_in(samples)  # `fetch` has set these to the indices.
             if ids is not None and 0 <= ids.min() <= ids.max() < len(self):
                 return self.corpus_of(ids, epoch)
         return corpora
@@ -250,8 +269,8 @@ class DatasetView(Source):
 
     def ordered_indices(self) -> np.ndarray:
         """Sort by length. Ties are shuffled by the epoch and NumPy's global seed."""
-        # fairseq gives its seed through this state. Not drawing from it makes the
-        # call repeatable.
+        # fairseq passes its seed by seeding NumPy. The state is hashed, not drawn
+        # from, so that a second call gives the same order.
         state: Any = np.random.get_state()
         key = key_of(zlib.crc32(state[1].tobytes()), state[2], self.epoch)
         parts = ((r, self.lengths(r, self.epoch)) for r in blocks(0, len(self)))

@@ -1,25 +1,25 @@
-"""Datasets made of other datasets' rows. All else follows from where each row is."""
+"""Base classes for datasets that take their rows from other datasets."""
 
 import contextlib
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, join_lengths
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.contract import Collator, Drop
+from fairseq_ext.datasets.contract import Collator, Drop, derived, derived_names
 from fairseq_ext.datasets.foreign.layouts import CorpusCollators, common_collator
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Samples, concatenate, take
 
-#: Rows grouped by the number of their child, and the order that ungroups them.
+#: A list of (child, its rows), and the permutation that puts those rows, once joined,
+#: back in the order asked for. The permutation is None if they are in order already.
 Parts = tuple[list[tuple[int, np.ndarray]], np.ndarray | None]
-_DERIVED = "traits below mixed padding collator _starts _dropped _measured _moments"
+SomeWrapper = TypeVar("SomeWrapper", bound="Wrapper")
 
 
 class Wrapper(DatasetView, ABC):
@@ -30,13 +30,18 @@ class Wrapper(DatasetView, ABC):
     Several children make a mix, of corpora called "0", "1" and so on.
     """
 
-    children: Sequence[DatasetView]
+    #: The first child.
+    inner: DatasetView
     own_traits = Traits()
-    #: Whether a filter or the length limit moves below it; None to work that out.
+    #: Whether a filter or the length limit may be applied to the children instead.
+    #: If None, that is so for a wrapper over a mix that leaves out no row.
     commutes: bool | None = None
 
     def __init__(self, *children: Any) -> None:
-        self._adopt([self._later["view"](child) for child in children])
+        # The adapter's module defines subclasses, so it cannot be imported at the top.
+        from fairseq_ext.datasets.foreign.adapter import inner_view
+
+        self._adopt([inner_view(child) for child in children])
         if any(child.traits.unsized for child in self.children):
             raise TypeError(
                 "rows cannot be chosen or shuffled where the size is unknown. Give the "
@@ -44,9 +49,10 @@ class Wrapper(DatasetView, ABC):
             )
 
     def _adopt(self, children: Sequence[DatasetView]) -> None:
+        """Set the children, and forget all that was derived from earlier ones."""
         self.children, self.inner = tuple(children), children[0]
-        for name in _DERIVED.split():
-            self.__dict__.pop(name, None)
+        for name in derived_names(type(self)):
+            vars(self).pop(name, None)
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -59,15 +65,15 @@ class Wrapper(DatasetView, ABC):
     def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
         """Return the same wrapper around other datasets, which may have fewer rows."""
 
-    def copy_with(self, children: Sequence[DatasetView]) -> Any:
-        """Serve as ``with_children`` where nothing was worked out from the children."""
+    def copy_with(self: SomeWrapper, children: Sequence[DatasetView]) -> SomeWrapper:
+        """A ``with_children`` for wrappers whose attributes suit any children."""
         other = copy.copy(self)
-        other.__dict__.pop("varies_by_epoch", None)
+        vars(other).pop("varies_by_epoch", None)
         other._adopt(children)
         return other
 
     def parts(self, indices: np.ndarray, epoch: int) -> Parts:
-        """Return ``route`` grouped by child, so that each is asked once."""
+        """Return ``route`` grouped by child, so that each child is called once."""
         child, rows = self.route(indices, epoch)
         rows = np.asarray(rows, np.int64)
         if rows.shape != indices.shape or rows.min(initial=0) < 0:
@@ -103,9 +109,10 @@ class Wrapper(DatasetView, ABC):
     @property
     def names(self) -> Sequence[str]:
         """The names of its children, if it mixes them."""
-        return [str(n) for n in range(len(self.children))] if self.children[1:] else ()
+        count = len(self.children)
+        return [str(number) for number in range(count)] if count > 1 else ()
 
-    @cached_property
+    @derived
     def mixed(self) -> dict[str, DatasetView]:
         if not self.names:
             return self.inner.mixed
@@ -119,17 +126,20 @@ class Wrapper(DatasetView, ABC):
                 found[path] = corpus
         return found
 
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        """The number of each child's first corpus."""
-        return offsets_of([bool(self.names) * len(c.corpora) for c in self.children])
+    @derived
+    def _first_corpora(self) -> np.ndarray:
+        """For each child, the position of its first corpus in ``corpus_names``."""
+        if not self.names:
+            return np.zeros(len(self.children), np.int64)
+        return offsets_of([len(child.corpora) for child in self.children])[:-1]
 
     def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         if not self.mixed:
             return super().corpus_of(indices, epoch)
         parts, back = self.parts(indices, epoch)
         found = [
-            self.children[n].corpus_of(r, epoch) + self._starts[n] for n, r in parts
+            self.children[n].corpus_of(r, epoch) + self._first_corpora[n]
+            for n, r in parts
         ]
         return np.concatenate(found)[slice(None) if back is None else back]
 
@@ -140,7 +150,9 @@ class Wrapper(DatasetView, ABC):
         return f"corpus {name!r}, {place}" if name else place
 
     def attr(self, attr: str, index: int) -> Any:
-        view, rows = self, self._checked([index])
+        """Return an attribute of the dataset that holds a row, as fairseq's do."""
+        view: DatasetView = self
+        rows = self._checked([index])
         while isinstance(view, Wrapper):
             [(number, rows)], _ = view.parts(rows, self.epoch)
             view = view.children[number]
@@ -158,46 +170,55 @@ class Wrapper(DatasetView, ABC):
                 unused[number][rows] = False
         return [np.flatnonzero(marks) for marks in unused]
 
+    @derived
+    def _counted_drops(self) -> dict[int, list[tuple[int, Drop]]]:
+        """The result of ``_own_drops``, for the latest epoch that was asked for."""
+        return {}
+
     def _own_drops(self, epoch: int) -> list[tuple[int, Drop]]:
-        counts = np.zeros((2, len(self.corpora)), np.int64)
-        for at, (child, rows) in enumerate(
-            zip(self.children, self.left_out(epoch), strict=True)
+        """Count, by corpus, the rows that this wrapper itself leaves out."""
+        row_counts, token_counts = np.zeros((2, len(self.corpora)), np.int64)
+        for child, first, left_out in zip(
+            self.children, self._first_corpora, self.left_out(epoch), strict=True
         ):
-            for part in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
-                if len(part):
-                    varies = child.traits.rows_vary
-                    lengths = (
-                        child.lengths(part, epoch)
-                        if varies
-                        else child.max_lengths(part)
-                    )
-                    corpora = child.corpus_of(part, epoch) + self._starts[at]
-                    np.add.at(counts[0], corpora, 1)
-                    np.add.at(counts[1], corpora, counted(lengths))
-        found = enumerate(counts.T.tolist())
-        return [(n, Drop(str(self.drop_reason), *lost)) for n, lost in found if lost[0]]
+            for start in range(0, len(left_out), BLOCK_ROWS):
+                rows = left_out[start : start + BLOCK_ROWS]
+                if child.traits.rows_vary:
+                    lengths = child.lengths(rows, epoch)
+                else:
+                    lengths = child.max_lengths(rows)
+                corpora = child.corpus_of(rows, epoch) + first
+                np.add.at(row_counts, corpora, 1)
+                np.add.at(token_counts, corpora, counted(lengths))
+        reason = str(self.drop_reason)
+        return [
+            (corpus, Drop(reason, int(row_counts[corpus]), int(token_counts[corpus])))
+            for corpus in np.flatnonzero(row_counts).tolist()
+        ]
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
         key = epoch if self.traits.rows_vary else 1
-        if self.drop_reason and self.__dict__.get("_dropped", [None])[0] != key:
-            self._dropped = key, self._own_drops(key)
+        if key not in self._counted_drops:
+            self._counted_drops = {
+                key: self._own_drops(key) if self.drop_reason else []
+            }
         below = [
-            (int(start) + corpus, drop)
-            for start, child in zip(self._starts, self.children, strict=False)
+            (int(first) + corpus, drop)
+            for first, child in zip(self._first_corpora, self.children, strict=True)
             for corpus, drop in child.corpus_drops(epoch)
         ]
-        return below + (self._dropped[1] if self.drop_reason else [])
+        return below + self._counted_drops[key]
 
     def drops(self, epoch: int) -> list[Drop]:
         return [drop for _, drop in self.corpus_drops(epoch)]
 
-    @cached_property
+    @derived
     def collator(self) -> Collator | None:
         collators = [child.collator for child in self.children]
         named = dict(zip(self.names or [""], collators, strict=False))
         if not self.traits.one_corpus or len(set(map(id, collators))) == 1:
             return common_collator(named)
-        if None in collators:  # It borrows one, as in any mix, if the others agree.
+        if None in collators:  # Such a corpus borrows the others', if they agree.
             with contextlib.suppress(ValueError):
                 return common_collator(named)
         return CorpusCollators(collators, [len(c.corpora) for c in self.children])
@@ -236,7 +257,7 @@ class RowWise(Wrapper):
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         return self.rewrite(self.inner.fetch(indices, epoch), indices, epoch)
 
-    # These two are on the path of every batch, where even routing would show.
+    # These two skip `route`, whose cost would be paid for every batch.
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
         return self.inner.lengths(indices, epoch)
@@ -245,5 +266,8 @@ class RowWise(Wrapper):
         return self.inner.corpus_of(indices, epoch)
 
     def on_corpus(self, corpus: DatasetView, number: int) -> DatasetView:
-        """Return itself around the ``number``-th corpus below, when it moves there."""
+        """Return this wrapper around one corpus, when it is moved below a mix.
+
+        ``number`` counts the corpora, so that each can be given its own noise.
+        """
         return self.with_children([corpus])

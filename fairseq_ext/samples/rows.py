@@ -15,7 +15,7 @@ from fairseq_ext.core.ragged import Ragged
 
 Sample = Any
 Samples = Sequence[Sample]
-#: Tokens of unequal length; an array with a first dimension of rows; any objects.
+#: Token sequences of unequal length, an array with one entry a row, or any objects.
 Column = Ragged | np.ndarray | list[Any]
 
 
@@ -51,6 +51,7 @@ class Rows(Sequence[Sample]):
         return sample[BARE] if self.bare else sample
 
     def replace(self, name: str, column: Column) -> Rows:
+        """Return new rows, with one column added or replaced."""
         return Rows({**self.columns, name: column}, bare=self.bare)
 
 
@@ -115,7 +116,7 @@ def as_rows(samples: Samples) -> Rows:
 
 
 def token_column(rows: Rows, field: str) -> Ragged:
-    """Return a field as ragged tokens, or say why it is not."""
+    """Return a field as ``Ragged`` tokens. Raise if it is missing, or is not tokens."""
     column = rows.columns.get(BARE if rows.bare else field)
     if isinstance(column, Ragged):
         return column
@@ -151,15 +152,24 @@ def with_ids(samples: Samples, indices: np.ndarray, *, add: bool = False) -> Sam
     return [_with_id(sample, index, add) for sample, index in pairs]
 
 
-def _with_id(sample: Any, index: int, add: bool) -> Sample:
+def has_id(sample: Sample) -> bool:
+    """Say whether a sample has an id that ``with_ids`` can replace."""
+    return "id" in sample if isinstance(sample, dict) else _has_index(sample)
+
+
+def _has_index(sample: Sample) -> bool:
+    """fairseq's speech samples are dataclasses, which call their id ``index``."""
+    fields = getattr(type(sample), "__dataclass_fields__", ())
+    return "index" in fields
+
+
+def _with_id(sample: Sample, index: int, add: bool) -> Sample:
     if isinstance(sample, dict):
         if add or isinstance(sample.get("id"), numbers.Integral):
             sample = sample.copy()
             sample["id"] = index
-    elif dataclasses.is_dataclass(sample) and not isinstance(sample, type):
-        # fairseq's speech items call it `index`.
-        if "index" in sample.__dataclass_fields__:
-            return dataclasses.replace(sample, index=index)
+    elif _has_index(sample):
+        return dataclasses.replace(sample, index=index)
     elif add and isinstance(sample, torch.Tensor):
         return {"id": index, BARE: sample}
     return sample

@@ -80,3 +80,14 @@ def test_it_pickles_as_a_path_and_rows_are_private(tmp_path):
     assert len(pickle.dumps(dataset)) < 600
     dataset[0].zero_()
     assert torch.equal(dataset[0], sentences(3000)[0])
+
+
+def test_the_old_format_is_told_from_a_damaged_file(tmp_path):
+    with pytest.raises(ValueError, match="older index format.*`task: FOLDER`") as old:
+        BinarizedDataset(write_rows(tmp_path / "old", sentences(3), impl="cached"))
+    assert "damaged" not in str(old.value)
+    prefix = write_rows(tmp_path / "a", sentences(3))
+    with open(f"{prefix}.idx", "r+b") as index:
+        index.write(bytes(9))
+    with pytest.raises(ValueError, match=r"a\.idx is damaged"):
+        BinarizedDataset(prefix)

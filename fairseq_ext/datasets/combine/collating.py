@@ -102,6 +102,3 @@ class CollatingDataset(Facade):
         function = pad_collate if collate_fn is None else collate_fn
         collator = _BoundCollator(function, fn_args or (), fn_kwargs or {})
         super().__init__(Collated(inner_view(dataset), collator))
-
-
-DatasetView._later["collate"] = CollatingDataset

@@ -10,7 +10,6 @@ from fairseq_ext.datasets.combine.function_map import FunctionMap
 from fairseq_ext.datasets.combine.transformed import Transform, transformed
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
-from fairseq_ext.datasets.view import DatasetView
 
 
 class MappedDataset(Facade):
@@ -70,4 +69,3 @@ _DEFAULTS = {
     for name, option in inspect.signature(MappedDataset).parameters.items()
     if option.default is not option.empty
 }
-DatasetView._later["map"] = MappedDataset

@@ -71,9 +71,6 @@ def inner_view(dataset: Any, *, seed: int = 1) -> DatasetView:
     )
 
 
-DatasetView._later["view"] = inner_view
-
-
 class Adapter(DatasetView):
     """A map-style dataset or a sequence, which must keep each row at its index.
 

@@ -11,7 +11,7 @@ import numpy as np
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, too_long
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop
 from fairseq_ext.datasets.select.selection import Selection
-from fairseq_ext.datasets.sources.stream import Window
+from fairseq_ext.datasets.sources.stream_window import StreamWindow
 from fairseq_ext.datasets.streaming import Stream, Ticket, finish, pull
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
@@ -87,9 +87,6 @@ def within(view: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetVie
     return filtered(view, limit, refill=mix_kind(view) == MixKind.WEIGHTS)
 
 
-DatasetView._later["within"] = within
-
-
 class _Passing(Stream):
     """The rows that pass: of a stream, or of a dataset's epochs laid end to end."""
 
@@ -147,7 +144,7 @@ class _Passing(Stream):
         return self.source.collator
 
 
-class _Refilled(Window):
+class _Refilled(StreamWindow):
     """Keeps the size of an epoch whose rows are new: later rows fill the gaps."""
 
     _stream: _Passing
@@ -155,7 +152,9 @@ class _Refilled(Window):
 
     def __init__(self, source: DatasetView, criterion: Criterion) -> None:
         super().__init__(_Passing(source, criterion), len(source))
-        self.own_traits = Window.own_traits | Traits(own_ids=source.traits.own_ids)
+        self.own_traits = StreamWindow.own_traits | Traits(
+            own_ids=source.traits.own_ids
+        )
         self.mixed, self.shuffle = source.mixed, source.shuffle
 
     def _begin_window(self) -> None:

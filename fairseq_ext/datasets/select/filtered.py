@@ -13,7 +13,6 @@ from fairseq_ext.core.rules import count, exact
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.select.criteria import Criterion, filtered
-from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Sample
 
 Bound = int | Mapping[str, int]
@@ -88,6 +87,3 @@ def _lopsided(top: int, bottom: int, lengths: Lengths) -> np.ndarray:
         raise ValueError("max_length_ratio needs rows of two fields, such as pairs")
     shortest = reduce(np.minimum, lengths.values())
     return longest(lengths) * np.int64(bottom) > shortest * np.int64(top)
-
-
-DatasetView._later["filter"] = FilteredDataset
