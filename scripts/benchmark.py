@@ -25,8 +25,8 @@ PARTS = (
     "metrics",
     "unique",
 )
-SLOW_PARTS = ("quality", "steering", "tables")
-NEED_DATA = ("padding", "quality", "steering", "subwords")
+SLOW_PARTS = ("quality", "robustness", "steering", "tables")
+NEED_DATA = ("padding", "quality", "robustness", "steering", "subwords")
 
 
 def rows_of(

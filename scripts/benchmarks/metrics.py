@@ -10,8 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairseq import options, tasks
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq import tasks
 from fairseq.trainer import Trainer
 
 from . import pairs, setups
@@ -33,11 +32,9 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
     corpora = {f"c{number}": {"text": str(number)} for number in range(CORPORA)}
     recipe = pairs.write_recipe(folder, {"corpora": corpora})
     for name in CRITERIA:
-        argv = [str(folder), "--recipe", str(recipe), "--criterion", name]
-        args = options.parse_args_and_arch(
-            options.get_training_parser(), argv + FLAGS.split()
+        cfg = setups.config_of(
+            folder, "--recipe", recipe, "--criterion", name, *FLAGS.split()
         )
-        cfg = convert_namespace_to_omegaconf(args)
         task = tasks.setup_task(cfg.task)
         model, criterion = (
             task.build_model(cfg.model),

@@ -9,15 +9,10 @@ from __future__ import annotations
 import json
 import re
 import shlex
-import statistics
-import subprocess
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-import fairseq_ext
-
-from . import real, setups
+from . import commands, real, setups
 
 EPOCHS = 3
 MODEL = (
@@ -34,25 +29,15 @@ FIGURES = {
 }
 
 
-def _run(command: str, *arguments: object) -> str:
-    program = Path(sysconfig.get_path("scripts")) / command
-    done = subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr}")
-    return done.stdout + done.stderr
-
-
 def _train(
     dest: Path, flags: list[object], name: str, seed: int, epochs: int
 ) -> list[float]:
     model = dest / f"{name}{seed}"
     run = ["--seed", seed, "--max-epoch", epochs, "--save-dir", model]
-    log = _run("fairseq-train", dest, *flags, *shlex.split(MODEL), *run)
+    log = commands.output_of("fairseq-train", dest, *flags, *shlex.split(MODEL), *run)
     valid = json.loads(re.findall(r"\| valid \| (\{.*)", log)[-1])
     # Both are decoded by the stock task.
-    decoded = _run(
+    decoded = commands.output_of(
         *("fairseq-generate", dest, "--path", model / "checkpoint_last.pt"),
         *shlex.split(
             "--gen-subset valid --beam 1 --max-len-b 60 --cpu --quiet --scoring "
@@ -77,7 +62,7 @@ def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
         "stock": ["--task", "translation", "--upsample-primary", 3],
         "ours": [
             *("--task", "ext_translation", "--recipe", dest / "mix.yaml"),
-            *("--user-dir", Path(fairseq_ext.__file__).parent),
+            *("--user-dir", commands.USER_DIR),
         ],
     }
     epochs = max(1, round(EPOCHS * scale))
@@ -86,14 +71,8 @@ def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:
         for seed in seeds
     ]
     for at, (name, form) in enumerate(FIGURES.items()):
-        cells = []
-        for side in (0, 1):
-            values = [both[side][at] for both in runs]
-            each = " / ".join(map(form.format, values))
-            cells.append(f"{form.format(statistics.mean(values))} ({each})")
-        yield (
-            f"After {epochs} epochs, mean (each seed): {name}",
-            cells[0],
-            cells[1],
-            "",
+        stock, ours = (
+            setups.mean_and_each([both[side][at] for both in runs], form)
+            for side in (0, 1)
         )
+        yield f"After {epochs} epochs, mean (each seed): {name}", stock, ours, ""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import json
 import shutil
 from pathlib import Path
 
 from fairseq_ext import TextDataset
-from fairseq_ext.cli import vocab
+
+from . import commands
 
 
 def binarize(folder: Path, data: Path, names: list[str], pieces: int | None) -> Path:
@@ -22,9 +21,7 @@ def binarize(folder: Path, data: Path, names: list[str], pieces: int | None) -> 
     recipe.write_text(
         json.dumps({"tokenizer": tokenizer, "train": {"corpora": corpora}})
     )
-    flags = ["--recipe", str(recipe), "--dest", str(dest), "-s", "de", "-t", "en"]
-    with contextlib.redirect_stdout(io.StringIO()):
-        vocab.main(flags + (["--sentencepiece", str(pieces)] if pieces else []))
+    commands.make_vocab(recipe, *(["--sentencepiece", pieces] if pieces else []))
     splits = {f"train{n or ''}": f"{name}_de-en/train" for n, name in enumerate(names)}
     for split, prefix in {**splits, "valid": "multi30k_de-en/valid"}.items():
         for language in ("de", "en"):

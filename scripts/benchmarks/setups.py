@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import statistics
 import time
 from collections.abc import Callable
 from functools import cache
@@ -56,14 +57,18 @@ def counts(scale: float) -> tuple[int, ...]:
 
 
 @cache
-def _settings(*argv: str) -> bytes:
+def _pickled_config(*argv: str) -> bytes:
     args = options.parse_args_and_arch(options.get_training_parser(), list(argv))
     return pickle.dumps(convert_namespace_to_omegaconf(args))
 
 
+def config_of(*arguments: object) -> Any:
+    """Return a fresh config for flags of ``fairseq-train``, each set parsed once."""
+    return pickle.loads(_pickled_config(*map(str, arguments)))
+
+
 def task_of(*arguments: object) -> Any:
-    cfg = pickle.loads(_settings(*map(str, arguments), "--arch", "lstm"))
-    return tasks.setup_task(cfg.task)
+    return tasks.setup_task(config_of(*arguments, "--arch", "lstm").task)
 
 
 def ours(folders: list[Path], each: dict[str, Any] | None = None, **mix: Any) -> Any:
@@ -110,6 +115,12 @@ def plan(task: Any, **arguments: Any) -> Any:
         **arguments,
     )
     return iterator.next_epoch_itr()
+
+
+def mean_and_each(values: list[float], form: str) -> str:
+    """Return a table cell such as ``4.0 (3.9, 4.1)``."""
+    each = ", ".join(form.format(value) for value in values)
+    return f"{form.format(statistics.mean(values))} ({each})"
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

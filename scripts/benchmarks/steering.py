@@ -5,14 +5,11 @@ Each validation set is cut in two: one half steers, and the other is scored.
 
 from __future__ import annotations
 
-import contextlib
-import io
 import json
 import random
 import shlex
 import statistics
 import subprocess
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,10 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-import fairseq_ext
-from fairseq_ext.cli import vocab
-
-from . import setups
+from . import commands, setups
 
 UPDATES, SEEDS = 1000, (1, 2, 3)
 MODEL = (
@@ -137,13 +131,8 @@ def prepare(
         },
     }
     (folder / "mix.yaml").write_text(json.dumps(recipe))
-    flags = shlex.split(
-        f"-s de -t en --sentencepiece {pieces} --sentencepiece-type bpe"
-    )
-    with contextlib.redirect_stdout(io.StringIO()):
-        vocab.main(
-            ["--recipe", str(folder / "mix.yaml"), "--dest", str(folder), *flags]
-        )
+    flags = ["--sentencepiece", pieces, "--sentencepiece-type", "bpe"]
+    commands.make_vocab(folder / "mix.yaml", *flags)
     return recipe
 
 
@@ -163,20 +152,9 @@ def mixes(recipe: dict[str, Any], setting: Setting) -> dict[str, dict[str, Any]]
 def train(folder: Path, recipe: dict[str, Any], seed: int, updates: int) -> Run:
     (path := folder / f"run{seed}.yaml").write_text(json.dumps(recipe))
     command = [
-        *(Path(sysconfig.get_path("scripts")) / "fairseq-train", folder),
-        *("--user-dir", Path(fairseq_ext.__file__).parent, "--task", "ext_translation"),
-        *(
-            "--recipe",
-            path,
-            "-s",
-            "de",
-            "-t",
-            "en",
-            "--seed",
-            seed,
-            "--save-dir",
-            folder,
-        ),
+        *(commands.program("fairseq-train"), folder, "--user-dir", commands.USER_DIR),
+        *("--task", "ext_translation", "--recipe", path, "-s", "de", "-t", "en"),
+        *("--seed", seed, "--save-dir", folder),
         *("--log-interval", -(-updates // 10)),
         *("--max-update", updates, "--validate-interval-updates", -(-updates // 10)),
         *shlex.split(MODEL),
@@ -212,8 +190,7 @@ def train(folder: Path, recipe: dict[str, Any], seed: int, updates: int) -> Run:
 
 
 def _cell(values: list[float], form: str) -> str:
-    each = ", ".join(form.format(value) for value in values)
-    return f"{form.format(statistics.mean(values))} ({each})".replace("inf", "never")
+    return setups.mean_and_each(values, form).replace("inf", "never")
 
 
 def run(folder: Path, scale: float, data: Path) -> Iterator[setups.Row]:

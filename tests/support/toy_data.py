@@ -22,6 +22,8 @@ def write_corpora(folder, rows=200, held_out=2):
         for language in corpus.partition("_")[2].split("-"):
             files[f"{corpus}/train.{language}"] = lines(rows)
             files[f"{corpus}/valid.{language}"] = lines(held_out)
+    for language in ("de", "en"):
+        files[f"multi30k_de-en/test.{language}"] = lines(held_out)
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("".join(f"{line}\n" for line in content))
