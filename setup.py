@@ -69,6 +69,7 @@ setup(
         "numpy",
         "pyarrow>=18",
         "pyyaml",
+        "regex",
         "sentencepiece",
         "torch>=2.0",
         "tqdm",

@@ -8,7 +8,7 @@ LAYERS = [
     {"tasks"},
     {"epochs", "metrics"},
     {"recipe"},
-    {"transforms", "collators", "loader", "workers", "testing"},
+    {"augment", "transforms", "collators", "loader", "workers", "testing"},
     {"datasets"},
     {"samples", "tokenizers"},
     {"formats"},

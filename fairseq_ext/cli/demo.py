@@ -29,11 +29,11 @@ _SHOWN = 6
 
 def _run(command: str, arguments: list[str]) -> Iterator[str]:
     """Run one of fairseq's commands, and yield its output line by line."""
-    # This environment's, even if it is not the one on the PATH.
+    # Use this environment's command, even if another comes first on the PATH.
     program = shutil.which(command, path=sysconfig.get_path("scripts")) or command
     print(f"$ {shlex.join([command, *arguments])}\n", flush=True)
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
-    environment.setdefault("OMP_NUM_THREADS", "1")  # More only slow so small a model.
+    environment.setdefault("OMP_NUM_THREADS", "1")  # More threads slow a tiny model.
     lines = []
     with subprocess.Popen(
         [program, *arguments],

@@ -30,6 +30,14 @@ def test_path_prints_the_user_dir_without_importing_torch():
     assert "argparse" in result.stderr and "torch" not in result.stderr
 
 
+@pytest.mark.slow
+def test_a_command_does_not_begin_with_fairseqs_advice_on_tensorboard(tmp_path):
+    command = [PROGRAM, "demo", "--files-only", "--dir", tmp_path / "toy"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout.startswith("Wrote toy corpora")
+    assert result.stderr == ""
+
+
 def test_version(capsys):
     assert main(["--version"]) == 0
     assert capsys.readouterr().out.startswith("fairseq-ext 0.")

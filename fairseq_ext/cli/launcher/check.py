@@ -1,4 +1,4 @@
-"""The trial that ``fairseq-ext setup`` runs in a process of its own."""
+"""The check of fairseq that ``fairseq-ext setup`` runs in a process of its own."""
 
 import platform
 from importlib import import_module
@@ -16,7 +16,7 @@ def main() -> None:
     from fairseq.data.data_utils import batch_by_size
     from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-    # Every command begins so, and it is the first use of hydra.
+    # Every fairseq command parses its options this way, which is what loads hydra.
     parser = options.get_generation_parser()
     convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, ["data-bin"]))
 

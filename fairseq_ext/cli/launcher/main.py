@@ -1,6 +1,7 @@
 """Finds the command that was asked for, runs it and reports its errors."""
 
 import argparse
+import logging
 import os
 import sys
 from importlib import import_module
@@ -35,7 +36,7 @@ def main(argv: list[str] | None = None) -> int:
     """Runs ``fairseq-ext COMMAND ...`` and returns its exit status."""
     argv = sys.argv[1:] if argv is None else argv
     parser = _parser()
-    # Only the first word is ours: the rest, --help included, is the command's.
+    # The first word names the command. The command parses the rest, --help included.
     args = parser.parse_args(argv[:1])
     if args.version:
         from importlib.metadata import version
@@ -50,6 +51,8 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(command: str, argv: list[str]) -> int:
     module_name, _ = _COMMANDS[command]
+    # Importing fairseq logs "Please install tensorboardX", which no command here needs.
+    logging.getLogger("fairseq.tasks.text_to_speech").setLevel(logging.WARNING)
     try:
         status: int = import_module(module_name, __package__).main(argv)
         sys.stdout.flush()

@@ -12,21 +12,21 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-_LAST_LENIENT = (24, 0)
+_LAST_USABLE = (24, 0)
 _QUIET = ["--disable-pip-version-check"]
 
 
 def old_pip(scratch: Path) -> list[str]:
-    """Returns a command that runs a lenient pip on this environment.
+    """Returns a command that runs pip 24.0 or older on this environment.
 
     Args:
         scratch: A temporary folder. A borrowed pip goes there, never into the
             environment, and the command works for as long as the folder lasts.
     """
     own = _own_version()
-    if own is not None and own <= _LAST_LENIENT:
+    if own is not None and own <= _LAST_USABLE:
         return [sys.executable, "-m", "pip", *_QUIET]
-    wanted = "pip=={}.{}".format(*_LAST_LENIENT)
+    wanted = "pip=={}.{}".format(*_LAST_USABLE)
     target = scratch / "old-pip"
     install = _pip_install(sys.executable) if own else _install_without_pip(scratch)
     if subprocess.call([*install, "--quiet", "--target", str(target), wanted]):

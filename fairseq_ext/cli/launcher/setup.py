@@ -12,9 +12,9 @@ from .old_pip import old_pip
 
 _FAIRSEQ = "fairseq==0.12.2"
 
-# fairseq's own requirements, less two. torch is there already, as a requirement of
-# ours. torchaudio would replace it with whichever torch that torchaudio was built
-# for, and fairseq imports it only to compute speech features.
+# fairseq's requirements, without torch and torchaudio. This package already requires
+# torch. Installing torchaudio would replace that torch with the one that torchaudio
+# was built for, and fairseq needs torchaudio only to compute speech features.
 _REQUIREMENTS = [
     "bitarray",
     "cffi",
@@ -25,13 +25,13 @@ _REQUIREMENTS = [
     "sacrebleu>=1.4.12",
     "tqdm",
 ]
-# The old release series that those call for, which other programs may have outgrown.
+# fairseq needs these old versions. Other programs in the environment may need newer.
 _OLD_SERIES = {"hydra-core": "1.0", "omegaconf": "2.0", "antlr4-python3-runtime": "4.8"}
 _NEVER_REPLACED = ["numpy", "pip", "torch"]
 
 
 def main(argv: list[str]) -> int:
-    """Leaves a working fairseq in this environment, or raises to say why not."""
+    """Installs fairseq if it is missing, and raises if it does not work."""
     argparse.ArgumentParser(
         prog="fairseq-ext setup",
         description=f"Install {_FAIRSEQ} unless a fairseq is installed already, then "
@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
     ).parse_args(argv)
     spec = find_spec("fairseq")
     with tempfile.TemporaryDirectory(prefix="fairseq-ext-") as scratch:
-        # With no origin it is only a folder of that name.
+        # A spec with no origin is just a folder called fairseq, not the package.
         if spec is None or spec.origin is None:
             _install(Path(scratch))
         else:
@@ -94,8 +94,8 @@ def _version(distribution: str) -> str | None:
 
 
 def _check(scratch: Path) -> None:
-    # A new process starts through the hook, as fairseq's commands do. In an empty
-    # folder, no clone of fairseq or of this project can stand in for what is installed.
+    # A new process runs the start-up hook, as fairseq's commands do. It runs in an
+    # empty folder, so that it imports the installed packages and not a nearby clone.
     result = subprocess.run(
         [sys.executable, "-m", f"{__package__}.check"],
         cwd=scratch,
