@@ -1,53 +1,57 @@
-"""Arrays that stay out of a worker's pickle."""
+"""Large arrays that are kept in the cache, so that workers are sent only a path."""
 
 from __future__ import annotations
 
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fairseq_ext.cache.folder import built_once
+from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.core.files import map_file
 
-_PICKLED_BYTES = 512
-_PRIVATE_BYTES = 1 << 20
+# A larger array goes to the cache when it is pickled.
+_MAX_PICKLED_BYTES = 512
+# A larger array goes to the cache at once.
+_MAX_PRIVATE_BYTES = 1 << 20
+
+#: The array itself, or its file, dtype and shape.
+_State = tuple[np.ndarray] | tuple[Path, str, tuple[int, ...]]
 
 
 class StoredArray:
     """An array that moves to the cache when it is large, and then pickles as a path.
 
-    Ranks and workers on one machine share its pages. An array that serves one epoch
-    only should not ``keep``: the cache would grow with every epoch.
+    Ranks and workers on one machine share its pages. Give ``keep=False`` for an array
+    that serves only one epoch, or the cache would grow with every epoch.
     """
 
     def __init__(self, array: np.ndarray, *, keep: bool = True) -> None:
         self.array = np.ascontiguousarray(array)
         self._path: Path | None = None
         self._keep = keep
-        if keep and self.array.nbytes > _PRIVATE_BYTES:
+        if keep and self.array.nbytes > _MAX_PRIVATE_BYTES:
             self._store()
 
-    def _store(self) -> None:
+    def _store(self) -> Path:
         array = self.array
         key = hashlib.sha256(array.data).hexdigest()[:32]
-        entry = built_once(
-            "arrays", key, lambda folder: (folder / "array").write_bytes(array.data)
-        )
-        self.__setstate__((entry / "array", array.dtype.str, array.shape))
+        path = entry_holding("arrays", key, {"array": array.data}) / "array"
+        self._map(path, array.dtype.str, array.shape)
+        return path
 
-    def __getstate__(self) -> Any:
-        if not self._keep or self.array.nbytes <= _PICKLED_BYTES:
+    def _map(self, path: Path, dtype: str, shape: tuple[int, ...]) -> None:
+        self._path, self.array = path, map_file(path).view(dtype).reshape(shape)
+
+    def __getstate__(self) -> _State:
+        if not self._keep or self.array.nbytes <= _MAX_PICKLED_BYTES:
             return (self.array,)
-        if self._path is None or not self._path.exists():
-            self._store()
-        return self._path, self.array.dtype.str, self.array.shape
+        path = self._path if self._path and self._path.exists() else self._store()
+        return path, self.array.dtype.str, self.array.shape
 
-    def __setstate__(self, state: Any) -> None:
-        self._keep = len(state) > 1
+    def __setstate__(self, state: _State) -> None:
         if len(state) == 1:
-            self.array, self._path = state[0], None
+            self.array, self._path, self._keep = state[0], None, False
         else:
-            self._path, dtype, shape = state
-            self.array = map_file(state[0]).view(dtype).reshape(shape)
+            self._keep = True
+            self._map(*state)

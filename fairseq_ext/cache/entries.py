@@ -1,4 +1,8 @@
-"""Cache entries made from users' files: checked when opened, rebuilt if damaged."""
+"""The one way into the cache: an entry is checked when opened, and built if need be.
+
+An entry is a folder ``KIND/KEY``. One process builds it while the others wait. It gets
+its name only after its files are on disk, so a kill or a full disk leaves no entry.
+"""
 
 from __future__ import annotations
 
@@ -8,89 +12,148 @@ import json
 import os
 import shutil
 import sys
+import time
 import uuid
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
-from fairseq_ext.cache.fingerprint import digest, file_state, hash_file
+from fairseq_ext.cache.fingerprint import digest, hash_file
 from fairseq_ext.cache.folder import (
-    MANIFEST,
-    Build,
-    built_once,
+    NO_ROOM,
+    cache_error,
+    cache_errors,
     cache_folder,
-    find_entry,
-    is_untouched,
+    cache_root,
     locked,
     make_folder,
 )
-from fairseq_ext.cache.sharing import NotReadyError, Patience, patience
+from fairseq_ext.cache.integrity import Check, holds_bytes, is_intact, seal
+from fairseq_ext.cache.sharing import (
+    CacheMode,
+    NotReadyError,
+    cache_mode,
+    current_mode,
+)
 from fairseq_ext.core.files import PathLike
 
-_CHECKSUM = "checksum"
 _SOURCES = "sources.json"
-_PAGE_BYTES = 1 << 16
-_CHECKED_PAGES = 256
+# An entry's time of last use, which `fairseq-ext cache` shows, is kept to the hour.
+_LAST_USE_SECONDS = 3600
+
+Build = Callable[[Path], object]
 
 
 def cached_entry(
-    kind: str, key: str | None, build: Build, sources: Sequence[PathLike]
+    kind: str,
+    key: str | None,
+    build: Build,
+    sources: Sequence[PathLike] = (),
+    *,
+    verify: Check | None = None,
+    accept: Check | None = None,
 ) -> Path:
-    """Return a folder that ``build`` has filled from ``sources``, now or earlier.
+    """Return an entry's folder, calling ``build(folder)`` if it is missing or damaged.
 
-    With no key, ``build`` runs every time and the entry is named after what it
-    wrote, so that runs with the same result leave one entry between them.
+    Args:
+        key: With None, ``build`` runs every time and the entry is named after the
+            files that it wrote, so that runs with the same result share one entry.
+        sources: The user's files that it is made from, for ``fairseq-ext cache``.
+        verify: Checks the content of an entry that has no checksum, because an
+            earlier release wrote it.
+        accept: Says whether an intact entry may be used. If not, it is built again.
     """
     if key is None:
-        if patience.get() == Patience.LOOK:
-            raise NotReadyError(kind)
-        with scratch_folder(kind) as scratch:
-            build(scratch)
-            files = sorted(scratch.iterdir())
-            return cached_entry(
-                kind,
-                digest([(file.name, hash_file(file)) for file in files]),
-                lambda folder: [shutil.copy(file, folder) for file in files],
-                sources,
-            )
-
-    def build_and_sign(folder: Path) -> None:
-        _sweep_once(folder.parent)
-        build(folder)
-        (folder / _SOURCES).write_text(json.dumps([str(file) for file in sources]))
-        (folder / _CHECKSUM).write_bytes(_checksum(folder))
-
-    return built_once(kind, key, build_and_sign, _is_intact)
+        return _entry_by_content(kind, build, sources)
+    find = functools.partial(existing_entry, kind, key, verify=verify, accept=accept)
+    if found := find():
+        return found
+    if current_mode.get() == CacheMode.LOOK:
+        raise NotReadyError(key)
+    entry = cache_folder(kind) / key
+    with locked(entry, wait=current_mode.get() == CacheMode.WAIT):
+        if not find():  # Another process may have built it while we waited.
+            _build(entry, build, sources)
+    return entry
 
 
-def existing_entry(kind: str, key: str) -> Path | None:
-    return find_entry(kind, key, _is_intact)
+def entry_holding(kind: str, key: str, files: Mapping[str, bytes | memoryview]) -> Path:
+    """Return an entry with these files. An existing one is compared byte for byte."""
+
+    def build(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+
+    def is_equal(entry: Path) -> bool:
+        return all(holds_bytes(entry / name, data) for name, data in files.items())
+
+    return cached_entry(kind, key, build, verify=is_equal, accept=is_equal)
+
+
+def existing_entry(
+    kind: str, key: str, *, verify: Check | None = None, accept: Check | None = None
+) -> Path | None:
+    """Return the entry that :func:`cached_entry` would find, and never build one.
+
+    An error of the file system is raised, since it does not show the entry damaged.
+    """
+    entry = cache_root() / kind / key
+    with cache_errors("read", entry):
+        try:
+            if not is_intact(entry, verify) or (accept and not accept(entry)):
+                return None
+            last_use = entry.stat().st_mtime
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    if time.time() - last_use > _LAST_USE_SECONDS:
+        with contextlib.suppress(OSError):  # A cache may be read-only.
+            os.utime(entry)
+    return entry
+
+
+def _build(entry: Path, build: Build, sources: Sequence[PathLike]) -> None:
+    partial = entry.with_suffix(".partial")
+    try:
+        with cache_errors("write to", entry.parent):
+            _remove_leftovers_once(entry.parent)
+            for leftover in filter(Path.exists, (partial, entry)):
+                shutil.rmtree(leftover)
+            make_folder(partial)
+        with cache_mode(CacheMode.WAIT):
+            build(partial)
+        if sources:
+            (partial / _SOURCES).write_text(json.dumps(list(map(str, sources))))
+        seal(partial)
+        partial.rename(entry)
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise cache_error("write to", entry.parent, error) from error
+        raise
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _entry_by_content(kind: str, build: Build, sources: Sequence[PathLike]) -> Path:
+    if current_mode.get() == CacheMode.LOOK:
+        raise NotReadyError(kind)
+    with scratch_folder(kind) as scratch:
+        build(scratch)
+        files = sorted(scratch.iterdir())
+        return cached_entry(
+            kind,
+            digest([(file.name, hash_file(file)) for file in files]),
+            lambda folder: [shutil.copy(file, folder) for file in files],
+            sources,
+        )
 
 
 def sources_of(entry: Path) -> list[str]:
-    """Return the files that an entry was made from, if it says."""
+    """Return the files that an entry was made from, if it has a record of them."""
     try:
         return list(json.loads((entry / _SOURCES).read_bytes()))
     except (FileNotFoundError, ValueError):
         return []
-
-
-def unchanged_check(file: Path) -> Callable[[], None]:
-    """Return a function that raises if the file has changed since now.
-
-    Otherwise one content could be stored under the key of another.
-    """
-    state = file_state(file)[:4]
-
-    def check() -> None:
-        if file_state(file)[:4] != state:
-            raise ValueError(
-                f"{file} changed while it was being read. Run again once it is complete"
-            )
-
-    return check
 
 
 def progress_bar(work: str, file: PathLike, size: int) -> tqdm:
@@ -110,7 +173,7 @@ def progress_bar(work: str, file: PathLike, size: int) -> tqdm:
 
 @contextlib.contextmanager
 def scratch_folder(kind: str) -> Iterator[Path]:
-    """Lend a folder in the cache, which a later build removes if this one is killed."""
+    """Yield a temporary folder in the cache. After a kill, a later build removes it."""
     folder = cache_folder(kind) / f"{uuid.uuid4().hex}.partial"
     remove_leftovers(folder.parent)
     try:
@@ -123,7 +186,7 @@ def scratch_folder(kind: str) -> Iterator[Path]:
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Remove what killed builds left: a live one holds its lock."""
+    """Remove the folders of killed builds. A build that is running holds its lock."""
     for name in os.listdir(folder):
         if name.endswith(".partial"):
             lock = locked(folder / name, wait=False)
@@ -131,23 +194,5 @@ def remove_leftovers(folder: Path) -> None:
                 shutil.rmtree(folder / name, ignore_errors=True)
 
 
-# A sweep lists the folder, so one for each file of a corpus would take quadratic time.
-_sweep_once = functools.cache(remove_leftovers)
-
-
-def _is_intact(entry: Path) -> bool:
-    return is_untouched(entry) or (entry / _CHECKSUM).read_bytes() == _checksum(entry)
-
-
-def _checksum(folder: Path) -> bytes:
-    """Cover all of each file up to 16 MiB, and that much of a larger one."""
-    value = 0
-    for path in sorted(folder.iterdir()):
-        if path.name in (_CHECKSUM, MANIFEST):
-            continue
-        size = path.stat().st_size
-        with open(path, "rb") as file:
-            for start in range(0, size, max(_PAGE_BYTES, size // _CHECKED_PAGES)):
-                file.seek(start)
-                value = zlib.crc32(file.read(_PAGE_BYTES), value)
-    return b"%08x" % value
+# Listing the folder again for each file of a corpus would take quadratic time.
+_remove_leftovers_once = functools.cache(remove_leftovers)

@@ -1,4 +1,8 @@
-"""Cache keys that follow the content of files and functions."""
+"""Cache keys for plain values, for the bytes of a file, and for functions.
+
+A key is stored in users' caches, so name its parts one by one. The ``repr`` of an
+options class would change, and lose every entry, when the class gains a field.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +11,14 @@ import dis
 import functools
 import hashlib
 import json
-import os
 import re
 import sys
-import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.cache.folder import CacheError, built_once, find_entry
-from fairseq_ext.cache.sharing import Patience, patience, with_patience
-
-# The coarsest file systems count time in steps of two seconds.
-_SETTLED_NANOSECONDS = 2 * 10**9
-
-# What these give depends on their arguments and on Python's version alone.
+# Modules whose functions depend only on their arguments and on Python's version.
 _PURE_MODULES = frozenset(
     {"collections", "functools", "html", "itertools", "json", "math"}
     | {"operator", "_operator", "re", "string", "textwrap", "unicodedata"}
@@ -33,7 +29,7 @@ _IMPURE_BUILTINS = frozenset(
 
 
 class _OpaqueError(Exception):
-    """A value may depend on something that cannot be seen from here."""
+    """A function may depend on state that no key can cover."""
 
 
 def digest(*parts: object) -> str:
@@ -41,46 +37,8 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def file_state(path: Path) -> tuple[int, ...]:
-    """Return what the file system changes whenever the file changes."""
-    s = os.stat(path)
-    return s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns
-
-
-def remembered(key: str, compute: Callable[[], str]) -> str:
-    """Return a short text that takes long to work out, doing that once for ``key``."""
-
-    def build(folder: Path) -> None:
-        (folder / "digest").write_text(compute())
-
-    try:
-        # Looking for other entries takes these, so they are made even then.
-        with with_patience(patience.get() or Patience.WAIT):
-            return (built_once("digests", key, build) / "digest").read_text()
-    except CacheError:  # A cache that is read-only may still hold all that is needed.
-        return compute()
-
-
-def file_digest(path: Path) -> str:
-    """Return a key for a file's bytes, which are hashed once for each state.
-
-    The file's change time, which no program can set back, must be old enough that a
-    further write would move it.
-    """
-    state = file_state(path)
-    if time.time_ns() - state[4] < _SETTLED_NANOSECONDS:
-        return hash_file(path)
-
-    def compute() -> str:
-        released = find_entry("digests", digest(str(path), state))
-        return (released / "digest").read_text() if released else hash_file(path)
-
-    # Each machine has its own number for a shared device, so that is left out here,
-    # unlike in release 0.1.0.
-    return remembered(digest(str(path), state[1:]), compute)
-
-
 def hash_file(path: Path) -> str:
+    """Return a key for a file's bytes, reading all of them."""
     hasher = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(1 << 20):
@@ -92,8 +50,8 @@ def function_key(function: object) -> str | None:
     """Return a key for a function's code, closure, defaults and the globals it uses.
 
     Returns None if its result may depend on more: a file, an object with state, or
-    a module other than a few of the standard library. A function that has a
-    ``cache_key`` attribute is taken at its word.
+    a module other than a few of the standard library. If the function has a
+    ``cache_key`` attribute, that text is used and its code is not inspected.
     """
     try:
         return digest(sys.version, _describe(function, {}))
@@ -102,6 +60,7 @@ def function_key(function: object) -> str | None:
 
 
 def _describe(value: Any, seen: dict[int, int]) -> object:
+    """Return ``value`` as JSON values. ``seen`` numbers the functions met so far."""
     kind = type(value)
     if value is None or value is ... or kind in (bool, int, float, complex, str, bytes):
         return repr(value)
@@ -170,3 +129,9 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _global_names(constant)
+
+
+def file_digest(path: Path) -> str:  # SHIM
+    from fairseq_ext.cache import file_digests
+
+    return file_digests.file_digest(path)

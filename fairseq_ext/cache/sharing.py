@@ -1,7 +1,8 @@
 """How processes share a cold cache, with no messages between them.
 
-Each goes through the same jobs, passes over those that another has in hand, and then
-comes back to wait for them. The cache's locks are all the coordination there is.
+Every process goes through the same jobs. It skips the entries that another process is
+building, and comes back at the end to wait for them. The cache's locks are the only
+coordination.
 """
 
 from __future__ import annotations
@@ -16,14 +17,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class Patience(enum.IntEnum):
+class CacheMode(enum.Enum):
     """What to do about an entry that is not in the cache."""
 
-    #: Nothing.
+    #: Raise ``NotReadyError``.
     LOOK = 0
-    #: Build it, unless another process is doing so.
+    #: Build it, or raise ``NotReadyError`` if another process is building it.
     TRY = 1
-    #: Build it, or wait for the process that is.
+    #: Build it, or wait for the process that is building it.
     WAIT = 2
 
 
@@ -31,25 +32,32 @@ class NotReadyError(Exception):
     """An entry is missing, and the caller asked not to wait for it."""
 
 
-patience = ContextVar("patience", default=Patience.WAIT)
+current_mode = ContextVar("cache_mode", default=CacheMode.WAIT)
 
 
 @contextlib.contextmanager
-def with_patience(level: Patience) -> Iterator[None]:
-    token = patience.set(level)
+def cache_mode(mode: CacheMode) -> Iterator[None]:
+    token = current_mode.set(mode)
     try:
         yield
     finally:
-        patience.reset(token)
+        current_mode.reset(token)
 
 
 def shared_map(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Return ``job(item)`` for each item. A job may be begun twice, and may nest."""
+    """Return ``job(item)`` for each item, sharing the work with other processes.
+
+    A job that meets a locked entry is run again later, so it must be safe to repeat.
+    Jobs may call this function themselves.
+    """
     items = list(items)
     done: dict[int, Result] = {}
-    if len(items) > 1 and patience.get() != Patience.LOOK:
-        with with_patience(Patience.TRY):
+    if len(items) > 1 and current_mode.get() != CacheMode.LOOK:
+        with cache_mode(CacheMode.TRY):
             for number, item in enumerate(items):
                 with contextlib.suppress(NotReadyError):
                     done[number] = job(item)
     return [done[n] if n in done else job(item) for n, item in enumerate(items)]
+
+
+Patience, with_patience = CacheMode, cache_mode  # SHIM

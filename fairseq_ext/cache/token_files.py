@@ -1,9 +1,10 @@
-"""The token entries of several files, read as if they were one."""
+"""Token files in the cache: several read as one, and copies for fairseq's loaders."""
 
 from __future__ import annotations
 
+import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +13,12 @@ import numpy as np
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.indexed import IndexedFile, IndexedWriter
+from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged, offsets_of
 
-# These are IndexedFile.checksum's, and part of every saved position.
+# The values that IndexedFile.checksum uses. Saved positions depend on them.
 _CHECKED_BYTES, _PAGE_BYTES, _PAGES = 1 << 22, 4096, 64
+_BLOCK_ROWS = 4096
 
 
 def open_tokens(prefixes: Sequence[str]) -> IndexedFile | JoinedFiles:
@@ -37,7 +40,7 @@ def by_part(
 
 
 class JoinedFiles:
-    """Serves as the ``IndexedFile`` of the joined rows would, without a copy."""
+    """Several token files behind the interface of one ``IndexedFile``, with no copy."""
 
     def __init__(self, prefixes: Sequence[str]) -> None:
         self._files = [IndexedFile(prefix) for prefix in prefixes]
@@ -70,7 +73,7 @@ class JoinedFiles:
 
     @cached_property
     def checksum(self) -> int:
-        """The value that one file of all the tokens has, however they are cut."""
+        """The checksum that one file of all these tokens would have."""
         parts = [file.tokens.view(np.uint8) for file in self._files]
         starts = offsets_of([len(part) for part in parts])
         value = sum(len(file.tokens) for file in self._files) & 0xFFFFFFFF
@@ -84,7 +87,7 @@ class JoinedFiles:
 
     @cached_property
     def prefix(self) -> str:
-        """A ``.bin``/``.idx`` pair of all the rows, for stock code: made on demand."""
+        """A ``.bin``/``.idx`` pair of all the rows, written if stock code needs it."""
 
         def build(folder: Path) -> None:
             symbols = np.iinfo(self._files[0].tokens.dtype).max // 2
@@ -94,4 +97,39 @@ class JoinedFiles:
 
         paths = [Path(file.prefix) for file in self._files]
         key = digest([path.parts[-2:] for path in paths])
-        return str(cached_entry("joined", key, build, []) / "tokens0")
+        return str(cached_entry("joined", key, build) / "tokens0")
+
+
+def copy_of_rows(
+    read: Callable[[np.ndarray], Ragged], rows: int, vocabulary_size: int
+) -> str:
+    """Return the prefix of a ``.bin``/``.idx`` pair that holds the given rows.
+
+    Args:
+        read: From the numbers of some rows to their tokens.
+        rows: How many rows there are.
+    """
+
+    def build(folder: Path) -> None:
+        with IndexedWriter(folder / "lines", vocabulary_size) as writer:
+            for tokens in map(read, blocks(0, rows, _BLOCK_ROWS)):
+                writer.write(tokens.flat(), tokens.lengths)
+
+    def verify(entry: Path) -> bool:
+        try:
+            file = IndexedFile(entry / "lines")
+            stored = map(file.read, blocks(0, len(file), _BLOCK_ROWS))
+            return _rows_key(stored, vocabulary_size) == key
+        except (ValueError, IndexError, MemoryError):  # The index is damaged.
+            return False
+
+    key = _rows_key(map(read, blocks(0, rows, _BLOCK_ROWS)), vocabulary_size)
+    return str(cached_entry("lines", key, build, verify=verify) / "lines")
+
+
+def _rows_key(row_blocks: Iterable[Ragged], vocabulary_size: int) -> str:
+    hasher = hashlib.sha256(str(vocabulary_size).encode())
+    for tokens in row_blocks:
+        for array in (tokens.lengths, tokens.flat()):
+            hasher.update(array.astype(np.int64).data)
+    return hasher.hexdigest()[:32]

@@ -32,7 +32,11 @@ class LanguageModelCollator:
 
     @property
     def layout(self) -> dict[str, Any]:
-        return {"collator": "language_model", **vars(self)}
+        return {
+            "collator": "language_model",
+            "stock_order": "first_field",
+            **vars(self),
+        }
 
     def _padded(self, tokens: Ragged) -> Any:
         matrix = tokens.pad(self.pad, width=self.pad_to_length)

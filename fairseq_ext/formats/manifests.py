@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairseq_ext.cache.folder import built_once
+from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.formats.texts import FileText
 
 # No name holds a tab, so `a.wav <tab> 16,000` is refused and not read as 0 samples.
@@ -59,10 +59,7 @@ def read_manifest(path: Path) -> Manifest:
     clean = path
     if text != path.read_bytes():
         key = hashlib.sha256(path.name.encode() + text).hexdigest()[:32]
-        entry = built_once(
-            "manifests", key, lambda folder: (folder / path.name).write_bytes(text)
-        )
-        clean = entry / path.name
+        clean = entry_holding("manifests", key, {path.name: bytes(text)}) / path.name
     return Manifest(path, np.concatenate(sizes), clean)
 
 

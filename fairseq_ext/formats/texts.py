@@ -10,8 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fairseq_ext.cache.entries import unchanged_check
-from fairseq_ext.cache.fingerprint import file_digest
+from fairseq_ext.cache.file_digests import file_digest, unchanged_check
 from fairseq_ext.formats.lines import lines_array, read_blocks
 from fairseq_ext.formats.streams import Progress
 
@@ -43,7 +42,7 @@ class Text(ABC):
     def locate(self, row: int) -> str:
         """Return a row's file and line."""
 
-    def joined_content(self, contents: Sequence[Any]) -> Any:
+    def joined_content(self, contents: Sequence[Any]) -> Any:  # SHIM
         """Return what release 0.1.0 took for the content of several such texts."""
         return None
 
@@ -59,7 +58,7 @@ class FileText(Text):
     def content(self) -> Any:
         return [[file_digest(self.file)], self._encoding]
 
-    def joined_content(self, contents: Sequence[Any]) -> Any:
+    def joined_content(self, contents: Sequence[Any]) -> Any:  # SHIM
         return [[digests[0] for digests, _ in contents], self._encoding]
 
     @property

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from fairseq_ext.cache import fingerprint
-from fairseq_ext.cache.fingerprint import file_digest, function_key
+from fairseq_ext.cache import file_digests
+from fairseq_ext.cache.file_digests import file_digest
+from fairseq_ext.cache.fingerprint import function_key
 
 
 def key_of(source, **scope):
@@ -58,7 +59,7 @@ def test_a_declared_key_is_trusted_and_library_functions_have_one():
 
 
 def test_a_file_is_hashed_again_even_if_its_date_is_set_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprint, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(file_digests, "_SETTLED_NANOSECONDS", 0)
     path = tmp_path / "a"
     path.write_text("one")
     before, state = file_digest(path), path.stat()

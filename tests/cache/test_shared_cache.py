@@ -1,6 +1,7 @@
 """A cache that a group shares, on a file system that may fail."""
 
 import errno
+import fcntl
 import os
 import stat
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from fairseq_ext.cache.entries import cached_entry
-from fairseq_ext.cache.folder import built_once, cache_folder
+from fairseq_ext.cache.folder import cache_folder
 from fairseq_ext.cache.sharing import shared_map
 
 
@@ -35,7 +36,7 @@ def failing(code):
 @pytest.mark.parametrize(("mode", "shared"), [(0o2775, True), (0o1777, False)])
 def test_below_a_groups_folder_the_group_may_build_too(root, mode, shared):
     root.chmod(mode)
-    entry = built_once("kind", "key", write)
+    entry = cached_entry("kind", "key", write)
     for path in entry, *entry.parents[:3], *entry.parent.glob("*.lock"):
         assert bool(path.stat().st_mode & stat.S_IWGRP) == shared
 
@@ -47,7 +48,15 @@ def test_below_a_groups_folder_the_group_may_build_too(root, mode, shared):
 def test_a_lock_that_fails_gives_the_true_cause(root, monkeypatch, code, cause):
     monkeypatch.setattr(FileLock, "acquire", failing(code))
     with pytest.raises(OSError, match=f"cannot lock .*{os.strerror(code)}.*{cause}"):
-        built_once("kind", "key", write)
+        cached_entry("kind", "key", write)
+
+
+def test_without_flock_a_dead_builders_marker_is_not_waited_for(root, monkeypatch):
+    (cache_folder("kind") / "key.lock").write_text("4242\nanother-host\n")
+    monkeypatch.setattr(fcntl, "flock", failing(errno.ENOSYS))
+    for key in "key", "new":
+        with pytest.raises(OSError, match="no working locks: mount it with flock"):
+            cached_entry("kind", key, write)
 
 
 def test_a_read_error_leaves_the_entry(root, monkeypatch):
@@ -69,7 +78,7 @@ def test_an_entry_that_another_has_in_hand_is_left_for_last(root):
             if key == "c":
                 held.release()
 
-        return built_once("kind", key, build).name
+        return cached_entry("kind", key, build).name
 
     held.acquire()
     assert shared_map(job, "abc") == ["a", "b", "c"]

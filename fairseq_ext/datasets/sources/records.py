@@ -13,16 +13,14 @@ import torch
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.contract import Drop
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.streams import list_files
-from fairseq_ext.formats.tables.columns import ColumnName, TableOptions
-from fairseq_ext.formats.tables.features import Feature, ImageFeature
+from fairseq_ext.formats.tables.features import ColumnName, Feature, ImageFeature
+from fairseq_ext.formats.tables.options import RowRules, TableOptions
 from fairseq_ext.formats.tables.table import Table
-from fairseq_ext.formats.tables.writer import RowRules
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Column, Rows, Samples
@@ -43,20 +41,22 @@ class RecordDataset(DatasetView):
         files: A path, a glob, or several; plain or compressed.
         features: For each field, a ``Feature`` or ``ImageFeature``, or just a column's
             name or position. By default, every column under its own name.
-        format: ``csv``, ``tsv``, ``jsonl``, ``parquet`` or ``tmx``; else the extension.
+        format: ``csv``, ``tsv``, ``jsonl``, ``parquet`` or ``tmx``. By default, the
+            extension tells.
         header: Whether CSV and TSV files name their columns. By default they do.
-        delimiter: What is between cells; by default comma, semicolon, tab or bar,
-            whichever fits.
+        delimiter: The character between cells; by default comma, semicolon, tab or
+            bar, whichever fits.
         encoding: UTF-8 by default. A byte-order mark overrides it.
         decimal: ``"."`` or ``","``. Needed only where values like 1,234 leave it open.
         quoting: Whether quotes enclose cells. By default they do in CSV, and in TSV
             only if the file shows that a spreadsheet wrote them.
-        skip_lines: Lines to pass over at the top of each file.
+        skip_lines: Lines to skip at the top of each file.
         where: Keeps the rows whose columns match, as in ``{"score": {"min": 1}}``.
         bad_rows: ``"skip"`` drops and counts rows that are broken or lack a value.
         required: The fields of text in which an empty cell is a missing value.
         prefix: Put before the name of every field.
         transforms: Functions from a sample to a sample, applied at each read.
+        options: Any other field of ``TableOptions``.
 
     Example:
         >>> features = {"text": Feature("text", str), "label": "category"}
@@ -82,6 +82,7 @@ class RecordDataset(DatasetView):
         required: Sequence[str] = (),
         prefix: str = "",
         transforms: Transform | Sequence[Transform] = (),
+        **options: Any,
     ) -> None:
         if features is not None and not (isinstance(features, Mapping) and features):
             raise ValueError(
@@ -92,12 +93,11 @@ class RecordDataset(DatasetView):
             field: spec if isinstance(spec, (Feature, ImageFeature)) else Feature(spec)
             for field, spec in (features or {}).items()
         }
-        header = header if header is None else flag(header, "header")
-        options = TableOptions(
-            format, header, delimiter, encoding, decimal, quoting, skip_lines
+        parsing = TableOptions(
+            format, header, delimiter, encoding, decimal, quoting, skip_lines, **options
         )
         rules = RowRules(where or {}, bad_rows, required)
-        self._table = Table(list_files(files), self._features or None, options, rules)
+        self._table = Table(list_files(files), self._features or None, parsing, rules)
         self._fields = {prefix + name: name for name in self._table.fields}
         steps = [transforms] if callable(transforms) else list(transforms)
         self._transforms = Portable(steps)

@@ -15,24 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.formats.streams import Progress
+from fairseq_ext.formats.tables.features import ColumnName
+from fairseq_ext.formats.tables.options import TableOptions
 
-#: A column's name, or its position from 0.
-ColumnName = str | int
 BATCH_ROWS = 1 << 13
 TEXT = pa.large_string()
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """How to read a table. See ``RecordDataset``. Its ``repr`` is in stored keys."""
-
-    format: str | None = None
-    header: bool | None = True
-    delimiter: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    quoting: bool | None = None
-    skip_lines: int = 0
 
 
 class Batch(NamedTuple):

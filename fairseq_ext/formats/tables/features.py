@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.formats.tables.columns import ColumnName
+#: A column's name, or its position from 0.
+ColumnName = str | int
 
 _PYTHON_TYPES = {
     int: "int64",
@@ -113,6 +114,9 @@ class ImageFeature:
                 self.size[::-1], pillow.Resampling[self.method.upper()]
             )
         return np.atleast_3d(np.array(image))
+
+
+Features = Mapping[str, Feature | ImageFeature]
 
 
 def _pillow() -> ModuleType:

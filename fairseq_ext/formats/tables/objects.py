@@ -12,13 +12,13 @@ import pyarrow as pa
 from fairseq_ext.formats.tables.columns import (
     TEXT,
     Batch,
-    ColumnName,
     Reading,
     dotted_names,
     find_column,
     path_to,
     roomy,
 )
+from fairseq_ext.formats.tables.features import ColumnName
 
 #: The line where a row starts, and the row.
 Row = tuple[int, dict[str, Any]]

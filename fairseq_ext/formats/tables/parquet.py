@@ -15,13 +15,13 @@ from fairseq_ext.cache.entries import scratch_folder
 from fairseq_ext.formats.streams import BLOCK_BYTES, read_bytes
 from fairseq_ext.formats.tables.columns import (
     Batch,
-    ColumnName,
     Reading,
     dotted_names,
     find_column,
     path_to,
     roomy,
 )
+from fairseq_ext.formats.tables.features import ColumnName
 
 # Rows may be far larger further on than those that were measured.
 _MAX_BATCH_ROWS = 1024

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fairseq_ext.cache.fingerprint import digest, remembered
+from fairseq_ext.cache.file_digests import remembered
+from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import map_file
 from fairseq_ext.formats.streams import BLOCK_BYTES, Progress
 from fairseq_ext.formats.texts import Text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,35 +12,36 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fairseq_ext.cache.entries import cached_entry, existing_entry, unchanged_check
-from fairseq_ext.cache.fingerprint import digest, file_digest
+from fairseq_ext.cache import old_releases
+from fairseq_ext.cache.entries import cached_entry
+from fairseq_ext.cache.file_digests import file_digest, unchanged_check
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.cache.token_files import by_part
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.formats.numbers import CellError, Notation, check_decimal
+from fairseq_ext.formats.numbers import CellError, Notation
 from fairseq_ext.formats.origin import Origin
-from fairseq_ext.formats.streams import plain_suffix
-from fairseq_ext.formats.tables.columns import TEXT, TableOptions, widened
+from fairseq_ext.formats.tables.columns import TEXT, widened
 from fairseq_ext.formats.tables.conditions import checked_test
 from fairseq_ext.formats.tables.conversion import column_numbers, is_number
-from fairseq_ext.formats.tables.features import Feature, ImageFeature, checked_column
+from fairseq_ext.formats.tables.features import (
+    Feature,
+    Features,
+    ImageFeature,
+    checked_column,
+)
+from fairseq_ext.formats.tables.options import (
+    RowRules,
+    TableOptions,
+    file_key,
+    table_key,
+)
 from fairseq_ext.formats.tables.parts import ColumnText, TablePart
-from fairseq_ext.formats.tables.writer import Features, RowRules, TableWriter
+from fairseq_ext.formats.tables.writer import TableWriter
 
 logger = logging.getLogger(__name__)
 
-# Raise this whenever the same input would give other cells. In version 1, one entry
-# held all the files of a glob; such an entry is still used where it exists.
-TABLES_VERSION = 2
 MAX_BAD_SHARE = 0.1
 ASSUMED_HEADER = "assumed header (no `header: false`)"
-_FORMATS = {
-    "csv": (".csv",),
-    "tsv": (".tsv", ".tab"),
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "parquet": (".parquet", ".pq"),
-    "tmx": (".tmx",),
-}
 
 
 class TooManyBadRowsError(ValueError):
@@ -63,18 +63,12 @@ class Table:
         options: TableOptions,
         rules: RowRules,
     ) -> None:
-        if options.header is not None:
-            options = dataclasses.replace(options, header=bool(options.header))
-        rules, self._decimal = _checked(options, rules), options.decimal
+        rules, self._decimal = _checked(rules), options.decimal
         sources = shared_map(lambda file: _Source(file, options, rules), files)
-        named = dataclasses.replace(options, header=options.header is not False)
-        contents, formats = zip(*((s.digest, s.format) for s in sources), strict=True)
-        self.key = digest(1, contents, formats, repr(features), repr(named))
-        released = None
-        if rules.where or rules.bad_rows != "error":
-            self.key = digest(self.key, repr(rules))
-        else:
-            released = existing_entry("tables", self.key)
+        hashes = [source.digest for source in sources]
+        formats = [source.options.format for source in sources]
+        self.key = table_key(hashes, formats, features, options, rules)
+        released = old_releases.whole_table(self.key, lambda entry: True)
         self._parts = [TablePart(released)] if released else _parts(sources, features)
         self._features, self.fields = features or {}, self._parts[0].schema.names
         self.origin = Origin(
@@ -213,8 +207,7 @@ class _Source:
     """A file as it is now, and how to read it."""
 
     def __init__(self, file: Path, options: TableOptions, rules: RowRules) -> None:
-        self.file, self.format = file, format_of(file, options)
-        self._options = dataclasses.replace(options, format=self.format)
+        self.file, self.options = file, options.for_file(file)
         self._rules, self._check_unchanged = rules, unchanged_check(file)
         self.digest = file_digest(file)
 
@@ -222,13 +215,12 @@ class _Source:
         self, features: Features | None, kinds: Mapping[str, pa.DataType]
     ) -> TablePart:
         def build(folder: Path) -> None:
-            TableWriter(self.file, features, self._options, self._rules, kinds).write(
+            TableWriter(self.file, features, self.options, self._rules, kinds).write(
                 folder
             )
             self._check_unchanged()
 
-        settings = repr((features, self._options, self._rules, kinds))
-        key = digest(TABLES_VERSION, self.digest, settings)
+        key = file_key(self.digest, features, self.options, self._rules, kinds)
         return TablePart(cached_entry("tables", key, build, [self.file]))
 
 
@@ -264,15 +256,7 @@ def _parts(sources: Sequence[_Source], features: Features | None) -> list[TableP
     ]
 
 
-def _checked(options: TableOptions, rules: RowRules) -> RowRules:
-    check_decimal(options.decimal)
-    delimiter, skip = options.delimiter, options.skip_lines
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ValueError(f"delimiter must be one character, such as ';': {delimiter!r}")
-    if options.format not in (None, "json", *_FORMATS):
-        raise ValueError(f"format must be in {list(_FORMATS)}, not {options.format!r}")
-    if not isinstance(skip, int) or skip < 0:
-        raise ValueError(f"skip_lines must be a number of lines, not {skip!r}")
+def _checked(rules: RowRules) -> RowRules:
     if rules.bad_rows not in ("error", "skip"):
         raise ValueError(f"bad_rows must be 'error' or 'skip', not {rules.bad_rows!r}")
     if not isinstance(rules.where, Mapping):
@@ -280,15 +264,3 @@ def _checked(options: TableOptions, rules: RowRules) -> RowRules:
     columns = sorted(map(checked_column, rules.where), key=repr)
     where = {column: checked_test(rules.where[column]) for column in columns}
     return RowRules(where, rules.bad_rows, sorted(rules.required))
-
-
-def format_of(file: Path, options: TableOptions) -> str:
-    by_name = [name for name, ends in _FORMATS.items() if plain_suffix(file) in ends]
-    if options.format == "json":
-        return "jsonl"
-    if options.format or by_name or options.delimiter:
-        return options.format or next(iter(by_name), "csv")
-    raise ValueError(
-        f"the name of {file} does not tell its format. End it in .csv, .tsv, .jsonl, "
-        ".json, .parquet or .tmx, or give the format"
-    )

@@ -13,8 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,28 +22,18 @@ import pyarrow as pa
 
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.formats.numbers import CellError, Notation
-from fairseq_ext.formats.tables.columns import Batch, ColumnName, Reading, TableOptions
+from fairseq_ext.formats.tables.columns import Batch, Reading
 from fairseq_ext.formats.tables.conditions import Condition
 from fairseq_ext.formats.tables.conversion import MISSING, Converter
 from fairseq_ext.formats.tables.delimited import read_delimited
-from fairseq_ext.formats.tables.features import Feature, ImageFeature
+from fairseq_ext.formats.tables.features import ColumnName, Feature, Features
 from fairseq_ext.formats.tables.jsonl import read_jsonl
+from fairseq_ext.formats.tables.options import RowRules, TableOptions
 from fairseq_ext.formats.tables.parquet import read_parquet
 from fairseq_ext.formats.tables.tmx import read_tmx
 
 _READERS = {"parquet": read_parquet, "jsonl": read_jsonl, "tmx": read_tmx}
 _CHUNK_BYTES = 1 << 22
-
-Features = Mapping[str, Feature | ImageFeature]
-
-
-@dataclass(frozen=True)
-class RowRules:
-    """Which rows of a table are kept. See ``RecordDataset``."""
-
-    where: Mapping[ColumnName, Any] = field(default_factory=dict)
-    bad_rows: str = "error"
-    required: Collection[str] = ()
 
 
 class _ProvisionalError(ValueError):

@@ -1,0 +1,101 @@
+"""Every kind of entry is rebuilt if it is damaged, whichever release wrote it."""
+
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+from fairseq_ext import FilteredDataset, TextDataset
+from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.cache.entries import entry_holding
+from fairseq_ext.cache.file_digests import remembered
+from fairseq_ext.cache.token_files import copy_of_rows
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.formats.manifests import read_manifest
+
+ROWS = Ragged(np.arange(4, 304), np.full(100, 3))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "v1"
+
+
+def array(_):
+    pickle.dumps(StoredArray(np.arange(1, 200)))
+
+
+def manifest(folder):
+    (folder / "train.tsv").write_text("audio\r\na.wav,16000\r\n")
+    read_manifest(folder / "train.tsv")
+
+
+def lines(_):
+    copy_of_rows(ROWS.take, len(ROWS), 400)
+
+
+OPENERS = {
+    "arrays/*/array": array,
+    "manifests/*/train.tsv": manifest,
+    "lines/*/lines.bin": lines,
+    "lines/*/lines.idx": lines,
+    "tokenizers/*/m": lambda _: entry_holding("tokenizers", "k", {"m": b"a model"}),
+    "digests/*/digest": lambda _: remembered("k", lambda: "1f" * 16),
+}
+
+
+def remove_checksum(entry):
+    """Make it an entry as the releases wrote it, copied with new times."""
+    sizes = json.loads((entry / "manifest.json").read_text())
+    (entry / "checksum").unlink()
+    del sizes["checksum"]
+    (entry / "manifest.json").write_text(json.dumps(sizes))
+    for name in sizes:
+        os.utime(entry / name)
+
+
+def zero(file, start, size):
+    with open(file, "rb+") as stream:
+        stream.seek(start)
+        stream.write(bytes(size))
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+@pytest.mark.parametrize("pattern", OPENERS)
+def test_a_sound_entry_is_kept_and_a_damaged_one_rebuilt(
+    cache, tmp_path, pattern, has_checksum
+):
+    OPENERS[pattern](tmp_path)
+    [file] = cache.glob(pattern)
+    if not has_checksum:
+        remove_checksum(file.parent)
+    good, before = file.read_bytes(), file.stat()
+    OPENERS[pattern](tmp_path)
+    assert (file.stat().st_ino, file.stat().st_ctime_ns) == (
+        before.st_ino,
+        before.st_ctime_ns,
+    )
+    zero(file, len(good) // 2, len(good) // 4)
+    assert file.read_bytes() != good
+    OPENERS[pattern](tmp_path)
+    assert file.read_bytes() == good
+
+
+def test_a_filters_zeroed_array_does_not_bring_dropped_rows_back(cache, tmp_path):
+    (tmp_path / "text").write_text("a\na a a\n" * 165_000)
+    (tmp_path / "dict").write_text("a 1\n")
+
+    def lengths():
+        text = TextDataset(tmp_path / "text", tmp_path / "dict", workers=1)
+        kept = FilteredDataset(text, max_length=2)
+        return kept.num_tokens_vec(np.arange(len(kept))).tolist()
+
+    assert lengths() == [2] * 165_000
+    [file] = cache.glob("arrays/*/array")
+    before = file.stat()
+    zero(file, 1 << 19, 1 << 16)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert lengths() == [2] * 165_000
