@@ -1,4 +1,4 @@
-"""Maps that add, cut or exchange tokens."""
+"""Maps that add, truncate or exchange tokens."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.rules import count
+from fairseq_ext.datasets.combine.join_limits import limit_joins
 from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows, Samples, as_rows
 from fairseq_ext.transforms.field import FieldTransform
 
@@ -53,13 +55,20 @@ class Append(Prepend):
 
 
 class Truncate(FieldTransform):
-    """Cuts rows to ``max_length`` tokens. A row that ended in ``eos`` still does."""
+    """Keeps ``max_length`` tokens of a row. One that ended in ``eos`` still does."""
 
     def __init__(
         self, max_length: int, *, field: str = "source", eos: int | None = 2
     ) -> None:
         super().__init__(field)
         self.max_length, self.eos = count(max_length, "max_length"), eos
+
+    def applied_to(self, dataset: DatasetView) -> DatasetView:
+        # Truncating a joined source would leave target sentences that it lacks.
+        return super().applied_to(limit_joins(dataset, self._truncates))
+
+    def _truncates(self, lengths: Lengths) -> np.ndarray:
+        return lengths[self._name_in(lengths)] > self.max_length
 
     def longest(self, lengths: np.ndarray) -> np.ndarray:
         return np.minimum(lengths, self.max_length)
@@ -68,11 +77,11 @@ class Truncate(FieldTransform):
         long = tokens.lengths > self.max_length
         if not long.any():
             return tokens
-        cut = Ragged(tokens.data, self.longest(tokens.lengths), tokens.starts).packed()
+        kept = Ragged(tokens.data, self.longest(tokens.lengths), tokens.starts).packed()
         if self.eos is not None:
-            closed = cut.starts[long & tokens.ends_with(self.eos)]
-            cut.data[closed + (self.max_length - 1)] = self.eos
-        return cut
+            closed = kept.starts[long & tokens.ends_with(self.eos)]
+            kept.data[closed + (self.max_length - 1)] = self.eos
+        return kept
 
 
 class Swap(Transform):

@@ -7,7 +7,11 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
+
+#: Tokens that are read at a time to find their lengths after noise.
+_COUNTED_TOKENS = 1 << 17
 
 
 class FieldTransform(Transform):
@@ -17,6 +21,7 @@ class FieldTransform(Transform):
         self.field = field
 
     def rewrite(self, tokens: Ragged, rows: np.ndarray, key: int) -> Ragged:
+        """Return the new tokens. Noise must follow from ``key`` and ``rows``."""
         raise NotImplementedError
 
     def longest(self, lengths: np.ndarray) -> np.ndarray:
@@ -29,6 +34,7 @@ class FieldTransform(Transform):
         return table.of(tokens) if table.bare else table.replace(self.field, tokens)
 
     def _name_in(self, lengths: Lengths) -> str:
+        """Return the key of ``lengths`` that stands for this field."""
         if self.field not in lengths and len(lengths) > 1:
             raise ValueError(
                 f"{type(self).__name__} works on field {self.field!r}, but the fields "
@@ -39,3 +45,18 @@ class FieldTransform(Transform):
     def max_lengths(self, lengths: Lengths) -> Lengths:
         name = self._name_in(lengths)
         return {**lengths, name: self.longest(lengths[name])}
+
+    def lengths(
+        self, source: DatasetView, rows: np.ndarray, epoch: int, key: int
+    ) -> Lengths:
+        lengths = source.lengths(rows, epoch)
+        if not (self.has_random_lengths and len(rows)):
+            return self.max_lengths(lengths)
+        # Lengths that depend on the noise are found by applying it.
+        name = self._name_in(lengths)
+        pieces = min(len(rows), 1 + int(lengths[name].sum()) // _COUNTED_TOKENS)
+        kept = []
+        for part in np.array_split(rows, pieces):
+            tokens = token_column(as_rows(source.fetch(part, epoch)), self.field)
+            kept.append(self.rewrite(tokens, part, key).lengths)
+        return {**lengths, name: np.concatenate(kept)}

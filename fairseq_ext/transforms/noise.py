@@ -4,43 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
+from fairseq_ext.core.draws import NOISE_RANGE, threshold_of
 from fairseq_ext.core.hashing import token_noise
-from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
-from fairseq_ext.core.rules import count, exact
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.samples.rows import as_rows, token_column
+from fairseq_ext.core.rules import count
 from fairseq_ext.transforms.field import FieldTransform
-from fairseq_ext.transforms.words import Words
-
-_COUNTED_TOKENS = 1 << 17
-
-
-def _spans(begins: np.ndarray, end: int) -> np.ndarray:
-    spans = np.empty_like(begins)
-    np.subtract(begins[1:], begins[:-1], out=spans[:-1])
-    spans[-1:] = end - begins[-1:]
-    return spans
+from fairseq_ext.transforms.words import Words, word_sizes
 
 
 class _WordNoise(FieldTransform):
     def __init__(self, p: float, words: Words, field: str, seed: int) -> None:
         super().__init__(field)
-        chance = exact(p, "p")
-        if chance > 1:
-            raise ValueError(f"p is a probability, from 0 to 1, not {p}")
-        self._threshold = int(chance * (1 << 32))
+        self._threshold = threshold_of(p, "p")
         self.words, self.seed = words, seed
 
     def _spared(self, tokens: Ragged, rows: np.ndarray, key: int) -> np.ndarray:
-        """Mark the tokens, of packed rows, of the words that the noise passes over."""
+        """For packed rows, mark the tokens of the words that stay as they are."""
         protected, begins = self.words.find(tokens)
-        if self._threshold >> 32:
+        if self._threshold == NOISE_RANGE:
             return protected
         noise = token_noise(key, rows, tokens.starts, tokens.lengths)
         spared = noise >= np.uint32(self._threshold)
         if begins is not None:
-            spared = spared.take(begins).repeat(_spans(begins, len(noise)))
+            spared = spared.take(begins).repeat(word_sizes(begins, len(noise)))
         spared |= protected
         return spared
 
@@ -61,20 +47,6 @@ class WordDropout(_WordNoise):
     def rewrite(self, tokens: Ragged, rows: np.ndarray, key: int) -> Ragged:
         tokens = tokens.packed()
         return tokens.keep(self._spared(tokens, rows, key))
-
-    def lengths(
-        self, source: DatasetView, rows: np.ndarray, epoch: int, key: int
-    ) -> Lengths:
-        lengths = source.lengths(rows, epoch)
-        if not len(rows):
-            return lengths
-        name = self._name_in(lengths)
-        pieces = min(len(rows), 1 + int(lengths[name].sum()) // _COUNTED_TOKENS)
-        kept = []
-        for part in np.array_split(rows, pieces):
-            tokens = token_column(as_rows(source.fetch(part, epoch)), self.field)
-            kept.append(self.rewrite(tokens, part, key).lengths)
-        return {**lengths, name: np.concatenate(kept)}
 
 
 class WordMask(_WordNoise):
@@ -118,8 +90,9 @@ class WordShuffle(FieldTransform):
         protected, begins = self.words.find(tokens)
         if begins is None:
             begins = np.arange(len(protected))
-        # Sorting by place plus a jitter below `reach` moves no word that far. Leaps
-        # of `reach` keep words on their side of each protected token and row start.
+        # Words are sorted by their place plus a jitter below `reach`, so none moves
+        # that far. The places have a gap of `reach` at each row's start and around
+        # each protected token, so no word crosses one.
         reach = self.max_distance + 1
         fence = protected.copy()
         fence[1:] |= protected[:-1]
@@ -129,5 +102,5 @@ class WordShuffle(FieldTransform):
         order = ((places << 16) + (noise >> 16).astype(np.int64) * reach).argsort(
             kind="stable"
         )
-        spans = _spans(begins, len(protected))
-        return Ragged(tokens.data[ranges(begins[order], spans[order])], tokens.lengths)
+        sizes = word_sizes(begins, len(protected))
+        return Ragged(tokens.data[ranges(begins[order], sizes[order])], tokens.lengths)

@@ -10,20 +10,23 @@ from fairseq.data import Dictionary
 
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.tokenizers import WORD_START
 
 _BEGINS, _ENDS, _PROTECTED = 1, 2, 4
-_TAG = re.compile(r"<[^<>]+>|__\w[\w-]*__|\[[a-z]{2,3}_[A-Za-z]{2,4}\]")
-_SPACE = "▁"
+#: Matches a tag, such as ``<BT>``, ``__de__`` or ``[de_DE]``.
+TAG = re.compile(r"<[^<>]+>|__\w[\w-]*__|\[[a-z]{2,3}_[A-Za-z]{2,4}\]")
 
 
 class Words:
     """Tells the noise maps what a word is in a dictionary.
 
     It knows SentencePiece's ``▁`` and subword-nmt's ``@@``. Special symbols, ``tags``
-    and symbols written like tags (``<BT>``, ``__de__``, ``[de_DE]``) are left alone.
+    and symbols written like tags (``<BT>``, ``__de__``, ``[de_DE]``) are protected:
+    noise leaves them alone.
 
     Args:
-        sentencepiece: Whether the symbols are pieces; by default, judged from them.
+        sentencepiece: Whether the symbols are SentencePiece's. By default they are if
+            over 2% begin with ``▁``.
         starts: For pieces of another kind, whether each symbol can begin a word.
     """
 
@@ -36,14 +39,14 @@ class Words:
         starts: Sequence[bool] | None = None,
     ) -> None:
         symbols = dictionary.symbols
-        begins = np.array([symbol.startswith(_SPACE) for symbol in symbols])
+        begins = np.array([symbol.startswith(WORD_START) for symbol in symbols])
         if starts is not None:
             begins, sentencepiece = np.array(starts, bool), not all(starts)
         elif sentencepiece is None:
             sentencepiece = bool(begins.mean() > 0.02)
         begins |= not sentencepiece
         ends = np.array([symbol.endswith("@@") for symbol in symbols])
-        protected = np.array([bool(_TAG.fullmatch(symbol)) for symbol in symbols])
+        protected = np.array([bool(TAG.fullmatch(symbol)) for symbol in symbols])
         protected[: dictionary.nspecial] = True
         protected[[dictionary.index(tag) for tag in tags]] = True
         protected[dictionary.unk()] = False
@@ -75,3 +78,11 @@ class Words:
         begins[1:] |= protected[:-1]
         begins[tokens.starts[tokens.lengths > 0]] = True
         return protected, np.flatnonzero(begins)
+
+
+def word_sizes(begins: np.ndarray, tokens: int) -> np.ndarray:
+    """Return each word's number of tokens, given where the words begin."""
+    sizes = np.empty_like(begins)
+    np.subtract(begins[1:], begins[:-1], out=sizes[:-1])
+    sizes[-1:] = tokens - begins[-1:]
+    return sizes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.walks import mixing, push
+from fairseq_ext.datasets.walks import MixKind, mix_kind, push
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
 
@@ -19,15 +18,27 @@ from fairseq_ext.samples.rows import Samples
 class Transform:
     """A change to a batch of rows, which also says what it does to their lengths."""
 
+    #: What the recipe calls it. ``preview`` shows the transforms that have a name.
+    name: str | None = None
     #: With a seed, the result is new in each epoch.
     seed: int | None = None
     changes_lengths = True
-    #: Array code is best called once for many batches; a user's, once for each.
+    #: A user's code is called for one batch at a time; array code for many at once.
     runs_user_code = False
     #: Whether lengths can only be known by running it on every row.
     is_measured = False
     #: Whether the noise changes lengths, so that they may fall short of max_lengths.
     has_random_lengths = False
+
+    def applied_to(self, dataset: DatasetView) -> DatasetView:
+        """Return the transformed dataset.
+
+        A change of lengths goes below any mix, so that its shares count the new ones.
+        """
+        view = Transformed(dataset, self)
+        if self.changes_lengths and mix_kind(dataset) != MixKind.PASSES:
+            return push(view, lambda corpus: corpus)
+        return view
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         """Return new samples. Noise must follow from ``key`` and each row's number."""
@@ -40,16 +51,22 @@ class Transform:
     def lengths(
         self, source: DatasetView, rows: np.ndarray, epoch: int, key: int
     ) -> Lengths:
+        """Return the exact lengths that ``source``'s rows have afterwards."""
         return self.max_lengths(source.lengths(rows, epoch))
 
     def check(
-        self, view: Any, before: Samples, after: Samples, rows: np.ndarray, epoch: int
+        self,
+        view: Transformed,
+        before: Samples,
+        after: Samples,
+        rows: np.ndarray,
+        epoch: int,
     ) -> None:
         """Raise if the lengths are not those that batches were planned with."""
 
 
 class Transformed(RowWise):
-    """``inner`` with a transform applied. ``salt`` tells corpora's noise apart."""
+    """``inner`` with a transform applied. ``salt`` gives a corpus its own noise."""
 
     commutes = True
 
@@ -57,18 +74,21 @@ class Transformed(RowWise):
         super().__init__(inner)
         self.transform, self._salt, self._is_planned = transform, salt, False
         is_noisy = transform.seed is not None
-        has_own = transform.is_measured or transform.has_random_lengths
-        lengths_vary = has_own and (is_noisy or inner.traits.samples_vary)
+        follows_tokens = transform.is_measured or transform.has_random_lengths
         self.own_traits = Traits(
-            is_noisy, lengths_vary, False, transform.runs_user_code
+            samples_vary=is_noisy,
+            lengths_vary=follows_tokens and (is_noisy or inner.traits.samples_vary),
+            runs_user_code=transform.runs_user_code,
         )
 
     def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
         return self.on_corpus(children[0], 0)
 
     def on_corpus(self, corpus: DatasetView, number: int) -> DatasetView:
-        salt = key_of(self._salt, number) if number else self._salt
-        return Transformed(corpus, self.transform, salt)
+        return Transformed(corpus, self.transform, self._salt_of(number))
+
+    def _salt_of(self, number: int) -> int:
+        return key_of(self._salt, number) if number else self._salt
 
     def _key(self, epoch: int) -> int:
         seed = self.transform.seed
@@ -98,9 +118,5 @@ class Transformed(RowWise):
         return self.transform.max_lengths(self.inner.max_lengths(indices))
 
 
-def transformed(dataset: DatasetView, transform: Transform) -> DatasetView:
-    """Apply a transform; below any mix if it changes the lengths that shares count."""
-    view = Transformed(dataset, transform)
-    if transform.changes_lengths and mixing(dataset) != "passes":
-        return push(view, lambda corpus: corpus)
-    return view
+def transformed(dataset: DatasetView, transform: Transform) -> DatasetView:  # SHIM
+    return transform.applied_to(dataset)
