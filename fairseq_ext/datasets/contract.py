@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from fairseq.data import FairseqDataset
@@ -148,13 +148,13 @@ class Source(FairseqDataset):
         return self.traits.samples_vary
 
     @derived
-    def below(self) -> Sequence[Source]:
+    def below(self) -> Sequence[DatasetView]:
         """Its children or, if it declares none, our datasets among its attributes."""
         return self.children or list(held(self, Source))
 
-    def descendants(self) -> Iterator[Source]:
+    def descendants(self) -> Iterator[DatasetView]:
         """Yield this dataset, and all those below it at any depth."""
-        yield self
+        yield cast("DatasetView", self)  # It is the only direct subclass.
         for part in self.below:
             yield from part.descendants()
 

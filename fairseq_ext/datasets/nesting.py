@@ -1,4 +1,4 @@
-"""Noticing that one of our datasets lies inside a dataset of another kind."""
+"""Warnings for one of our datasets that is wrapped in someone else's."""
 
 import logging
 import sys
@@ -12,14 +12,15 @@ from fairseq_ext.samples.portable import Portable
 
 logger = logging.getLogger(__name__)
 
-_COPIES = {"sizes", "_sizes", "src_sizes", "sort_order"}
+#: Attributes in which fairseq's wrappers keep a copy of their dataset's sizes.
+_SIZE_COPIES = {"sizes", "_sizes", "src_sizes", "sort_order"}
 ADVICE = (
     "Put ours outermost: mix whole datasets, as in ConcatDataset([pairs, more_pairs]), "
     "or join columns with ZipDataset and give them a collator"
 )
 
 
-def held(holder: Any, kind: type, seen: set[int] | None = None) -> Iterator[Any]:
+def held(holder: object, kind: type, seen: set[int] | None = None) -> Iterator[Any]:
     """Yield the datasets of ``kind`` among an object's attributes, at any depth."""
     seen = {id(holder)} if seen is None else seen
     for value in list(getattr(holder, "__dict__", {}).values()):
@@ -34,24 +35,29 @@ def held(holder: Any, kind: type, seen: set[int] | None = None) -> Iterator[Any]
                 yield from [item] if isinstance(item, kind) else held(item, kind, seen)
 
 
-def warn_if_misread(dataset: Any, was_told_epoch: bool) -> bool:
-    """Log what a foreign dataset that is now reading ``dataset`` will get wrong.
+def warn_if_misread(dataset: object, *, has_epoch: bool, lengths_vary: bool) -> bool:
+    """Warn if a foreign dataset that is now reading ``dataset`` will get it wrong.
 
-    fairseq's wrappers take a dataset without telling it, so the call stack is the
-    only place where they can be found. Returns whether there was anything to say.
+    ``dataset`` varies by epoch, and ``has_epoch`` says whether its ``set_epoch`` was
+    ever called. A dataset has no link to the wrappers around it, so they are found on
+    the call stack. Returns whether it warned.
     """
     callers = (f.f_locals.get("self") for f, _ in traceback.walk_stack(sys._getframe()))
     datasets = [caller for caller in callers if isinstance(caller, Dataset)]
     holders = [holder for holder in datasets if not hasattr(holder, "traits")]
-    copiers = [holder for holder in holders if _COPIES & vars(holder).keys()]
-    # fairseq's workers hear of an epoch only if the outermost dataset refuses reuse.
-    is_reused = getattr(datasets[-1], "can_reuse_epoch_itr_across_epochs", False)
-    if holders and (not was_told_epoch or (is_reused and datasets[-1] is holders[-1])):
+    copiers = [holder for holder in holders if _SIZE_COPIES & vars(holder).keys()]
+    if not holders:
+        return False
+    # If the outermost dataset allows it, fairseq reuses the first epoch's batches.
+    reuses_batches = holders[-1] is datasets[-1] and getattr(
+        holders[-1], "can_reuse_epoch_itr_across_epochs", False
+    )
+    if not has_epoch:
         holder = holders[-1]
         fault = "does not pass the epoch on: every epoch will have the same samples"
-    elif copiers and dataset.traits.lengths_vary:
-        holder = copiers[0]
-        fault = "keeps one epoch's sizes: batches cut by them can exceed --max-tokens"
+    elif lengths_vary and (copiers or reuses_batches):
+        holder = copiers[0] if copiers else holders[-1]
+        fault = "keeps one epoch's sizes: batches made by them can exceed --max-tokens"
     else:
         return False
     message = "%s is new in each epoch, but the %s around it %s. %s"

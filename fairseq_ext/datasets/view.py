@@ -7,7 +7,7 @@ import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -25,11 +25,15 @@ from fairseq_ext.core.lengths import (
 from fairseq_ext.core.ordering import Sorted
 from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop, Source
+from fairseq_ext.datasets.epoch_channel import EpochChannel
 from fairseq_ext.datasets.foreign.layouts import CorpusCollators
 from fairseq_ext.datasets.nesting import warn_if_misread
 from fairseq_ext.samples.labelling import Labelled, are_ids, corpora_in_batch, ids_in
 from fairseq_ext.samples.padding import pad_collate
 from fairseq_ext.samples.rows import Sample, Samples
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = ["Collator", "DatasetView", "Drop"]
 
@@ -52,11 +56,24 @@ class DatasetView(Source):
     """
 
     epoch = 1
+    _epoch_channel: EpochChannel
+    #: Whether ``batch_by_size`` was called, which means fairseq's own iterator.
+    _is_batched_by_fairseq = False
     #: Whether ``corpus`` is added even to a batch that lacks fairseq's layout.
     _labels_any_batch = False
     #: The last epoch in which ``warn_if_misread`` ran, and whether it ever warned.
     _checked_epoch: int | None = None
     _has_warned = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        dataset = super().__new__(cls)  # Users' subclasses need not call __init__.
+        dataset._epoch_channel = EpochChannel()
+        return dataset
+
+    def __copy__(self) -> Self:
+        other = DatasetView.__new__(type(self))
+        vars(other).update(vars(self), _epoch_channel=EpochChannel())
+        return other
 
     # These three return subclasses, so their imports cannot be at the top of the file.
 
@@ -112,7 +129,7 @@ class DatasetView(Source):
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        # A reused iterator keeps the first epoch's batches, and its workers' rows.
+        # A reused iterator keeps the first epoch's batches, and what it prefetched.
         return not (self.traits.holds_rows or self.varies_by_epoch or self.shuffle)
 
     def refuse_if_steered(self, reader: str) -> None:
@@ -124,8 +141,19 @@ class DatasetView(Source):
             )
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the epoch, here and in the running workers of a torch DataLoader."""
         self.epoch = int(epoch)
         self.enter_epoch(self.epoch)
+        # fairseq validates in epoch 1, possibly on the dataset that training's workers
+        # are in the middle of. They must keep their epoch.
+        if not (self._is_batched_by_fairseq and self.epoch == 1):
+            self._epoch_channel.send(self.epoch)
+
+    def _follow_main_process(self) -> None:
+        """In a worker, repeat the main process's latest call of ``set_epoch``."""
+        epoch = self._epoch_channel.receive()
+        if epoch is not None and epoch != self.epoch:
+            self.set_epoch(epoch)
 
     def prefetch(self, indices: Iterable[int]) -> None:
         if self.children:
@@ -166,7 +194,11 @@ class DatasetView(Source):
         """Fetch for fairseq's or torch's hooks, which do not pass the epoch."""
         is_checked = self._has_warned or self._checked_epoch == self.epoch
         if self.traits.samples_vary and not is_checked:
-            self._has_warned = warn_if_misread(self, "epoch" in vars(self))
+            self._has_warned = warn_if_misread(
+                self,
+                has_epoch="epoch" in vars(self),
+                lengths_vary=self.traits.lengths_vary,
+            )
             self._checked_epoch = self.epoch
         samples = self.fetch(rows, self.epoch)
         if not self.mixed:
@@ -179,9 +211,11 @@ class DatasetView(Source):
         return Labelled.each(samples, self.corpus_of(rows, self.epoch))
 
     def __getitem__(self, index: int) -> Sample:
+        self._follow_main_process()
         return self._read(self._checked([operator.index(index)]), labelled=True)[0]
 
     def __getitems__(self, indices: Iterable[int]) -> Samples:
+        self._follow_main_process()
         rows = self._checked(indices)
         if type(self).__getitem__ is not DatasetView.__getitem__ or not len(rows):
             return [self[row] for row in rows.tolist()]
@@ -292,6 +326,7 @@ class DatasetView(Source):
         required_batch_size_multiple: int = 1,
     ) -> list[np.ndarray]:
         self.refuse_if_steered("fairseq's own iterator")
+        self._is_batched_by_fairseq = True
         rows = self._checked(indices)
         if not len(rows):
             return []

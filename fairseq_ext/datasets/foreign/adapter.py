@@ -1,4 +1,4 @@
-"""The one way in for datasets that are not ours."""
+"""Turning any dataset, sequence or iterable into a ``DatasetView``."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.contract import Collator, Drop
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.introspection import (
-    draws_nothing,
-    hears_epochs,
+    is_deterministic,
     own_planning,
     reads_batches,
+    uses_epoch,
 )
 from fairseq_ext.datasets.foreign.layouts import collating_part
 from fairseq_ext.datasets.foreign.lengths import declared_lengths
@@ -29,8 +29,9 @@ from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import reseed, seeded
 
+#: If a user's subclass overrides one of these, calling its ``fetch`` would bypass it.
 _OWN_HOOKS = ("__getitem__", "set_epoch", "collater")
-#: The epoch that each dataset last heard of: several adapters may share one.
+#: By ``id``, the epoch last set on each foreign dataset. Adapters may share one.
 _last_told: dict[int, int] = {}
 
 
@@ -55,7 +56,7 @@ def _overrides(dataset: DatasetView, hook: str) -> bool:
 
 
 def inner_view(dataset: Any, *, seed: int = 1) -> DatasetView:
-    """Return a dataset as the child of another, without a facade that adds nothing."""
+    """Return ``as_view(dataset)`` for use as a child, without any needless facade."""
     view = as_view(dataset, seed=seed)
     if isinstance(view, Adapter) and view.own_planning:
         raise ValueError(
@@ -63,18 +64,19 @@ def inner_view(dataset: Any, *, seed: int = 1) -> DatasetView:
             "in a mix, slice, filter or map. Train on it alone, with no recipe for its "
             "split, or mix the datasets that it holds"
         )
-    is_name = isinstance(view, Facade) and view.commutes
-    return (
-        view.children[0]
-        if is_name and view.shuffle == view.children[0].shuffle
-        else view
-    )
+    if (
+        isinstance(view, Facade)
+        and view.commutes
+        and view.shuffle == view.inner.shuffle
+    ):
+        return view.inner
+    return view
 
 
 class Adapter(DatasetView):
     """A map-style dataset or a sequence, which must keep each row at its index.
 
-    It hears of the epoch before every read, in whichever process reads. The global
+    Its ``set_epoch`` is called before a read, in whichever process reads. The global
     random generators are seeded for each row, so that its noise is new in each epoch
     and the same after a restart.
     """
@@ -85,11 +87,11 @@ class Adapter(DatasetView):
         self._size = len(dataset)
         self._declared: dict[int, Lengths | None] = {}
         self._told: int | None = None
-        self._ready = np.empty(0, np.int64)
-        self._is_random = not draws_nothing(dataset)
+        self._prefetched = np.empty(0, np.int64)
+        self._is_random = not is_deterministic(dataset)
         self._is_batched = reads_batches(dataset)
         self._is_stable = getattr(dataset, "can_reuse_epoch_itr_across_epochs", True)
-        self.varies_by_epoch = not self._is_stable or hears_epochs(dataset)
+        self.varies_by_epoch = not self._is_stable or uses_epoch(dataset)
         self.supports_prefetch = bool(getattr(dataset, "supports_prefetch", False))
         self.own_traits |= Traits(
             holds_rows=self.supports_prefetch or not self._is_stable
@@ -121,9 +123,11 @@ class Adapter(DatasetView):
                 )
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        for part in self.below:  # Ours inside it get their epoch through it.
+            part._epoch_channel.mute_in_worker()
         if not epoch == self._told == _last_told.get(id(self.dataset)):
             self.enter_epoch(epoch)
-        if self.supports_prefetch and not self._is_ready(indices):
+        if self.supports_prefetch and not self._has_prefetched(indices):
             # fairseq reads its first batch before it prefetches.
             self.prefetch(indices)
         rows, dataset = indices.tolist(), self.dataset
@@ -150,15 +154,16 @@ class Adapter(DatasetView):
             return super().lengths(indices, epoch)
         return {field: column[indices] for field, column in table.items()}
 
-    def _is_ready(self, indices: np.ndarray) -> bool:
-        if not len(self._ready):
+    def _has_prefetched(self, indices: np.ndarray) -> bool:
+        rows = self._prefetched
+        if not len(rows):
             return False
-        nearest = self._ready.take(self._ready.searchsorted(indices), mode="clip")
+        nearest = rows.take(rows.searchsorted(indices), mode="clip")
         return bool((nearest == indices).all())
 
-    def prefetch(self, indices: Any) -> None:
-        self._ready = np.unique(indices)
-        self.dataset.prefetch(self._ready.tolist())
+    def prefetch(self, indices: Iterable[int]) -> None:
+        self._prefetched = np.unique(np.asarray(indices))
+        self.dataset.prefetch(self._prefetched.tolist())
 
     @property
     def collator(self) -> Collator | None:
@@ -171,14 +176,15 @@ class Adapter(DatasetView):
             return None
 
     def drops(self, epoch: int) -> list[Drop]:
-        skipped = len(getattr(self.dataset, "skipped_indices", ()))
-        return super().drops(epoch) + [Drop("min_sample_size", skipped, 0)] * bool(
-            skipped
-        )
+        drops = super().drops(epoch)
+        # fairseq's raw audio datasets list the clips that were too short.
+        if skipped := len(getattr(self.dataset, "skipped_indices", ())):
+            return [*drops, Drop("min_sample_size", skipped, 0)]
+        return drops
 
 
 class Subclassed(RowWise):
-    """One of our datasets whose subclass has hooks of its own, which must be used."""
+    """Reads a user's subclass of our datasets through the hooks that it overrides."""
 
     own_traits = Traits(runs_user_code=True)
 
@@ -186,6 +192,7 @@ class Subclassed(RowWise):
         self.inner.set_epoch(epoch)
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        self.inner._epoch_channel.mute_in_worker()
         if self.inner.epoch != epoch:
             self.enter_epoch(epoch)
         return self.inner.__getitems__(indices)

@@ -10,21 +10,31 @@ from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
 from fairseq_ext.datasets.traits import comes_from
 
 _STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
-#: Their ``ordered_indices`` is known to hold each row once, so it need not be run.
-_SORTERS = (
-    "Fairseq LanguagePair Monolingual Sort Concat RawAudio SpeechToText Denoising"
+#: Classes whose ``ordered_indices`` is known to list each row once. Others are tried.
+_PLAIN_ORDERS = (
+    "ConcatDataset",
+    "DatasetView",
+    "DenoisingDataset",
+    "FairseqDataset",
+    "LanguagePairDataset",
+    "MonolingualDataset",
+    "RawAudioDataset",
+    "SortDataset",
+    "SpeechToTextDataset",
 )
 
 
-def draws_nothing(dataset: Any) -> bool:
+def is_deterministic(dataset: Any) -> bool:
+    """Say whether a dataset is known not to use the global random generators."""
     if type(dataset) is data.LanguagePairDataset:
-        return all(s is None or draws_nothing(s) for s in (dataset.src, dataset.tgt))
+        return all(s is None or is_deterministic(s) for s in (dataset.src, dataset.tgt))
     return type(dataset) in _STORAGE or isinstance(
         dataset, MMapIndexedDataset | IndexedDataset
     )
 
 
-def hears_epochs(dataset: Any) -> bool:
+def uses_epoch(dataset: Any) -> bool:
+    """Say whether ``set_epoch`` may have an effect on a dataset."""
     method = getattr(type(dataset), "set_epoch", data.FairseqDataset.set_epoch)
     if method is data.FairseqDataset.set_epoch:
         return False
@@ -36,7 +46,7 @@ def hears_epochs(dataset: Any) -> bool:
         *getattr(dataset, "datasets", ()),
         *([dataset.dataset] if hasattr(dataset, "dataset") else ()),
     ]
-    return not parts or any(map(hears_epochs, parts))
+    return not parts or any(map(uses_epoch, parts))
 
 
 def reads_batches(dataset: Any) -> bool:
@@ -47,24 +57,25 @@ def reads_batches(dataset: Any) -> bool:
     return False
 
 
-def _doing(dataset: Any, hook: str) -> tuple[Any, str]:
-    """Return the dataset that a hook is passed on to, and the class that defines it."""
+def _implementer(dataset: Any, hook: str) -> tuple[Any, str]:
+    """Return the dataset that a hook is forwarded to, and the class that defines it."""
     while getattr(type(dataset), hook, None) is getattr(data.BaseWrapperDataset, hook):
         dataset = dataset.dataset
     method = getattr(type(dataset), hook, getattr(data.FairseqDataset, hook))
-    return dataset, method.__qualname__.partition(".")[0].removesuffix("Dataset")
+    return dataset, method.__qualname__.partition(".")[0]
 
 
 def own_planning(dataset: Any) -> str | None:
-    """Say how a dataset chooses its rows or its batches itself, if it does."""
-    part, sorter = _doing(dataset, "ordered_indices")
+    """Describe how a dataset chooses its own rows or batches. None if it does not."""
+    part, sorter = _implementer(dataset, "ordered_indices")
     if sorter == "RoundRobinZipDatasets":
         return "pairs the rows of its parts, and applies a length limit to each"
-    if sorter not in (*_SORTERS.split(), "DatasetView") and len(part):
+    if sorter not in _PLAIN_ORDERS and len(part):
         if hasattr(part, "set_epoch"):
             part.set_epoch(getattr(part, "epoch", None) or 1)
         if not np.array_equal(np.sort(part.ordered_indices()), np.arange(len(part))):
             return "samples its own rows in ordered_indices"
-    if _doing(dataset, "batch_by_size")[1] not in ("Fairseq", "DatasetView"):
+    _, batcher = _implementer(dataset, "batch_by_size")
+    if batcher not in ("FairseqDataset", "DatasetView"):
         return "forms its own batches in batch_by_size"
     return None

@@ -21,7 +21,7 @@ from fairseq_ext.samples.labelling import Labelled
 from fairseq_ext.samples.padding import pad_collate
 from fairseq_ext.samples.rows import Samples
 
-# What fairseq's own collaters read from their dataset.
+# The attributes that fairseq's own collaters read from their dataset.
 _SETTINGS = (
     *("left_pad", "left_pad_source", "left_pad_target", "pad_idx", "eos", "pad"),
     *("input_feeding", "pad_to_multiple", "fixed_pad_length", "pad_to_bsz"),
@@ -45,7 +45,7 @@ def collating_part(dataset: Any) -> Any:
 
 
 def layout_of(collator: Collator) -> dict[str, Any]:
-    """Return what decides a collator's batches, by name."""
+    """Return the settings that shape a collator's batches, by name."""
     if hasattr(collator, "layout"):
         return dict(collator.layout)
     owner: Any = getattr(collator, "__self__", None)
@@ -83,6 +83,7 @@ def first_difference(ours: Dictionary, theirs: Dictionary) -> int | None:
 
 
 def _differ(first: Any, second: Any) -> bool:
+    """Say whether two values of a setting would give different batches."""
     if isinstance(first, Dictionary) and isinstance(second, Dictionary):
         shorter, longer = sorted((first, second), key=len)
         return first_difference(longer, shorter) is not None
@@ -90,7 +91,7 @@ def _differ(first: Any, second: Any) -> bool:
         return False
     try:
         return first is not second and bool(first != second)
-    except (ValueError, RuntimeError):  # Arrays and tensors
+    except (ValueError, RuntimeError):  # Comparing arrays gives no single answer.
         return True
 
 
@@ -119,14 +120,16 @@ def common_collator(collators: Mapping[str, Collator | None]) -> Collator | None
 class CorpusCollators:
     """A collator for each corpus, where every batch is of one corpus."""
 
-    def __init__(self, collators: Sequence[Any], corpora: Sequence[int]) -> None:
-        self.each: list[Any] = [
-            own
-            for given, count in zip(collators, corpora, strict=True)
-            for own in (
-                given.each if isinstance(given, CorpusCollators) else [given] * count
-            )
-        ]
+    def __init__(
+        self, collators: Sequence[Collator | None], corpora: Sequence[int]
+    ) -> None:
+        """Take each child's collator, and the number of corpora in each child."""
+        self.each: list[Collator | None] = []
+        for collator, count in zip(collators, corpora, strict=True):
+            if isinstance(collator, CorpusCollators):
+                self.each += collator.each
+            else:
+                self.each += [collator] * count
         found = (layout_of(c).get("pad_to_multiple", 1) for c in self.each if c)
         self.layout = {"pad_to_multiple": math.lcm(*found)}
 
@@ -142,8 +145,7 @@ class CorpusCollators:
                 "a batch has rows of several corpora, though the mix has "
                 "one_corpus_batches. Let the mix itself form the batches"
             )
-        collator: Collator | None = self.each[corpora[0]]
-        return collator
+        return self.each[int(corpora[0])]
 
     def __call__(self, samples: Samples, **options: Any) -> Any:
         return (self.of(Labelled.corpora(samples)) or pad_collate)(samples, **options)

@@ -11,6 +11,7 @@ from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset
 
 from fairseq_ext.core.lengths import BARE, Lengths, join_lengths, longest
 
+#: On so many rows, ``sizes`` is compared with ``num_tokens``.
 _PROBES = 16
 
 
@@ -35,6 +36,7 @@ def declared_lengths(dataset: Any) -> Lengths | None:
 
 
 def _named(sizes: np.ndarray) -> Lengths:
+    """Name the columns of fairseq's ``sizes``."""
     if sizes.ndim == 1 or sizes.shape[1] == 1:
         return {BARE: sizes.reshape(-1)}
     names = ["source", "target", *map(str, range(2, sizes.shape[1]))]
@@ -42,6 +44,7 @@ def _named(sizes: np.ndarray) -> Lengths:
 
 
 def _from_arrays(dataset: Any) -> Lengths | None:
+    """Read ``sizes``, in any of the shapes that fairseq's datasets give it."""
     if isinstance(dataset, LanguagePairDataset):
         sides = {"source": dataset.src_sizes, "target": dataset.tgt_sizes}
         return {side: np.asarray(s) for side, s in sides.items() if s is not None}
@@ -65,6 +68,7 @@ def _from_arrays(dataset: Any) -> Lengths | None:
 
 
 def _ask(dataset: Any, hook: str, index: int) -> Any:
+    """Call ``size`` or ``num_tokens``. Return None if the dataset lacks it."""
     if not isinstance(dataset, FairseqDataset) and not hasattr(dataset, "num_tokens"):
         return None
     try:
@@ -74,7 +78,7 @@ def _ask(dataset: Any, hook: str, index: int) -> Any:
 
 
 def _agrees(dataset: Any, lengths: Lengths) -> bool:
-    """Say whether ``num_tokens`` is what the arrays make it, on a few rows."""
+    """Say whether ``num_tokens`` agrees with ``lengths``, on a few rows."""
     rows = np.linspace(0, len(dataset) - 1, min(len(dataset), _PROBES), dtype=int)
     expected = longest({field: column[rows] for field, column in lengths.items()})
     asked = [_ask(dataset, "num_tokens", row) for row in rows.tolist()]
@@ -108,7 +112,7 @@ def _concat_lengths(dataset: ConcatDataset) -> Lengths | None:
 
 
 def _speech_lengths(dataset: SpeechToTextDataset) -> Lengths:
-    """Frames come first and no field is called target, so shares count frames."""
+    """The text is not called ``target`` here, so that token shares count frames."""
     cfg = dataset.cfg
     added = (
         getattr(dataset, "append_eos", True)
