@@ -29,6 +29,7 @@ def _require(condition: Any, fault: str) -> None:
 
 @contextlib.contextmanager
 def _doing(what: str) -> Iterator[None]:
+    """Report any error in the block as a failed check of ``what``."""
     try:
         yield
     except AssertionError:
@@ -38,7 +39,7 @@ def _doing(what: str) -> Iterator[None]:
 
 
 class _Pickler(pickle.Pickler):
-    """As strict as a spawned worker, but for a class defined in a test."""
+    """As strict as a spawned worker's, except that a dataset's class may be local."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and issubclass(value, torch.utils.data.Dataset):
@@ -174,7 +175,7 @@ def _check_sizes(dataset: Any, rows: list[int], samples: list[Any]) -> None:
                 f"row {rows[at]} has a length of {longest(measured)[at]}, but "
                 f"num_tokens says {costs[at]}, so batches would exceed --max-tokens"
             )
-    # Never all the rows: a weighted mix would take that as its limit, and keep it.
+    # Leave one row out: given all its rows, a weighted mix would adopt the limit.
     limit, indices = int(np.median(costs)), indices[: len(dataset) - 1]
     if not len(indices):
         return
@@ -185,7 +186,7 @@ def _check_sizes(dataset: Any, rows: list[int], samples: list[Any]) -> None:
         "filter_indices_by_size must keep or reject each index",
     )
     if _traits_of(dataset).steered:
-        return  # Only our iterator batches it.
+        return  # batch_by_size refuses a steered mix.
     if _traits_of(dataset).one_corpus:
         indices = indices[
             dataset.corpus_of(indices, dataset.epoch).argsort(kind="stable")

@@ -7,7 +7,11 @@ from collections.abc import Iterator
 
 
 def explained(error: Exception, where: str) -> Exception:
-    """Return an error of the same type, if it can be made, that says where."""
+    """Return a copy of ``error`` with ``where`` before its message.
+
+    It is a ``RuntimeError`` if the error's own type takes other arguments, or is
+    ``StopIteration``, which would silently end a loop.
+    """
     message = f"{where}: {error}"
     if not isinstance(error, StopIteration):
         with contextlib.suppress(Exception):

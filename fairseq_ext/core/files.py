@@ -29,7 +29,7 @@ def _libc() -> ctypes.CDLL:
 
 
 class _Mapping:
-    """Owns a read-only mapping for as long as any array looks at it."""
+    """Owns a read-only mapping for as long as any array uses it."""
 
     def __init__(self, address: int, size: int) -> None:
         self.__array_interface__ = {

@@ -9,11 +9,12 @@ import hashlib
 
 import numpy as np
 
+# Odd multipliers, so that multiplying modulo 2**32 is a bijection.
 _ODD = (0x7FEB352D, 0x846CA68B)
 
 
 def key_of(*parts: int | str) -> int:
-    """Return a 64-bit key that depends on every part, alike in every process."""
+    """Return a 64-bit key that depends on every part, the same in every process."""
     text = "\0".join(
         part if isinstance(part, str) else str(int(part)) for part in parts
     )

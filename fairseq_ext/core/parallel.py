@@ -16,8 +16,9 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# One process reads and writes for all, and cannot feed more than this.
+# One process does all the reading and writing, and cannot keep more workers busy.
 _MAX_WORKERS = 32
+#: In a forked worker, the function to apply.
 _inherited: Callable[[Any], Any]
 
 
@@ -71,10 +72,10 @@ def ordered_map(
 def _start(function: Callable[[Any], Any], parent: int) -> None:
     global _inherited
     _inherited = function
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
 
 
-def _end_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     # An orphan would wait for work for ever, holding the cache lock it inherited.
     while os.getppid() == parent:
         time.sleep(0.2)

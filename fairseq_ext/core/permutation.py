@@ -9,6 +9,7 @@ import numpy as np
 from fairseq_ext.core.hashing import key_of, scramble
 
 _ROUNDS = 2
+#: Up to this size a table is used after all: see ``_table``.
 _TABLE_ROWS = 1024
 _ODD = {
     32: (0x9E3779B1, 0x85EBCA6B),
@@ -22,8 +23,8 @@ def permute(positions: np.ndarray, size: int, key: int) -> np.ndarray:
         return _table(size, key).take(positions).astype(np.int64)
     network = _network(size, key)
     values = network(positions)
-    # The network's domain exceeds size by under its square root. Walking on from
-    # the few values outside keeps the bijection.
+    # The network permutes a range that is larger than `size` by less than its square
+    # root. Applying it again to the values outside (cycle walking) keeps a bijection.
     while values.max(initial=0) >= size:
         outside = values >= size
         values[outside] = network(values[outside])
@@ -32,12 +33,16 @@ def permute(positions: np.ndarray, size: int, key: int) -> np.ndarray:
 
 @lru_cache(maxsize=4096)
 def _table(size: int, key: int) -> np.ndarray:
-    """Halves of a few bits make a poor network, so short ranges are sorted."""
+    """Permute a short range by sorting hashes: a network of a few bits mixes badly."""
     return scramble(np.arange(size), key).argsort().astype(np.uint16)
 
 
 class _Feistel:
-    """Permutes pairs (high, low): low is a power of two wide, and high the rest."""
+    """A Feistel network on the high and the low half of a number.
+
+    The low half ranges over a power of two. The high half ranges over just enough
+    values, ``highs``, to cover ``size``.
+    """
 
     def __init__(self, size: int, key: int) -> None:
         width = 32 if size < 1 << 31 else 64

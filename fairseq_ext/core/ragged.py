@@ -23,10 +23,10 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return positions
 
 
-def _stretches(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
-    """Return a matrix of the ``width`` items from each start on.
+def _slices(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
+    """Return a matrix whose rows are ``data[start : start + width]``.
 
-    Seen as one opaque item, a stretch is copied at once and not number by number.
+    Each slice is viewed as one opaque item, so that NumPy copies it in one step.
     """
     size = data.itemsize
     items = np.ndarray((len(data) - width + 1,), f"V{width * size}", data, 0, (size,))
@@ -35,8 +35,8 @@ def _stretches(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def _steps(width: int, left: bool) -> np.ndarray:
-    """Return marks of which each stretch of ``width`` is the padding of some row."""
+def _padding_masks(width: int, left: bool) -> np.ndarray:
+    """Return a boolean array whose slices of ``width`` are padding masks."""
     return np.repeat([left, not left], width)
 
 
@@ -92,15 +92,16 @@ class Ragged:
         return self.data.take(ranges(self.starts, self.lengths))
 
     def packed(self) -> Ragged:
+        """Return the same rows, stored in order with nothing between them."""
         return self if self.is_packed else Ragged(self.flat(), self.lengths)
 
     def holding(self, token: int) -> Ragged:
-        """Return the same rows, packed, in a type that has room for ``token``."""
+        """Return the same rows, packed, in a dtype that can also hold ``token``."""
         dtype = np.promote_types(self.data.dtype, np.min_scalar_type(token))
         return Ragged(self.flat().astype(dtype, copy=False), self.lengths)
 
     def keep(self, mask: np.ndarray) -> Ragged:
-        """Return the rows with only the tokens of ``flat()`` that ``mask`` marks."""
+        """Return the rows with only the tokens of ``flat()`` where ``mask`` is true."""
         kept = np.flatnonzero(mask)
         bounds = kept.searchsorted(offsets_of(self.lengths))
         return Ragged(self.flat().take(kept), bounds[1:] - bounds[:-1])
@@ -146,7 +147,7 @@ class Ragged:
             rows, margin = self.packed(), np.zeros(width, data.dtype)
             data = np.concatenate([margin, rows.data, margin])
             firsts = rows.starts + (lengths if left else width)
-        matrix = _stretches(data, firsts, width)
-        outside = _stretches(_steps(width, left), lengths if left else gaps, width)
-        np.putmask(matrix, outside, value)
+        matrix = _slices(data, firsts, width)
+        mask = _slices(_padding_masks(width, left), lengths if left else gaps, width)
+        np.putmask(matrix, mask, value)
         return matrix

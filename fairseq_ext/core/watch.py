@@ -1,7 +1,7 @@
 """Noticing that a memory-mapped file has been written over.
 
-A mapping shows whatever the file holds now, so a run would go on with other tokens
-under the old index.
+A mapping shows the file's current bytes, so a run would otherwise go on reading new
+tokens at the old offsets.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-#: A file up to this size is known by its content, so touching it is no change.
+#: A file up to this size is compared by checksum, so that ``touch`` is no change.
 _HASHED_BYTES = 1 << 18
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
@@ -22,7 +22,7 @@ _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
 class _Stamp(NamedTuple):
     inode: int
     size: int
-    #: A small file's checksum, and a larger one's time of last writing.
+    #: A small file's checksum, or a larger file's modification time.
     content: int
 
 
@@ -35,14 +35,14 @@ def _stamp(path: str) -> _Stamp:
 
 
 class Watch:
-    """The files that one dataset has mapped, as they were then."""
+    """The files that one dataset has mapped, with their state at that time."""
 
     def __init__(self) -> None:
         self.stamps: dict[str, _Stamp] = {}
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """Take in the files that are given to :func:`note_mapped` meanwhile."""
+        """Record every file that is passed to ``note_mapped`` within this block."""
         token = _current.set(self)
         try:
             yield
@@ -50,8 +50,9 @@ class Watch:
             _current.reset(token)
 
     def check(self) -> None:
-        """Raise if the rows read from now on could be other than before."""
-        # A mapping outlives its file's name, but spawned workers open the name again.
+        """Raise if a file that will still be read has changed since it was mapped."""
+        # A file that was replaced stays mapped as it was, which is harmless unless
+        # workers are spawned: those open the path again.
         reopens = multiprocessing.get_start_method(True) not in (None, "fork")
         for path, before in self.stamps.items():
             try:

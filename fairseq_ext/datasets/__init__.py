@@ -1,1 +1,1 @@
-"""Datasets that compose, all on :class:`~.view.DatasetView`."""
+"""Datasets that compose, all subclasses of ``DatasetView``."""

@@ -1,4 +1,9 @@
-"""Reading a dataset of unknown size: one half in order, the other in any worker."""
+"""Reading a dataset of unknown size, in two steps.
+
+``pull`` runs in the main process. It reads the source in order, and yields a *ticket*
+for each row. ``finish`` turns tickets into samples by applying the maps, and can run
+in any worker.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,7 +16,7 @@ from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Samples
 
-#: A row's position, and whatever the main process had to read to get there.
+#: A row's position, and the data that ``finish`` needs for it: often the raw sample.
 Ticket = tuple[int, Any]
 UNKNOWN_SIZE = (
     "the size of this {} is unknown, so it has no length and no index. Iterate over "

@@ -72,7 +72,7 @@ class DatasetView(Source):
 
     def __copy__(self) -> Self:
         other = DatasetView.__new__(type(self))
-        vars(other).update(vars(self), _epoch_channel=EpochChannel())
+        other.__dict__.update(vars(self), _epoch_channel=EpochChannel())
         return other
 
     # These three return subclasses, so their imports cannot be at the top of the file.

@@ -52,7 +52,7 @@ class Wrapper(DatasetView, ABC):
         """Set the children, and forget all that was derived from earlier ones."""
         self.children, self.inner = tuple(children), children[0]
         for name in derived_names(type(self)):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -68,7 +68,7 @@ class Wrapper(DatasetView, ABC):
     def copy_with(self: SomeWrapper, children: Sequence[DatasetView]) -> SomeWrapper:
         """A ``with_children`` for wrappers whose attributes suit any children."""
         other = copy.copy(self)
-        vars(other).pop("varies_by_epoch", None)
+        other.__dict__.pop("varies_by_epoch", None)
         other._adopt(children)
         return other
 

@@ -12,27 +12,32 @@ from torch.utils.data import default_collate
 
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.samples.labelling import Labelled
 from fairseq_ext.samples.rows import Rows, Samples
 
+#: A map may put a text dataset's tokens into a dict. Under these keys, which are
+#: fairseq's names for text, they keep their padding id; other keys are padded with 0.
+#: "" is the path of a sample that is still a bare tensor.
 _TEXT_FIELDS = ("", "source", "target", "input0", "input1")
 
 
 def pad_collate(
     samples: Samples,
     *,
-    pad_value: Any = None,
+    pad_value: float | None = None,
     left_pad: bool = False,
-    padding: Any = (),
+    padding: Mapping[str, int] | None = None,
 ) -> Any:
     """Collate as torch does, padding tensors, arrays and lists of unequal size.
 
-    ``padding`` has dictionaries' ids by field, for use where no ``pad_value`` is given.
+    Without a ``pad_value``, a field is padded with its id in ``padding``, or else 0.
     """
-    ids = dict(padding)
-    if BARE in ids:  # A map may have given the row a name since.
+    ids = dict(padding or {})
+    if BARE in ids:
         ids = dict.fromkeys(_TEXT_FIELDS, ids[BARE]) | ids
 
-    def merge(values: Any, *path: Any) -> Any:
+    def merge(values: Any, *path: object) -> Any:
+        """Collate the samples' values at ``path``, the keys that lead to them."""
         fill = ids.get(".".join(map(str, path)), 0) if pad_value is None else pad_value
         if isinstance(values, Ragged):
             if values.data.dtype.kind in "iu":
@@ -45,11 +50,8 @@ def pad_collate(
             return None
         if isinstance(first, Mapping):
             _check_keys(values)
-            merged = (
-                copy.copy(first)
-                if isinstance(first, dict) and not hasattr(first, "corpus")
-                else {}
-            )
+            keeps_type = isinstance(first, dict) and not isinstance(first, Labelled)
+            merged: Any = copy.copy(first) if keeps_type else {}
             merged.update(
                 {key: merge([v[key] for v in values], *path, key) for key in first}
             )
@@ -84,7 +86,8 @@ def _check_keys(samples: list[Mapping[Any, Any]]) -> None:
             )
 
 
-def _stack(tensors: list[torch.Tensor], value: Any, left: bool) -> torch.Tensor:
+def _stack(tensors: list[torch.Tensor], value: float, left: bool) -> torch.Tensor:
+    """Stack tensors, padding each dimension. ``left`` applies to the first alone."""
     shapes = {tuple(tensor.shape) for tensor in tensors}
     if len(shapes) == 1:
         return torch.stack(list(tensors))
@@ -93,6 +96,7 @@ def _stack(tensors: list[torch.Tensor], value: Any, left: bool) -> torch.Tensor:
             f"cannot pad tensors with different numbers of dimensions: {sorted(shapes)}"
         )
     shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
+    # Promote the dtypes as torch.cat does. An empty list made a float tensor: skip it.
     dtype = torch.cat([t.flatten()[:0] for t in tensors if t.numel()] or tensors).dtype
     batch = torch.full([len(tensors), *shape], value, dtype=dtype)
     for row, tensor in zip(batch, tensors, strict=True):

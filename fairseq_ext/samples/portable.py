@@ -13,9 +13,11 @@ import cloudpickle
 import numpy as np
 import torch
 
+#: An int64 tensor with more items than this is sent in the narrowest dtype that fits.
 _NARROWED_ITEMS = 512
+#: A message with more bytes than this goes through shared memory, not the pipe.
 _PIPED_BYTES = 1 << 18
-#: What is left of /dev/shm for others, such as NCCL. Docker gives it 64 MiB in all.
+#: Room in /dev/shm to leave for NCCL and others. Docker gives it 64 MiB in all.
 _SPARED_BYTES = 1 << 25
 _in_cloudpickle = ContextVar("in_cloudpickle", default=False)
 
@@ -28,7 +30,8 @@ class Portable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if _in_cloudpickle.get():
-            # A closure may lead back to its dataset; one pickler can follow that.
+            # A closure may refer back to its dataset. Only a single pickler can
+            # handle that cycle, so do not start a second one.
             return Portable, (None,), {"value": self.value}
         token = _in_cloudpickle.set(True)
         try:
@@ -54,7 +57,8 @@ class _Pickler(pickle.Pickler):
         except (TypeError, RuntimeError):  # bfloat16, sparse, or with a gradient
             return NotImplemented
         if array.dtype == np.int64 and array.size > _NARROWED_ITEMS:
-            # Token ids need a quarter of their room. As unsigned, negatives are huge.
+            # Token ids mostly fit in 16 bits. Viewed as unsigned, a negative number
+            # is huge, so a tensor that has one keeps all 64.
             sent = array.astype(np.min_scalar_type(array.view(np.uint64).max()))
         return _tensor, (sent.tobytes(), sent.dtype.str, array.dtype.str, array.shape)
 
@@ -76,7 +80,7 @@ def _from_tensor(data: torch.Tensor) -> Any:
 def _has_room(size: int) -> bool:
     try:
         return shutil.disk_usage("/dev/shm").free >= size + _SPARED_BYTES
-    except OSError:  # This system keeps its shared memory elsewhere.
+    except OSError:  # There is no /dev/shm, as on macOS.
         return True
 
 

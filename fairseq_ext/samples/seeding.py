@@ -19,7 +19,7 @@ def reseed(key: int) -> None:
 
 @contextlib.contextmanager
 def seeded(key: int) -> Iterator[None]:
-    """Seed the global generators for a while, and leave them as they were."""
+    """Seed the global generators within the block, and restore them afterwards."""
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     reseed(key)
     try:

@@ -60,7 +60,7 @@ def _copy_leaf(leaf: Any) -> Any:
         return leaf.clone()
     try:
         return copy.deepcopy(leaf)
-    except TypeError:  # An open file or a lock: there is nothing to protect.
+    except TypeError:  # It cannot be copied: an open file, say, or a lock.
         return leaf
 
 
@@ -70,7 +70,10 @@ def private_copy(sample: Any) -> Any:
 
 
 def measure(samples: Samples) -> Lengths:
-    """Return the first dimensions of each sample's tensors and arrays, else 1."""
+    """Return the first dimensions of each sample's tensors and arrays, by path.
+
+    A sample that holds none has a length of 1.
+    """
     if isinstance(samples, Rows):
         columns = samples.columns.items()
         if all(isinstance(c, Ragged) or getattr(c, "ndim", 0) == 1 for _, c in columns):
@@ -91,7 +94,7 @@ def measure(samples: Samples) -> Lengths:
 
 
 def digest(samples: Any, *, floats: bool = True) -> str:
-    """Return a hash of the samples' contents that is alike in every process."""
+    """Return a hash of the samples' contents that is the same in every process."""
     state = hashlib.blake2b(digest_size=8)
     for sample in samples:
         for path, leaf in leaves(sample):
@@ -104,7 +107,7 @@ def digest(samples: Any, *, floats: bool = True) -> str:
                 leaf = str(leaf.shape)
             elif isinstance(leaf, np.generic):
                 leaf = leaf.item()
-            # Other objects may print their address.
+            # The repr of any other object may hold its address.
             text = repr(leaf) if isinstance(leaf, _ATOMS) else type(leaf).__name__
             state.update(f"{path}={text};".encode(errors="replace"))
     return state.hexdigest()

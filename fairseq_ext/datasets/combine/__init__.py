@@ -1,1 +1,1 @@
-"""Datasets that join, change, collate or keep rows."""
+"""Datasets that join, change, collate or cache rows."""

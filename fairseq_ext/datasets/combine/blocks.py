@@ -1,4 +1,4 @@
-"""Lines of tokens cut into blocks for a language model."""
+"""Lines of tokens, joined and divided into blocks for a language model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fairseq_ext.samples.rows import Rows, as_rows, token_column
 class BlockDataset(DatasetView):
     """The blocks of fairseq's ``TokenBlockDataset``, as ``source`` and ``target``.
 
-    Where stock leaves a block longer than ``limit``, to be dropped later, it is cut
+    Where fairseq leaves a block longer than ``limit``, to be dropped later, it is split
     into several here. ``lines`` has one field of tokens, whose lengths never change.
     """
 
@@ -68,6 +68,8 @@ class BlockDataset(DatasetView):
             )
         starts = lines.starts[offsets_of(counts)[:-1]] + skipped
         target = Ragged(lines.data, lengths, starts).packed()
+        # The source is the target moved one place right. It begins with the token
+        # before the block, which at the start of a line is </s>.
         source = Ragged(np.roll(target.data, 1), lengths)
         before = lines.data.take(starts - 1, mode="clip")
         source.data[source.starts] = np.where(skipped, before, self._eos)

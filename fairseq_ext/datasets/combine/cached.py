@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.combine.row_store import RowStore
-from fairseq_ext.datasets.contract import FETCHED_ROWS
+from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.streaming import Stream, Ticket, finish, positions_of, pull
@@ -20,6 +20,8 @@ from fairseq_ext.samples.rows import Samples
 
 
 class _Cached(RowWise):
+    """A dataset of known size, read through a ``RowStore``."""
+
     own_traits = Traits(runs_user_code=True)
     max_lengths = DatasetView.max_lengths
 
@@ -36,15 +38,15 @@ class _Cached(RowWise):
         )
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        is_stated = hasattr(getattr(self.inner, "dataset", None), "sizes")
-        if is_stated or not self.inner.traits.runs_user_code:
+        has_sizes = hasattr(getattr(self.inner, "dataset", None), "sizes")
+        if has_sizes or not self.inner.traits.runs_user_code:
             return self.inner.lengths(indices, 1)
-        # Measuring through the cache, so that planning computes no row a second time.
+        # Measure through the cache, so that no row is computed twice.
         return DatasetView.lengths(self, indices, 1)
 
 
 class _CachedStream(Stream):
-    """Keeps the tickets pulled so far, and the reader of the rest."""
+    """A stream whose tickets and samples are stored as they are first read."""
 
     def __init__(self, source: DatasetView) -> None:
         self._source, self._tickets, self._rows = source, RowStore(), RowStore()
@@ -77,7 +79,8 @@ class _CachedStream(Stream):
             reader = self._reader or itertools.islice(
                 pull(self._source, 1), self._pulled, None
             )
-            self._reader = None  # One that has raised would pass for a finished one.
+            # A generator that has raised looks finished, so keep it only on success.
+            self._reader = None
             ticket = next(reader, None)
             self._has_ended = ticket is None
             if ticket is not None:
@@ -86,7 +89,7 @@ class _CachedStream(Stream):
         return not self._has_ended
 
     @property
-    def collator(self) -> Any:
+    def collator(self) -> Collator | None:
         return self._source.collator
 
 
@@ -97,9 +100,9 @@ def _not_pulled(rows: list[int]) -> Samples:
 class CachedDataset(Facade):
     """Keeps each row from the first time that any process computes it.
 
-    The rows live in a temporary folder, which goes when the dataset does. Each read
-    gives a fresh copy. A dataset that varies by epoch is refused: cache what lies
-    below its noise.
+    The rows live in a temporary folder, which is deleted with the dataset. Each read
+    gives a fresh copy. A dataset that varies by epoch is refused: cache it before
+    any noise is added.
 
     Args:
         eager: Computes every row now. A stream must then be finite, and gets a length.

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fairseq_ext.datasets.contract import Collator
+from fairseq_ext.datasets.contract import Collator, derived
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.foreign.layouts import layout_of
@@ -28,9 +27,10 @@ class _BoundCollator:
         self, function: Collator, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         self._call = Portable((function, tuple(args), dict(kwargs)))
-        #: Ready collators read columns, and give fairseq's layouts, which have ids.
+        #: Whether it is one of our ready-made collators, for fairseq's batch layouts.
         self.is_ready = hasattr(function, "layout")
         self.is_default = function is pad_collate
+        #: Whether it takes ``Rows`` as they are, and leaves them unchanged.
         self.reads_rows = self.is_ready or self.is_default
 
     @property
@@ -42,6 +42,7 @@ class _BoundCollator:
         function, args, kwargs = self._call.value
         if not self.reads_rows:
             # A user's function may sort its list, or edit the samples, in place.
+            # ``Rows`` makes new samples as it is read, so those need no copy.
             is_fresh = isinstance(samples, Rows)
             samples = list(samples) if is_fresh else private_copy(list(samples))
         return function(samples, *args, **{**kwargs, **extra_args})
@@ -54,10 +55,11 @@ class Collated(RowWise):
 
     def __init__(self, inner: DatasetView, function: Collator) -> None:
         super().__init__(inner)
-        is_bound = isinstance(function, _BoundCollator)
-        self._collator: Any = function if is_bound else _BoundCollator(function, (), {})
+        if not isinstance(function, _BoundCollator):
+            function = _BoundCollator(function, (), {})
+        self._collator = function
 
-    @cached_property
+    @derived
     def traits(self) -> Traits:
         below = self.inner.traits | Traits(runs_user_code=not self._collator.reads_rows)
         return below._replace(own_ids=False) if self._collator.is_ready else below

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,21 @@ from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import private_copy, rebuilt
 
+#: The key or position of a sample's column, or several of them.
+Columns = Hashable | Sequence[Hashable]
+
 
 class FunctionMap(DeclaredLengths):
-    """The transform behind :class:`~.mapped.MappedDataset`, which has the rules."""
+    """The transform behind ``MappedDataset``, whose docstring explains the options."""
 
     runs_user_code = True
 
     def __init__(
-        self, fn: Any, input_col: Any, output_col: Any, options: Mapping[str, Any]
+        self,
+        fn: Callable[..., Any],
+        input_col: Columns,
+        output_col: Columns,
+        options: Mapping[str, Any],
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {fn!r}")
@@ -65,7 +72,8 @@ class FunctionMap(DeclaredLengths):
             )
         return [self._placed(s, r) for s, r in zip(samples, results, strict=True)]
 
-    def _nested(self, data: Any, depth: int, rng: Any) -> Any:
+    def _nested(self, data: Any, depth: int, rng: np.random.Generator | None) -> Any:
+        """Apply the function ``depth`` lists deep, or innermost if that is -1."""
         if depth and isinstance(data, list):
             return [self._nested(item, max(depth - 1, -1), rng) for item in data]
         if depth > 0:
@@ -75,7 +83,7 @@ class FunctionMap(DeclaredLengths):
             )
         return self._placed(data, self._run(self._arguments(data), rng))
 
-    def _run(self, arguments: list[Any], rng: Any) -> Any:
+    def _run(self, arguments: list[Any], rng: object) -> Any:
         fn, args, kwargs = self._call.value
         if self.seed is not None:
             kwargs = {**kwargs, "rng": rng}
@@ -94,6 +102,7 @@ class FunctionMap(DeclaredLengths):
             ) from error
 
     def _placed(self, sample: Sample, result: Any) -> Sample:
+        """Return a copy of ``sample`` with ``result`` in its output column."""
         if self._inputs is None:
             return result
         inputs = self._inputs
@@ -116,7 +125,7 @@ class FunctionMap(DeclaredLengths):
         return rebuilt(sample, edited) if isinstance(edited, list) else edited
 
 
-def _listed(columns: Any) -> list[Any] | None:
+def _listed(columns: Columns) -> list[Any] | None:
     if columns is None:
         return None
     return list(columns) if isinstance(columns, list | tuple) else [columns]

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fairseq_ext.datasets.combine.function_map import FunctionMap
+from fairseq_ext.datasets.combine.function_map import Columns, FunctionMap
 from fairseq_ext.datasets.combine.transformed import Transform, transformed
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
@@ -43,8 +43,8 @@ class MappedDataset(Facade):
         self,
         dataset: Any,
         fn: Callable[..., Any] | Transform,
-        input_col: Any = None,
-        output_col: Any = None,
+        input_col: Columns = None,
+        output_col: Columns = None,
         *,
         fn_args: Sequence[Any] | None = None,
         fn_kwargs: Mapping[str, Any] | None = None,
@@ -64,6 +64,7 @@ class MappedDataset(Facade):
         super().__init__(transformed(inner_view(dataset), fn))
 
 
+#: The options of ``MappedDataset``, with their defaults.
 _DEFAULTS = {
     name: option.default
     for name, option in inspect.signature(MappedDataset).parameters.items()

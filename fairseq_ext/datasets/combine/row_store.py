@@ -21,12 +21,12 @@ _ENTRY = struct.Struct("<qq")
 
 
 def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
+    if os.getpid() == owner:  # A forked worker must leave it for the others.
         shutil.rmtree(folder, ignore_errors=True)
 
 
 class RowStore:
-    """Values by row number, in a temporary folder that goes with its creator."""
+    """Values by row number, in a temporary folder that is deleted with the store."""
 
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="fairseq-ext-rows-")
@@ -38,8 +38,8 @@ class RowStore:
 
     @contextlib.contextmanager
     def _files(self) -> Iterator[tuple[int, int]]:
-        # File locks belong to a process, so its threads take turns. The lock is by
-        # process id because a fork may copy one that is held.
+        # File locks do not keep one process's threads apart, so those need a thread
+        # lock. Each process makes its own, since a fork may copy one that is held.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
             flags = os.O_RDWR | os.O_CREAT
@@ -56,7 +56,7 @@ class RowStore:
         """Return fresh copies of the rows, computing those that no process has yet."""
         with self._files() as (index, data):
             missing = sorted({row for row in rows if not _entry(index, row)[1]})
-            for row in missing:  # In ascending order, so that none waits in a circle.
+            for row in missing:  # Locking in ascending order rules out deadlock.
                 fcntl.lockf(index, fcntl.LOCK_EX, _ENTRY.size, row * _ENTRY.size)
             missing = [row for row in missing if not _entry(index, row)[1]]
             values = compute(missing) if missing else []

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from fairseq_ext.core.rules import flag
 from fairseq_ext.datasets.combine.alignment import (
     Fields,
     aligned,
-    lose_alike,
+    lost_the_same_rows,
     reasons_of,
 )
-from fairseq_ext.datasets.contract import Drop
+from fairseq_ext.datasets.contract import Drop, Value, derived
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
 from fairseq_ext.datasets.select.selection import Selection, unfiltered
@@ -26,7 +26,7 @@ from fairseq_ext.samples.rows import Rows, Samples
 
 
 class _Fields(DatasetView):
-    """What a zip does with its fields, whether or not their size is known."""
+    """What ``Zip`` and ``_StreamZip`` share: joining the fields' samples."""
 
     fields: list[str]
     as_tuples: bool
@@ -40,7 +40,8 @@ class _Fields(DatasetView):
         )
         return Rows(dict(zip(self.fields, columns, strict=True)))
 
-    def _named(self, parts: list[dict[str, Any]]) -> dict[str, Any]:
+    def _named(self, parts: list[dict[str, Value]]) -> dict[str, Value]:
+        """Merge the fields' lengths or padding ids, under names such as ``a.b``."""
         return {
             name if field == BARE else f"{name}.{field}": value
             for name, part in zip(self.fields, parts, strict=True)
@@ -48,7 +49,7 @@ class _Fields(DatasetView):
             if field != NO_TENSOR
         }
 
-    @cached_property
+    @derived
     def padding(self) -> dict[str, int]:
         return self._named([field.padding for field in self.children])
 
@@ -62,16 +63,18 @@ class _Fields(DatasetView):
 
 
 class Zip(_Fields, Wrapper):
-    """Its rows count as those of the first field that is a mix, or else the first."""
+    """Fields of known size, joined row by row.
 
-    own_traits, commutes, drop_reason, collator, names = (
-        Wrapper.own_traits,
-        False,
-        None,
-        None,
-        (),
-    )
-    with_children, needs = Wrapper.copy_with, DatasetView.needs
+    A row's corpus is the one that it has in the first field that is a mix.
+    """
+
+    own_traits = Wrapper.own_traits
+    commutes = False
+    drop_reason = None
+    collator = None
+    names = ()  # Its children are fields, not corpora.
+    with_children = Wrapper.copy_with
+    needs = DatasetView.needs  # A fetch reads every field, not only the routed one.
 
     def __init__(self, fields: Fields, as_tuples: bool) -> None:
         self.fields, self.as_tuples = list(fields), as_tuples
@@ -84,7 +87,7 @@ class Zip(_Fields, Wrapper):
     def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
         return self._lead, indices
 
-    @cached_property
+    @derived
     def mixed(self) -> dict[str, DatasetView]:
         return self.children[self._lead].mixed
 
@@ -97,9 +100,13 @@ class Zip(_Fields, Wrapper):
         return self._named(parts) or parts[0]
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
-        """A row is lost from every field, so count it once: by the target if any."""
+        """Return one field's drops, since a dropped row is lost from every field.
 
-        def rank(at: int) -> tuple[Any, ...]:
+        It is the field that lost the most rows. In a tie it is the target, whose
+        tokens ``ntokens`` counts.
+        """
+
+        def rank(at: int) -> tuple[int, bool, bool]:
             rows = sum(drop.rows for drop in self.children[at].drops(epoch))
             return (
                 rows,
@@ -108,14 +115,17 @@ class Zip(_Fields, Wrapper):
             )
 
         field = self.children[max(range(len(self.fields)), key=rank)]
-        is_alike = field.mixed.keys() == self.mixed.keys()
-        return [(corpus * is_alike, drop) for corpus, drop in field.corpus_drops(epoch)]
+        if field.mixed.keys() == self.mixed.keys():
+            return field.corpus_drops(epoch)
+        return [(0, drop) for _, drop in field.corpus_drops(epoch)]
 
     def get_batch_shapes(self) -> None:
         return None
 
 
 class _StreamZip(_Fields, Stream):
+    """Fields of which at least one is a stream. A ticket holds one from each field."""
+
     def __init__(self, fields: Fields, as_tuples: bool, shortest: bool) -> None:
         self.fields, self.as_tuples, self._shortest = list(fields), as_tuples, shortest
         self.children, self.mixed = list(fields.values()), {}
@@ -162,7 +172,9 @@ class ZipDataset(Facade):
         align: bool = True,
     ) -> None:
         as_tuples = not isinstance(datasets, Mapping)
-        pairs = enumerate(datasets) if as_tuples else datasets.items()  # type: ignore[union-attr]
+        pairs = (
+            datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
+        )
         fields = {str(name): inner_view(dataset) for name, dataset in pairs}
         if not fields:
             raise ValueError("a zip needs at least one dataset")
@@ -185,14 +197,19 @@ class ZipDataset(Facade):
 
 
 def _filtered_afterwards(fields: Fields, as_tuples: bool) -> DatasetView | None:
-    """Zip first and drop rows then, if the filters lie under nothing but maps.
+    """Zip the unfiltered fields and then drop rows, if only maps wrap the filters.
 
-    Saved positions rest on this form: its noise goes by the rows' first numbers.
+    Saved positions depend on this form, in which a map's noise is keyed by each row's
+    number from before the filter. Returns None if the fields do not allow it.
     """
     found = {name: unfiltered(field) for name, field in fields.items()}
     wholes = {name: whole for name, (whole, _) in found.items()}
     kept = [rows for _, rows in found.values() if rows is not None]
-    if not kept or len(set(map(len, wholes.values()))) > 1 or not lose_alike(wholes):
+    if (
+        not kept
+        or len(set(map(len, wholes.values()))) > 1
+        or not lost_the_same_rows(wholes)
+    ):
         return None
     whole = Zip(wholes, as_tuples)
     dropped = np.setdiff1d(np.arange(len(whole)), reduce(np.intersect1d, kept))

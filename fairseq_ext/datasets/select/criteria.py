@@ -1,4 +1,8 @@
-"""Dropping rows from each corpus, be it fixed, new in each epoch, or a stream."""
+"""Applying a filter to each corpus of a dataset.
+
+A corpus of fixed rows is scanned once. A stream is filtered as it is read. A corpus
+whose rows are new in each epoch keeps its size: later rows replace the dropped ones.
+"""
 
 import itertools
 from collections import Counter
@@ -8,7 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, too_long
+from fairseq_ext.core.lengths import (
+    BLOCK_ROWS,
+    Lengths,
+    MaxPositions,
+    blocks,
+    counted,
+    too_long,
+)
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop
 from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.datasets.sources.stream_window import StreamWindow
@@ -21,24 +32,28 @@ from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import measure, private_copy
 
 LENGTH_LIMIT = "length limit"
-_BARREN_ROWS = 1_000_000
+#: After dropping so many rows in succession, we give up on filling an epoch.
+_MAX_DROPPED_IN_A_ROW = 1_000_000
 
 
 class Criterion(NamedTuple):
-    """Marks the rows to drop, from their lengths or else from the samples."""
+    """A filter's test, on either the rows' lengths or the samples themselves."""
 
     reason: str
+    #: Gives a mask of the rows to drop, or None if there are none.
     by_lengths: Callable[[Lengths], np.ndarray | None] | None = None
+    #: Says whether to keep a sample. It is used if there is no ``by_lengths``.
     keeps: Callable[[Sample], Any] = bool
 
     def of_samples(self, samples: Samples) -> np.ndarray:
+        """Return a mask of the samples to drop."""
         if self.by_lengths is None:
             return np.array([not self.keeps(private_copy(s)) for s in samples], bool)
         marks = self.by_lengths(measure(samples))
         return np.zeros(len(samples), bool) if marks is None else marks
 
     def selected(self, corpus: DatasetView) -> DatasetView:
-        """Return a corpus of fixed rows without those marked: itself, if none is."""
+        """Filter a corpus of fixed rows. It is returned as it is if all pass."""
         dropped, test = [], self.by_lengths
         for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
             marks = (
@@ -79,7 +94,9 @@ def filtered(
     return result if any(changed) else view
 
 
-def within(view: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetView:
+def within(
+    view: DatasetView, max_positions: MaxPositions, max_tokens: int | None
+) -> DatasetView:
     """Return the mix made again from the rows that fairseq's limits allow."""
     limit = Criterion(
         LENGTH_LIMIT, lambda found: too_long(found, max_positions, max_tokens)
@@ -88,7 +105,7 @@ def within(view: DatasetView, max_positions: Any, max_tokens: Any) -> DatasetVie
 
 
 class _Passing(Stream):
-    """The rows that pass: of a stream, or of a dataset's epochs laid end to end."""
+    """The rows that pass, from a stream or from a dataset's successive epochs."""
 
     def __init__(self, source: DatasetView, criterion: Criterion) -> None:
         self.source, self._criterion = source, Portable(criterion)
@@ -98,11 +115,13 @@ class _Passing(Stream):
         self.start_counting()
 
     def start_counting(self) -> None:
-        #: The corpus of each row that passed; the rows and tokens dropped from each.
+        #: If the source is a mix, the corpus of each row that passed.
         self.passed: list[int] = []
+        #: The rows and the tokens that were dropped, by corpus.
         self._rows, self._tokens = Counter[int](), Counter[int]()
 
-    def _batches(self, epoch: int) -> Iterator[tuple[Samples, Any]]:
+    def _batches(self, epoch: int) -> Iterator[tuple[Samples, list[int]]]:
+        """Yield the source's samples, a few at a time, with their corpora."""
         source = self.source
         if source.traits.unsized:
             self.start_counting()
@@ -114,21 +133,22 @@ class _Passing(Stream):
                 yield source.fetch(rows, at), source.corpus_of(rows, at).tolist()
 
     def pull(self, epoch: int) -> Iterator[Ticket]:
-        positions, barren = itertools.count(), 0
+        positions, in_a_row = itertools.count(), 0
         for samples, corpora in self._batches(epoch):
             marks = self._criterion.value.of_samples(samples)
             for sample, corpus, drop in zip(samples, corpora, marks, strict=True):
-                barren = barren + 1 if drop else 0
+                in_a_row = in_a_row + 1 if drop else 0
                 if not drop:
-                    self.passed += [corpus] if self.mixed else []
+                    if self.mixed:
+                        self.passed.append(corpus)
                     yield next(positions), sample
                     continue
                 self._rows[corpus] += 1
                 self._tokens[corpus] += int(counted(measure([sample]))[0])
-                if barren >= _BARREN_ROWS and not self.source.traits.unsized:
+                if in_a_row >= _MAX_DROPPED_IN_A_ROW and not self.source.traits.unsized:
                     raise ValueError(
-                        f"{self.drop_reason} dropped {barren:,} rows in a row, so the "
-                        "epoch cannot be filled"
+                        f"{self.drop_reason} dropped {in_a_row:,} rows in a row, so "
+                        "the epoch cannot be filled"
                     )
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
@@ -145,7 +165,7 @@ class _Passing(Stream):
 
 
 class _Refilled(StreamWindow):
-    """Keeps the size of an epoch whose rows are new: later rows fill the gaps."""
+    """A filtered corpus whose rows are new in each epoch, kept at its full size."""
 
     _stream: _Passing
     drops = _Passing.drops

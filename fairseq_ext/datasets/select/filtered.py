@@ -22,7 +22,7 @@ class FilteredDataset(Facade):
     """The rows that pass every test. ``drops(epoch)`` counts the others by reason.
 
     A mix is filtered corpus by corpus, so its ratios and shares hold afterwards.
-    Lengths that vary with noise are tested at their longest, and ``predicate`` sees
+    Lengths that vary with noise are tested at their greatest, and ``predicate`` sees
     each row as it is in epoch 1.
 
     Args:
@@ -69,6 +69,7 @@ class FilteredDataset(Facade):
 
 
 def _beyond(test: np.ufunc, bound: Bound, lengths: Lengths) -> np.ndarray | None:
+    """Return a mask of the rows for which ``test(length, bound)`` is true."""
     bounds = bound if isinstance(bound, Mapping) else dict.fromkeys(lengths, bound)
     if len(lengths) == len(bounds) == 1:
         bounds = dict(zip(lengths, bounds.values(), strict=True))
@@ -83,6 +84,7 @@ def _beyond(test: np.ufunc, bound: Bound, lengths: Lengths) -> np.ndarray | None
 
 
 def _lopsided(top: int, bottom: int, lengths: Lengths) -> np.ndarray:
+    """Return a mask of the rows whose ratio of lengths is over ``top / bottom``."""
     if len(lengths) < 2:
         raise ValueError("max_length_ratio needs rows of two fields, such as pairs")
     shortest = reduce(np.minimum, lengths.values())

@@ -17,7 +17,7 @@ class Selection(Wrapper):
     def __init__(self, inner: DatasetView, dropped: np.ndarray, reason: str) -> None:
         self._adopt([inner])
         self.drop_reason, self._size = reason, len(inner) - len(dropped)
-        # It stores the kept rows if they are the fewer. Otherwise it stores, for each
+        # The table lists the kept rows if they are the fewer. Else it has, for each
         # dropped row, the number of kept rows before it.
         self._lists_kept = self._size < len(dropped)
         table = (
@@ -46,12 +46,13 @@ class Selection(Wrapper):
 
 
 def unfiltered(view: DatasetView) -> tuple[DatasetView, np.ndarray | None]:
-    """Undo the filters that lie under nothing but maps; return also the rows kept."""
+    """Return ``view`` without the filters that only maps wrap, and the rows they kept.
+
+    The rows are None if there is no such filter.
+    """
     if isinstance(view, Selection):
-        rows, (whole, kept) = (
-            view.route(np.arange(len(view)), 1)[1],
-            unfiltered(view.inner),
-        )
+        _, rows = view.route(np.arange(len(view)), 1)
+        whole, kept = unfiltered(view.inner)
         return whole, rows if kept is None else kept[rows]
     if isinstance(view, RowWise):
         rewrites = type(view).rewrite is not RowWise.rewrite

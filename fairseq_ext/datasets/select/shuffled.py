@@ -12,7 +12,12 @@ from fairseq_ext.datasets.wrapper import Wrapper
 
 
 class Shuffle(Wrapper):
-    own_traits, commutes, shuffle, drop_reason = NEW_ROWS, True, True, None
+    """The dataset behind ``ShuffledDataset``."""
+
+    own_traits = NEW_ROWS
+    commutes = True
+    shuffle = True
+    drop_reason = None
     with_children = Wrapper.copy_with
 
     def __init__(self, dataset: Any, seed: int) -> None:

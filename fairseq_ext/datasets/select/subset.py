@@ -28,8 +28,10 @@ class SubsetDataset(Wrapper):
         [8, 9]
     """
 
-    # A slice is asked for by position, so the rest does not count as dropped.
-    commutes, drop_reason = False, None
+    commutes = False
+    drop_reason = (
+        None  # The user chose the slice, so the rest is not logged as dropped.
+    )
     with_children = Wrapper.copy_with
 
     def __init__(
@@ -70,7 +72,8 @@ class SubsetDataset(Wrapper):
         return 0, rows if self._table is None else self._table.array.take(rows)
 
 
-def _position(value: Any, default: int, rows: int, what: str) -> int:
+def _position(value: float | None, default: int, rows: int, what: str) -> int:
+    """Turn ``start`` or ``stop``, a row or a fraction of ``rows``, into a row."""
     if value is None:
         return default
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):

@@ -36,7 +36,7 @@ class BinarizedDataset(DatasetView):
 
     @property
     def prefix(self) -> str | None:
-        """The prefix of the files, if the rows are exactly theirs."""
+        """The prefix of the files, unless the ids are remapped."""
         return self.file.prefix if self._remap is None else None
 
     def token_file(self, epoch: int) -> IndexedFile | None:

@@ -19,7 +19,11 @@ from fairseq_ext.samples.trees import leaves, map_leaves, measure
 
 
 class Generated(DatasetView):
-    """Rows that are a function of their number: finite, endless, or in windows."""
+    """Rows that are computed from their number.
+
+    There are ``num_samples`` of them, or no end. With ``epoch_size``, each epoch has
+    the next so many.
+    """
 
     def __init__(self, num_samples: int | None, epoch_size: int | None) -> None:
         self.num_samples = self.epoch_size = None
@@ -38,6 +42,7 @@ class Generated(DatasetView):
         return rows
 
     def _numbers(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+        """Return the numbers of the rows that an epoch has at ``indices``."""
         numbers = indices + (epoch - 1) * (self.epoch_size or 0)
         wraps = self.epoch_size and self.num_samples
         return numbers % self.num_samples if wraps else numbers
@@ -107,12 +112,14 @@ class SyntheticDataset(Generated):
 
 
 def _made(leaf: Any, number: int | None) -> Any:
+    """Return a leaf's value in sample ``number``. With None, only copy tensors."""
     if isinstance(leaf, torch.Tensor):
         return leaf.clone()
     return leaf if number is None else leaf(number)
 
 
 def _evaluated(declared: Any, numbers: np.ndarray, field: str) -> Lengths:
+    """Evaluate ``SyntheticDataset``'s ``lengths``, in any of its forms."""
     if isinstance(declared, Mapping):
         parts = [_evaluated(value, numbers, name) for name, value in declared.items()]
         return {name: column for part in parts for name, column in part.items()}

@@ -13,7 +13,7 @@ from fairseq_ext.datasets.sources.synthetic import Generated
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.samples.rows import Rows
 
-_BYTES_A_TOKEN = 32  # At the peak, while a row is being made.
+_BYTES_A_TOKEN = 32  # The peak use of memory while a row is being made.
 KINDS = ("copy", "reverse", "random")
 
 
@@ -71,4 +71,5 @@ class SyntheticTokens(Generated):
 
 
 def _below(noise: np.ndarray, bound: int) -> np.ndarray:
+    """Scale uniform uint32 values to ``range(bound)``."""
     return noise.astype(np.int64) * bound >> 32
