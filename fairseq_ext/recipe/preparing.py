@@ -17,9 +17,6 @@ from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.sources import Sources
 from fairseq_ext.recipe.nodes import Node, Recipe
 
-# The keys that apply to a corpus only once it has been read.
-_LATER = ("ratio", "weight", "epoch_size", "slice", "filter", "map")
-
 
 class Job(NamedTuple):
     """Caching the files of ``part``, which is some or all of the corpus ``node``."""
@@ -55,19 +52,19 @@ def jobs_of(recipe: Recipe, schema: Schema) -> list[Job]:
     """Return the jobs, alike in every process, however far the work has got."""
     compared = set()
     for node in recipe.walk():
-        if {"unique", "not_in"} & set(node.options.get("filter", ())):
+        if node.filter.compares_rows:
             names = [name for name in node.held_out if name in recipe.splits]
             roots = [node, *(recipe.splits[name] for name in names)]
             compared |= {id(below) for root in roots for below in root.walk()}
     jobs: dict[str, Job] = {}
     for split, root in recipe.splits.items():
-        sources = Sources(schema, split, seed=1)
+        sources = Sources(schema, split)
         for node in (n for n in root.walk() if n.kind in ("text", "records")):
             with errors_from(node.context):
                 for part, files in _parts(sources, node):
                     job = Job(sources, node, part, files, id(node) in compared)
                     # A file that two splits slice, or a mix lists twice, is one job.
-                    key = repr([i for i in part.options.items() if i[0] not in _LATER])
+                    key = repr(part.set_keys(lambda key: key.cached))
                     if job.is_compared or key not in jobs:
                         jobs[key] = job
     return list(jobs.values())
@@ -84,7 +81,7 @@ def _parts(sources: Sources, node: Node) -> Iterator[tuple[Node, list[Path]]]:
         return
     for name, files in groups.items():
         yield (
-            dataclasses.replace(node, options={**node.options, node.kind: [name]}),
+            dataclasses.replace(node, paths=[name]),
             files,
         )
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 
-from fairseq_ext.recipe.nodes import Pair, Recipe, Step, language_tag
+from fairseq_ext.recipe.nodes import Pair, Recipe, language_tag
+from fairseq_ext.recipe.nodes.maps import TagStep
 
 #: The values of ``language_tags`` that stand for a released model's whole layout.
 M2M, MBART = ["m2m"], ["mbart"]
@@ -24,14 +25,13 @@ def languages_of(
     recipe: Recipe, pair: Pair, sides: Sequence[int] = (0, 1)
 ) -> list[str]:
     """Return the languages of sources (side 0), of targets (side 1) or of both."""
-    pairs = [pair, *(node.options.get("pair", pair) for node in recipe.walk())]
+    pairs = [pair, *(node.pair or pair for node in recipe.walk())]
     return list(dict.fromkeys(both[side] for both in pairs for side in sides))
 
 
-def mapped_onto_targets(recipe: Recipe, pair: Pair) -> Iterator[tuple[Step, str]]:
+def mapped_onto_targets(recipe: Recipe, pair: Pair) -> Iterator[tuple[TagStep, str]]:
     """Yield each language tag that a map puts on a target, with that map."""
     tags = {tag for name in languages_of(recipe, pair) for tag in spellings(name)}
     for step in (step for node in recipe.walk() for step in node.steps):
-        options = step.options
-        if step.name in ("prepend", "append") and "target" in options.get("field", ()):
-            yield from ((step, tag) for tag in options["token"] if tag in tags)
+        if isinstance(step, TagStep) and "target" in step.field:
+            yield from ((step, tag) for tag in step.token if tag in tags)

@@ -26,7 +26,7 @@ from fairseq_ext.recipe.build.builder import sliced
 from fairseq_ext.recipe.build.files import open_records, text_files
 from fairseq_ext.recipe.build.preprocessed import dictionary_path
 from fairseq_ext.recipe.build.raw_corpus import original_rows
-from fairseq_ext.recipe.build.schema import Schema, tags_of
+from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe
@@ -109,8 +109,8 @@ def texts_of(node: Node, schema: type[Schema], pair: Pair | None) -> list[Text]:
             texts = [
                 Text(node, {field: table.texts(field) for field in names}, pair=pair)
             ]
-        if "slice" in node.options and texts:
-            parts = sliced([text.numbered() for text in texts], node.options["slice"])
+        if node.slice and texts:
+            parts = sliced([text.numbered() for text in texts], node.slice)
             texts = [t._replace(rows=p) for t, p in zip(texts, parts, strict=True)]
     return texts
 
@@ -213,7 +213,7 @@ def build_dictionary(
     # The order of fairseq-preprocess: by frequency, then alphabetically.
     for symbol, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         dictionary.add_symbol(symbol, count)
-    tags = tags_of(recipe)
+    tags = recipe.tags()
     if pair and recipe.language_tags:
         layout, languages = recipe.language_tags, languages_of(recipe, pair)
         tags = [*(spelt(language, layout, dictionary) for language in languages), *tags]

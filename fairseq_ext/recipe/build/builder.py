@@ -1,21 +1,22 @@
-"""From a split's node to its dataset."""
+"""From a split's node to its dataset.
+
+A mix's slice, filter and maps are applied to its corpora, and the mixing comes last, so
+every ratio and share is of the rows that are kept.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairseq_ext.cache.sharing import shared_map
-from fairseq_ext.core.errors import errors_from, explained
+from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.datasets.combine.transformed import Transform, Transformed
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.mixing.concat import ConcatDataset
-from fairseq_ext.datasets.mixing.weighted import MixedDataset
 from fairseq_ext.datasets.select.filtered import FilteredDataset
 from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.datasets.view import DatasetView
@@ -24,264 +25,208 @@ from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.recipe.build import cleaning
 from fairseq_ext.recipe.build.lm_documents import as_lines
 from fairseq_ext.recipe.build.maps import apply_step
+from fairseq_ext.recipe.build.mixing import check_batches, mix_split
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.build.sources import Sources
 from fairseq_ext.recipe.functions import resolve
-from fairseq_ext.recipe.nodes import Node
-from fairseq_ext.recipe.nodes.parse import WEIGHT_KEYS, is_weighted
-from fairseq_ext.samples.seeding import seeded
+from fairseq_ext.recipe.nodes import (
+    BinarizedNode,
+    FilesNode,
+    Node,
+    Pair,
+    Slice,
+    TaskNode,
+)
 
-_NOISE = ("word_dropout", "word_mask", "word_shuffle", "python")
-_SHARE_KEYS = ("ratio", "weight")
+
+class _Built(NamedTuple):
+    corpora: list[Corpus]
+    #: The maps that sources came with, as opposed to those of the recipe.
+    source_maps: set[Transform]
 
 
-def sliced(datasets: list[Any], options: dict[str, Any]) -> list[SubsetDataset]:
+class RecipeBuilder:
+    """Builds the splits of one run."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        # A `python` filter may remember the rows that it has seen, so a split that has
+        # one is built only once.
+        self._built_once: dict[tuple[str, str], _Built] = {}
+
+    def dataset(self, split: str, root: Node) -> DatasetView:
+        """Return a split's mix, with its collater."""
+        schema, collator = self.schema, self.schema.collator(split)
+        corpora = self.corpora(split, root)
+        has_stock_rows = any(corpus.is_finished for corpus in corpora)
+        has_one_collator = schema.collates_stock_rows or not has_stock_rows
+        finished: dict[tuple[DatasetView, Pair | None], DatasetView] = {}
+        for corpus in corpora:
+            if (corpus.rows, corpus.pair) not in finished:
+                with errors_from(corpus.node.context):
+                    lines = replace(corpus, rows=as_lines(corpus, schema))
+                    rows = schema.finish(lines, split)
+                if not has_one_collator and not corpus.is_finished:
+                    rows = rows.collate(collator)
+                finished[corpus.rows, corpus.pair] = rows
+        members = (finished[corpus.rows, corpus.pair] for corpus in corpora)
+        dataset = mix_split(root, members, schema.inputs)
+        if collator is not None and has_one_collator:
+            dataset = dataset.collate(collator)
+        with errors_from(root.where):
+            check_batches(dataset)
+        return dataset
+
+    def corpora(self, split: str, root: Node, *, maps: bool = True) -> list[Corpus]:
+        """Return a split's corpora, in order, after its slices, filters and maps.
+
+        Without ``maps`` the same rows are returned, as they are before the maps.
+        """
+        key = split, repr(root)
+        built = self._built_once.get(key) or _SplitBuilder(self, split).build(root)
+        if any(node.filter.python for node in root.walk()):
+            self._built_once[key] = built
+        if maps:
+            return built.corpora
+        distinct = {corpus.rows for corpus in built.corpora}
+        unmapped = {rows: _without_maps(rows, built.source_maps) for rows in distinct}
+        return [replace(c, rows=unmapped[c.rows]) for c in built.corpora]
+
+    def held_out_corpora(self, split: str) -> list[Corpus]:
+        """Return the corpora of a split that ``not_in`` names."""
+        inputs = self.schema.inputs
+        if inputs.recipe and split in inputs.recipe.splits:
+            return self.corpora(split, inputs.recipe.splits[split])
+        cls = BinarizedNode if BinarizedNode.kind in self.schema.kinds else TaskNode
+        root = cls(name=split, where="`not_in`", folder=inputs.data_folder, split=split)
+        return self.corpora(split, root)
+
+
+class _SplitBuilder:
+    """Opens, slices, filters and maps the corpora of one split."""
+
+    def __init__(self, builder: RecipeBuilder, split: str) -> None:
+        self._builder, self._schema = builder, builder.schema
+        self._sources = Sources(builder.schema, split)
+        self._source_maps: set[Transform] = set()
+        self._held_out: dict[str, list[Corpus]] = {}
+        # A corpus that is listed many times is opened, filtered and mapped once.
+        self._opened: dict[str, Corpus] = {}
+        self._filtered: dict[tuple[object, ...], DatasetView] = {}
+        self._mapped: dict[tuple[object, ...], Corpus] = {}
+
+    def build(self, root: Node) -> _Built:
+        # On a cold cache, each rank tokenises the files that no other rank has begun.
+        shared_map(self._open, (n for n in root.walk() if isinstance(n, FilesNode)))
+        return _Built(self._corpora_of(root), self._source_maps)
+
+    def _corpora_of(self, node: Node) -> list[Corpus]:
+        if node.children:
+            children = node.children.values()
+            corpora = [c for child in children for c in self._corpora_of(child)]
+        else:
+            corpora = [self._open(node)]
+            self._source_maps |= _maps_in(corpora[0].rows)
+        with errors_from(node.context):
+            own_slice = node.slice
+            if node.slice and len(corpora) > 1:
+                parts = sliced([corpus.rows for corpus in corpora], node.slice)
+                pairs = zip(corpora, parts, strict=True)
+                corpora, own_slice = [replace(c, rows=rows) for c, rows in pairs], None
+            corpora = [self._filter(corpus, node, own_slice) for corpus in corpora]
+            if node.filter.compares_rows:
+                held_out = self._held_out_by(node)
+                corpora = cleaning.clean(corpora, node, held_out, self._schema)
+            return [self._map(corpus, node) for corpus in corpora]
+
+    def _open(self, node: Node) -> Corpus:
+        with errors_from(node.context):
+            if not isinstance(node, (FilesNode, BinarizedNode)):
+                return self._sources.open(node)  # Its seed depends on its name.
+            key = repr(replace(node, name="", where="", ratio=1, weight=None))
+            if key not in self._opened:
+                self._opened[key] = self._sources.open(node)
+            return replace(self._opened[key], node=node)
+
+    def _filter(self, corpus: Corpus, node: Node, own_slice: Slice | None) -> Corpus:
+        """Apply a slice, and then the tests that look at one row at a time."""
+        tests = node.filter
+        bounds = tests.min_length, tests.max_length, tests.max_length_ratio
+        key = corpus.rows, corpus.pair, repr((own_slice, bounds, tests.python))
+        if key not in self._filtered:
+            rows = sliced([corpus.rows], own_slice)[0] if own_slice else corpus.rows
+            if tests.python or any(bound is not None for bound in bounds):
+                rows = FilteredDataset(
+                    rows,
+                    resolve(tests.python) if tests.python else None,
+                    min_length=tests.min_length,
+                    max_length=tests.max_length,
+                    max_length_ratio=tests.max_length_ratio,
+                )
+            self._filtered[key] = rows
+        return replace(corpus, rows=self._filtered[key])
+
+    def _held_out_by(self, node: Node) -> list[Corpus]:
+        for split in node.held_out:
+            if split not in self._held_out:
+                self._held_out[split] = self._builder.held_out_corpora(split)
+        return [corpus for split in node.held_out for corpus in self._held_out[split]]
+
+    def _map(self, corpus: Corpus, node: Node) -> Corpus:
+        if not node.steps:
+            return corpus
+        name, is_random = corpus.node.name, any(step.is_random for step in node.steps)
+        key = corpus.rows, corpus.pair, repr(node.steps), name if is_random else None
+        if key not in self._mapped:
+            mapped = corpus
+            for number, step in enumerate(node.steps):
+                seed = key_of(self._schema.inputs.seed, name, node.name, number)
+                line = step.where.rpartition(", ")[2]
+                with errors_from(f"map `{step.name}` on {line}"):
+                    mapped = apply_step(mapped, step, self._schema, seed)
+            self._mapped[key] = mapped
+        return replace(self._mapped[key], node=corpus.node)
+
+
+def sliced(datasets: Sequence[DatasetView], part: Slice) -> list[DatasetView]:
     """Slice the datasets as if laid end to end, and return what is left of each."""
     if len(datasets) == 1:
-        return [SubsetDataset(datasets[0], **options)]
+        return [SubsetDataset(datasets[0], **part.set_keys())]
     sizes = [len(dataset) for dataset in datasets]
-    whole = SubsetDataset(range(sum(sizes)), **options)
+    whole = SubsetDataset(range(sum(sizes)), **part.set_keys())
     rows = np.sort(whole.rows(np.arange(len(whole)), 1))
     starts = np.cumsum([0, *sizes])
-    parts = np.split(rows, rows.searchsorted(starts[1:-1]))
+    kept = np.split(rows, rows.searchsorted(starts[1:-1]))
     return [
-        SubsetDataset(dataset, indices=part - start)
-        for dataset, part, start in zip(datasets, parts, starts, strict=False)
+        SubsetDataset(dataset, indices=own - start)
+        for dataset, own, start in zip(datasets, kept, starts, strict=False)
     ]
 
 
-class Builder:
-    """Builds one split.
-
-    A mix's slice, filter and maps are applied to its corpora, and the mixing comes
-    last, so every ratio and share is of the rows that are kept.
-    """
-
-    def __init__(
-        self, schema: Schema, split: str, seed: int, *, maps: bool = True
-    ) -> None:
-        self._schema, self._split, self._seed, self._maps = schema, split, seed, maps
-        self._sources = Sources(schema, split, seed)
-        apart = getattr(schema.task.ext_options, "one_corpus_batches", False)
-        self._mixing: dict[str, Any] = {"seed": seed, "one_corpus_batches": apart}
-        # A corpus listed many times is opened, and scanned, once.
-        self._opened: dict[str, Corpus] = {}
-        self._adjusted: dict[tuple[Any, ...], Corpus] = {}
-        self._held_out: dict[str, list[Corpus]] = {}
-        #: The maps that sources came with, as opposed to those of the recipe.
-        self._own_maps: set[Transform] = set()
-
-    def corpora(self, root: Node) -> list[Corpus]:
-        """Return a split's corpora, in order, after all that the recipe does to them.
-
-        A `python` filter may remember what it has seen, so it is never run twice.
-        """
-        judged = vars(self._schema).setdefault("_judged", {})
-        key = self._split, repr(root)
-        if key not in judged:
-            # On a cold cache, each rank takes the corpora that no other has in hand.
-            files = (node for node in root.walk() if node.kind in ("text", "records"))
-            shared_map(self._opened_early, files)
-        found, own_maps = judged.get(key) or (self._below(root), self._own_maps)
-        if any("python" in node.options.get("filter", ()) for node in root.walk()):
-            judged[key] = found, own_maps
-        if self._maps:
-            return found
-        bare = {rows: _unmapped(rows, own_maps) for rows in {c.rows for c in found}}
-        return [dataclasses.replace(corpus, rows=bare[corpus.rows]) for corpus in found]
-
-    def _below(self, node: Node) -> list[Corpus]:
-        found = [c for child in node.children.values() for c in self._below(child)]
-        with errors_from(node.context):
-            if not found:
-                found = [self._open(node)]
-                self._own_maps |= _transforms(found[0].rows)
-            if "slice" in node.options and len(found) > 1:
-                parts = sliced([corpus.rows for corpus in found], node.options["slice"])
-                pairs = zip(found, parts, strict=True)
-                found = [dataclasses.replace(c, rows=rows) for c, rows in pairs]
-            found = [self._filtered(c, node, len(found) == 1) for c in found]
-            return [self._mapped(c, node) for c in self._cleaned(found, node)]
-
-    def _opened_early(self, node: Node) -> None:
-        with errors_from(node.context):
-            self._open(node)
-
-    def _open(self, node: Node) -> Corpus:
-        if node.kind in ("synthetic", "python", "task"):  # These are keyed by name.
-            return self._sources.open(node)
-        key = repr({k: v for k, v in node.options.items() if k not in _SHARE_KEYS})
-        if key not in self._opened:
-            self._opened[key] = self._sources.open(node)
-        return dataclasses.replace(self._opened[key], node=node)
-
-    def _filtered(self, corpus: Corpus, node: Node, slices: bool) -> Corpus:
-        part = node.options.get("slice") if slices else None
-        given = node.options.get("filter", {})
-        tests = {k: v for k, v in given.items() if k not in ("unique", "not_in")}
-        key = corpus.rows, corpus.pair, repr((part, tests))
-        if key not in self._adjusted:
-            rows = corpus.rows if part is None else sliced([corpus.rows], part)[0]
-            if tests:
-                predicate = resolve(tests.pop("python")) if "python" in tests else None
-                rows = FilteredDataset(rows, predicate, **tests)
-            self._adjusted[key] = dataclasses.replace(corpus, rows=rows)
-        return dataclasses.replace(self._adjusted[key], node=corpus.node)
-
-    def _cleaned(self, corpora: list[Corpus], node: Node) -> list[Corpus]:
-        fields = node.options.get("filter", {}).get("unique")
-        if not (fields or node.held_out):
-            return corpora
-        # A corpus that training never sees must not claim a row from one that it does.
-        off = {id(n) for child in node.children.values() for n in _switched_off(child)}
-        used = [corpus for corpus in corpora if id(corpus.node) not in off]
-        if fields and used:
-            used = cleaning.unique(
-                used, None if fields is True else fields, self._schema
-            )
-        if node.held_out and used:
-            held_out = [c for split in node.held_out for c in self._split_named(split)]
-            used = cleaning.not_in(used, held_out, self._schema)
-        kept = iter(used)
-        return [c if id(c.node) in off else next(kept) for c in corpora]
-
-    def _split_named(self, split: str) -> list[Corpus]:
-        """Return the corpora of another split: the recipe's, or the data folder's."""
-        if split not in self._held_out:
-            task = self._schema.task
-            kind = "binarized" if "binarized" in self._schema.kinds else "task"
-            options = {kind: Path(task.ext_data_folder), "split": split}
-            root = task.ext_recipe.splits.get(split) or Node(
-                split, kind, "`not_in`", options
-            )
-            self._held_out[split] = Builder(self._schema, split, self._seed).corpora(
-                root
-            )
-        return self._held_out[split]
-
-    def _mapped(self, corpus: Corpus, node: Node) -> Corpus:
-        is_noisy = any(step.name in _NOISE for step in node.steps)
-        settings = repr([step[:2] for step in node.steps])
-        key = corpus.rows, corpus.pair, settings, is_noisy and corpus.node.name
-        if key not in self._adjusted:
-            mapped = corpus
-            for number, step in enumerate(node.steps):
-                seed = key_of(self._seed, corpus.node.name, node.name, number)
-                with errors_from(
-                    f"map `{step.name}` on {step.where.rpartition(', ')[2]}"
-                ):
-                    mapped = apply_step(mapped, step, self._schema, seed)
-            self._adjusted[key] = mapped
-        return dataclasses.replace(self._adjusted[key], node=corpus.node)
-
-    def build(self, root: Node) -> DatasetView:
-        schema, collator = self._schema, self._schema.collator(self._split)
-        corpora = self.corpora(root)
-        is_shared = schema.collates_stock_rows or not any(
-            c.is_finished for c in corpora
-        )
-        done: dict[tuple[Any, ...], DatasetView] = {}
-        for corpus in corpora:
-            if (corpus.rows, corpus.pair) not in done:
-                with errors_from(corpus.node.context):
-                    lines = dataclasses.replace(corpus, rows=as_lines(corpus, schema))
-                    rows = schema.finish(lines, self._split)
-                if not is_shared and not corpus.is_finished:
-                    rows = rows.collate(collator)
-                done[corpus.rows, corpus.pair] = rows
-        dataset = self._mixed(root, (done[c.rows, c.pair] for c in corpora))
-        if not root.children or "ratio" in root.options:
-            dataset = self._alone(root, dataset)
-        if collator is not None and is_shared:
-            dataset = dataset.collate(collator)
-        with errors_from(root.where):
-            _try_batches(dataset)
-        return dataset
-
-    def _alone(self, node: Node, dataset: DatasetView) -> DatasetView:
-        _check_filled(node, dataset)
-        ratio = node.options.get("ratio", 1)
-        name = "" if node.children else node.name  # A mix's corpora keep their names.
-        return ConcatDataset({name: dataset}, ratio, seed=self._seed)
-
-    def _mixed(self, node: Node, corpora: Iterator[DatasetView]) -> DatasetView:
-        members = {k: self._mixed(child, corpora) for k, child in node.children.items()}
-        options = {key: node.options[key] for key in WEIGHT_KEYS if key in node.options}
-        if not members:
-            rows = next(corpora)
-            if not options or (
-                rows.traits.rows_vary and len(rows) == options["epoch_size"]
-            ):
-                return rows
-            members = {"": rows}  # A window on one corpus, which keeps its name.
-        for child, member in zip(
-            node.children.values(), members.values(), strict=False
-        ):
-            if not is_weighted(node):
-                _check_filled(child, member)
-        shares = [child.options for child in node.children.values()]
-        with errors_from(node.context):
-            if not is_weighted(node):
-                ratios = [share.get("ratio", 1) for share in shares]
-                return ConcatDataset(members, ratios, **self._mixing)
-            weights = [share["weight"] for share in shares if "weight" in share]
-            options["schedule_by"] = node.options.get("schedule_by", "epochs")
-            return MixedDataset(members, weights or None, **self._mixing, **options)
-
-
-def _unmapped(rows: DatasetView, kept: set[Transform]) -> DatasetView:
-    """Return the same rows with only the ``kept`` maps."""
-    if _transforms(rows) <= kept or not isinstance(rows, Wrapper):
-        return rows
-    is_step = isinstance(rows, Transformed) and rows.transform not in kept
-    if is_step or isinstance(rows, Facade):
-        return _unmapped(rows.inner, kept)
-    return rebuilt(rows, lambda child: _unmapped(child, kept))
-
-
-def _switched_off(node: Node) -> Iterator[Node]:
-    """Yield the nodes that a ratio or a weight of 0 keeps out of every epoch."""
-    share = node.options.get("ratio", node.options.get("weight", 1))
-    if not any(share.values() if isinstance(share, dict) else [share]):
-        yield from node.walk()
-    for child in node.children.values():
-        yield from _switched_off(child)
-
-
-def _transforms(rows: DatasetView) -> set[Transform]:
+def _maps_in(rows: DatasetView) -> set[Transform]:
     return {v.transform for v in rows.descendants() if isinstance(v, Transformed)}
 
 
-def _check_filled(node: Node, rows: DatasetView) -> None:
-    ratio = node.options.get("ratio", 1)
-    if ratio and not len(rows):
-        drops = ", ".join(f"{d.reason} dropped {d.rows:,}" for d in rows.drops(1))
-        raise ValueError(
-            f"{node.context} is empty{f' ({drops})' if drops else ''}. Check its data, "
-            "slice and filter, or give it `ratio: 0`"
-        )
+def _without_maps(rows: DatasetView, kept: set[Transform]) -> DatasetView:
+    """Return the same rows with only the ``kept`` maps."""
+    if _maps_in(rows) <= kept or not isinstance(rows, Wrapper):
+        return rows
+    is_removed = isinstance(rows, Transformed) and rows.transform not in kept
+    if is_removed or isinstance(rows, Facade):
+        return _without_maps(rows.inner, kept)
+    return rebuilt(rows, lambda child: _without_maps(child, kept))
 
 
-def _try_batches(dataset: DatasetView) -> None:
-    """Collate a row of each corpus with one of the first, to fail before training."""
-    first: list[Any] = []
-    names: list[str] = []
-    corpora = dataset.corpora
-    collators = getattr(dataset.collator, "each", [dataset.collator] * len(corpora))
-    for (name, corpus), collator in zip(corpora.items(), collators, strict=True):
-        if not len(corpus) or not corpus.supports_fetch_outside_dataloader:
-            continue
-        if dataset.traits.one_corpus:
-            first, names = [], []
-        names = [*names[:1], name]
-        try:
-            with seeded(0):
-                samples = [*first, *corpus.fetch(np.zeros(1, np.int64), 1)]
-                first = samples[:1]
-                if collator is not None:
-                    collator(samples)
-        except Exception as error:
-            which = " and ".join(map(repr, names))
-            raise explained(
-                error, f"cannot make a batch from corpus {which}"
-            ) from error
+class Builder:  # SHIM
+    def __init__(
+        self, schema: Any, split: str, seed: int, *, maps: bool = True
+    ) -> None:
+        schema.inputs.seed = seed
+        self._builder = vars(schema).setdefault("_builder", RecipeBuilder(schema))
+        self._split, self._maps = split, maps
+
+    def build(self, root: Node) -> DatasetView:
+        return self._builder.dataset(self._split, root)
+
+    def corpora(self, root: Node) -> list[Corpus]:
+        return self._builder.corpora(self._split, root, maps=self._maps)

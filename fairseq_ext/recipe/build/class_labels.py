@@ -18,7 +18,7 @@ from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.formats.class_names import read_label_names
 from fairseq_ext.recipe.build.files import open_records
 from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.nodes import Node, Recipe, split_kind
+from fairseq_ext.recipe.nodes import Recipe, RecordsNode
 from fairseq_ext.samples.rows import Rows
 from fairseq_ext.samples.trees import digest
 
@@ -86,17 +86,18 @@ def _integers(table: RecordDataset) -> np.ndarray | None:
     return None if numbers is None else numbers.astype(np.int64)
 
 
-def _used_rows(node: Node, table: RecordDataset) -> np.ndarray:
-    subset = SubsetDataset(range(len(table)), **node.options.get("slice", {}))
+def _used_rows(node: RecordsNode, table: RecordDataset) -> np.ndarray:
+    options = node.slice.set_keys() if node.slice else {}
+    subset = SubsetDataset(range(len(table)), **options)
     return subset.rows(np.arange(len(subset)), 1)
 
 
 def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
     """Return the classes that ``labels`` lists, or else those found in training."""
-    tables = [node for node in recipe.walk() if node.kind == "records"]
+    tables = [node for node in recipe.walk() if isinstance(node, RecordsNode)]
     listed: list[str] | None = None
     for node in tables:
-        given = node.options.get("labels")
+        given = node.labels
         if given is not None:
             names = given if isinstance(given, list) else read_label_names(given)
             names = [" ".join(name.split()) for name in names]
@@ -108,14 +109,10 @@ def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
             listed = names
     if listed is not None:
         return Classes(listed, [])
-    roots = [
-        root for name, root in recipe.splits.items() if split_kind(name) == "train"
-    ]
+    training = [node for root in recipe.training_roots for node in root.walk()]
     texts: set[str] = set()
     integers: set[int] = set()
-    for node in (
-        node for root in roots for node in root.walk() if node.kind == "records"
-    ):
+    for node in (node for node in training if isinstance(node, RecordsNode)):
         table = open_records(node, schema)
         rows, numbers = _used_rows(node, table), _integers(table)
         if numbers is None:
@@ -133,7 +130,9 @@ def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
     return Classes(sorted(texts), []) if texts else None
 
 
-def class_numbers(node: Node, table: RecordDataset, classes: Classes) -> np.ndarray:
+def class_numbers(
+    node: RecordsNode, table: RecordDataset, classes: Classes
+) -> np.ndarray:
     texts = _texts(table)
     found = pc.index_in(texts, pa.array(classes.names, texts.type))
     numbers = np.asarray(found.fill_null(-1), np.int64)

@@ -24,11 +24,28 @@ from fairseq_ext.formats.row_hashes import (
 )
 from fairseq_ext.recipe.build.raw_corpus import cached_integers, original_rows
 from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 from fairseq_ext.samples.rows import as_rows, token_column
 
 _OTHER_SIDE = {"source": "target", "target": "source"}
 _TEXT_ROWS, _FETCHED_ROWS = 1 << 19, 1 << 13
+
+
+def clean(
+    corpora: list[Corpus], node: Node, held_out: Sequence[Corpus], schema: Schema
+) -> list[Corpus]:
+    """Apply a node's ``unique`` and ``not_in`` to the corpora below it."""
+    # A corpus that training never sees must not claim a row from one that it does.
+    unused = {n for child in node.children.values() for n in child.switched_off()}
+    used = [corpus for corpus in corpora if corpus.node not in unused]
+    fields = node.filter.unique
+    if fields and used:
+        used = unique(used, None if fields is True else fields, schema)
+    if held_out and used:
+        used = not_in(used, held_out, schema)
+    cleaned = iter(used)
+    return [c if c.node in unused else next(cleaned) for c in corpora]
 
 
 def unique(

@@ -13,21 +13,10 @@ from fairseq_ext.formats.streams import (
     plain_suffix,
 )
 from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.nodes import Node, Pair
+from fairseq_ext.recipe.nodes import Pair, RecordsNode, TextNode
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 
 _ENDINGS = ("", *COMPRESSED_SUFFIXES)
-_TABLE_KEYS = (
-    "format",
-    "header",
-    "delimiter",
-    "encoding",
-    "decimal",
-    "quoting",
-    "skip_lines",
-    "where",
-    "bad_rows",
-)
 
 
 def _existing(path: str) -> Path | None:
@@ -51,9 +40,9 @@ def _suffixes(pair: Pair | None) -> list[str]:
     return [f".{language}" for language in pair] if pair else [""]
 
 
-def text_prefixes(node: Node, pair: Pair | None) -> list[str]:
+def text_prefixes(node: TextNode, pair: Pair | None) -> list[str]:
     prefixes = []
-    for path in node.options["text"]:
+    for path in node.paths:
         # Both sides are expanded, so that a file without its partner is noticed.
         found = {p for suffix in _suffixes(pair) for p in _expanded(path, suffix)}
         prefixes += sorted(found) or [str(path)]
@@ -61,7 +50,11 @@ def text_prefixes(node: Node, pair: Pair | None) -> list[str]:
 
 
 def text_files(
-    node: Node, fields: tuple[str, ...], pair: Pair | None, *, needs_target: bool = True
+    node: TextNode,
+    fields: tuple[str, ...],
+    pair: Pair | None,
+    *,
+    needs_target: bool = True,
 ) -> dict[str, list[Path]]:
     """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the one file."""
     prefixes, files = text_prefixes(node, pair), {}
@@ -85,11 +78,11 @@ def text_files(
 
 
 def open_records(
-    node: Node, schema: type[Schema], pair: Pair | None = None
+    node: RecordsNode, schema: type[Schema], pair: Pair | None = None
 ) -> RecordDataset:
     """Open a table with the task's fields as text; labels are ``label0`` and on."""
     known = [*schema.fields, *["label"] * schema.has_labels()]
-    columns = dict(node.options.get("fields", {}))
+    columns = dict(node.fields or {})
     if len(known) == 1 and "text" in columns:
         columns = {
             known[0] if field == "text" else field: c for field, c in columns.items()
@@ -99,8 +92,8 @@ def open_records(
             raise ValueError(
                 f"this task has no field `{field}`. {suggestion(field, known)}"
             )
-    suffixes = {plain_suffix(path) for path in node.options["records"]}
-    if pair and (node.options.get("format") == "tmx" or suffixes == {".tmx"}):
+    suffixes = {plain_suffix(path) for path in node.paths}
+    if pair and (node.format == "tmx" or suffixes == {".tmx"}):
         columns = {**dict(zip(schema.fields, pair, strict=False)), **columns}
     features = {}
     for field in known:
@@ -113,6 +106,5 @@ def open_records(
                 features[f"label{number}" if field == "label" else field] = Feature(
                     name, str
                 )
-    options = {key: node.options[key] for key in _TABLE_KEYS if key in node.options}
     labels = [field for field in features if field not in schema.fields]
-    return RecordDataset(node.options["records"], features, required=labels, **options)
+    return RecordDataset(node.paths, features, required=labels, **node.table_options)

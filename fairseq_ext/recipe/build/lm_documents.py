@@ -17,6 +17,7 @@ from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
 from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.nodes import RecordsNode
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
 
 _SCANNED_TOKENS = 1 << 21
@@ -29,7 +30,7 @@ def as_lines(corpus: Corpus, schema: Schema) -> DatasetView:
         return rows
     is_marked = (
         schema.break_mode == "complete_doc"
-        or corpus.node.options.get("documents", False)
+        or (isinstance(corpus.node, RecordsNode) and corpus.node.documents)
         or any(text.has_line_breaks for text in original.texts["source"])
     )
     lengths = [longest(rows.max_lengths(part)) for part in blocks(0, len(rows))]

@@ -1,35 +1,62 @@
-"""What a task tells the recipe builder about its rows."""
+"""What the builder is given: a run's plain values, and the layout of a task's rows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fairseq.data import Dictionary
 
+from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.recipe.build.raw_corpus import Original
+from fairseq_ext.recipe.build.shim import OldInputs, dictionaries_of, tags_of  # SHIM
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
-from fairseq_ext.recipe.nodes import Node, Pair
+from fairseq_ext.recipe.nodes import Node, Pair, Recipe, RecordsNode, TaskNode
 from fairseq_ext.tokenizers import Tokenizer
 from fairseq_ext.tokenizers.encoder import Symbols
 from fairseq_ext.transforms import Words
 
+__all__ = ["BuildInputs", "Corpus", "Schema", "dictionaries_of", "tags_of"]  # SHIM
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildInputs:
+    """All that the builder knows of a run."""
+
+    #: The dictionaries of the ``source`` and the ``target``, as far as there are any.
+    dictionaries: Mapping[str, Dictionary]
+    #: Holds the dictionaries, and the splits that the recipe lacks.
+    data_folder: Path
+    #: Runs fairseq's own loader on a folder, split and pair, and returns its dataset.
+    load_folder: Callable[[Path, str, Pair | None], Any]
+    #: Gives a ``python`` node's function its first argument. The result must pickle.
+    bind: Callable[[Callable[..., Any]], Callable[..., Any]]
+    seed: int = 1
+    #: The languages of a corpus that has no ``pair``, in a run that translates.
+    pair: Pair | None = None
+    recipe: Recipe | None = None
+    tokenizers: Tokenizers = field(default_factory=Tokenizers)
+    one_corpus_batches: bool = False
+    #: Whether a record is one line and no document, as in a run begun by release 0.1.0.
+    records_are_lines: bool = False
+
 
 @dataclass(frozen=True)
 class Corpus:
-    """One corpus on its way to a mix."""
+    """One corpus while it is being built, before it is mixed."""
 
     rows: DatasetView
     node: Node
     #: Its languages, which a swap exchanges.
     pair: Pair | None
+    #: Its rows as the node was opened, before augmenting, slices, filters and maps.
+    opened: DatasetView
     #: Whether its rows are a stock loader's finished samples, not lines of tokens.
     is_finished: bool = False
-    #: What it was made from, if that is files.
+    #: The text and the checksum of those rows, if they were read from files.
     original: Original | None = None
     #: Whether maps have been applied, and whether they have exchanged its sides.
     is_mapped: bool = False
@@ -44,34 +71,41 @@ class Corpus:
 
 
 class Schema:
-    """By default a task takes only ``task:`` and ``python:`` nodes, as they come."""
+    """The fields of a task's rows, and how rows become its samples and batches.
+
+    Each task has a subclass. This base takes only ``task`` and ``python`` nodes, and
+    leaves their samples as they are.
+    """
 
     #: The fields of tokens that recipes can fill; none if the task has its own samples.
     fields: tuple[str, ...] = ()
-    #: Those that a table may lack.
+    #: The fields that a table may lack.
     optional_fields: tuple[str, ...] = ()
+    #: The kinds of corpus that the task can read.
     kinds: tuple[str, ...] = ("task", "python")
-    #: Where ``fairseq-ext vocab`` puts the dictionary, besides one for each language.
+    #: Where ``fairseq-ext vocab`` puts the dictionary. A task that translates has none
+    #: here, and a ``dict.LANG.txt`` for each language.
     dictionary_files: tuple[str, ...] = ("dict.txt",)
     #: Whether a stock loader's samples can share a batch with rows made from files.
     collates_stock_rows = True
     #: Tokens that the task adds beyond what fairseq's ``max_positions`` allows for.
     extra_positions = 0
-    #: How many of the units that lengths count make a second, for audio.
+    #: For audio, the length of one second.
     units_per_second: float | None = None
     #: Whether its audio has files of labels, each with a dictionary ``dict.EXT.txt``.
     reads_label_files = False
-    #: A greater rate of ``<unk>`` in a field is a warning.
+    #: A greater rate of ``<unk>`` in a field gets a warning.
     high_unknown_rate = 0.05
-    #: The task's own languages, if it translates.
-    pair: Pair | None = None
-    #: fairseq's ``--sample-break-mode``, if the task takes a record for a document.
+    #: fairseq's ``--sample-break-mode``, if the task reads a record as a document.
     break_mode: str | None = None
-    #: A longer line of a document is cut, for a task that would otherwise drop it.
+    #: A longer line of a document is split, for a task that would otherwise drop it.
     longest_line: int | None = None
 
-    def __init__(self, task: Any) -> None:
-        self.task = task
+    def __init__(self, inputs: BuildInputs) -> None:
+        if not isinstance(inputs, BuildInputs):  # SHIM
+            self.task, inputs = inputs, OldInputs(inputs)
+        self.inputs = inputs
+        self.pair = inputs.pair
         self._words: dict[tuple[int, Tokenizer | None], Words] = {}
         self._symbols: dict[tuple[int, int], Symbols] = {}
 
@@ -79,9 +113,13 @@ class Schema:
     def has_labels(cls) -> bool:
         return cls.labels is not Schema.labels
 
+    @property
+    def tokenizers(self) -> Tokenizers:
+        return self.inputs.tokenizers
+
     def dictionary(self, field: str) -> Dictionary:
         side = "target" if field == "target" else "source"
-        dictionary = dictionaries_of(self.task).get(side)
+        dictionary = self.inputs.dictionaries.get(side)
         if dictionary is None:
             raise ValueError(f"this task has no dictionary for the field {field!r}")
         return dictionary
@@ -94,18 +132,14 @@ class Schema:
 
     def dictionary_name(self, field: str) -> str:
         """Return the path of a field's dictionary, for messages."""
-        return str(Path(self.task.ext_data_folder) / self.dictionary_files[0])
-
-    @cached_property
-    def tokenizers(self) -> Tokenizers:
-        return getattr(self.task, "ext_tokenizers", None) or Tokenizers()
+        return str(self.inputs.data_folder / self.dictionary_files[0])
 
     def words(self, field: str, tokenizer: Tokenizer | None = None) -> Words:
-        """Return what a word is in a field; one table serves all corpora."""
-        dictionary = self.dictionary(field)
+        """Return which of a field's tokens begin words; all corpora share the table."""
+        dictionary, recipe = self.dictionary(field), self.inputs.recipe
         key = id(dictionary), tokenizer
         if key not in self._words:
-            tags = [t for t in tags_of(self.task.ext_recipe) if t in dictionary]
+            tags = [tag for tag in recipe.tags() if tag in dictionary] if recipe else []
             starts = tokenizer.word_starts(dictionary.symbols) if tokenizer else None
             self._words[key] = Words(dictionary, tags=tags, starts=starts)
         return self._words[key]
@@ -123,57 +157,38 @@ class Schema:
             )
         return int(dictionary.index(symbol))
 
-    def labels(self, node: Node, records: Any) -> DatasetView | None:
+    def labels(self, node: RecordsNode, records: RecordDataset) -> DatasetView | None:
         """Return the ``label`` field of a table, for a task that has one."""
         return None
 
     def label_text(self, label: Any) -> str:
+        """Return a sample's ``label`` as ``preview`` shows it."""
         return str(label)
 
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
         """Turn a corpus, after its slices, filters and maps, into samples."""
         return corpus.rows
 
-    def load_folder(self, node: Node, split: str, pair: Pair | None) -> Any:
-        """Return the stock dataset of a ``task:`` node."""
-        for key in ("label_dir", "remap"):
-            if node.options.get(key):
+    def load_folder(self, node: TaskNode, split: str, pair: Pair | None) -> Any:
+        """Return the stock dataset of a ``task`` node."""
+        for key, value in ("label_dir", node.label_dir), ("remap", node.remap):
+            if value:
                 raise ValueError(
                     f"`{key}` on a `task` node is for ext_audio_finetuning and "
                     "ext_hubert_pretraining. Remove it"
                 )
-        return self.task.ext_load_folder(node.options["task"], split, pair)
+        return self.inputs.load_folder(node.folder, split, pair)
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
-        """Mend what a stock loader made, such as lengths that it states wrongly."""
+        """Correct a stock loader's dataset, such as lengths that it states wrongly."""
         return rows
 
     def collator(self, split: str) -> Collator | None:
+        """Return the function that makes batches; None leaves each corpus its own."""
         return None
 
-    def refused_flags(self, split: str) -> Mapping[str, Any]:
-        """Return the options that a recipe cannot honour, each true if it was given."""
+    def refused_flags(self, split: str) -> Mapping[str, Any]:  # SHIM
         return {}
 
-    def check_folder(self, stock_task: Any, dataset: Any) -> None:
-        """Raise if a ``task:`` folder does not go with the task's own."""
-
-
-def dictionaries_of(task: Any) -> dict[str, Dictionary]:
-    found = {}
-    for side in ("source", "target"):
-        try:
-            dictionary = getattr(task, f"{side}_dictionary")
-        except (NotImplementedError, AttributeError):
-            continue
-        if isinstance(dictionary, Dictionary):
-            found[side] = dictionary
-    return found
-
-
-def tags_of(recipe: Any) -> list[str]:
-    """Return the symbols that a recipe's maps put into rows."""
-    steps = [step for node in (recipe.walk() if recipe else ()) for step in node.steps]
-    listed = [step.options.get("token", []) for step in steps]
-    tags = [t for item in listed for t in ([item] if isinstance(item, str) else item)]
-    return list(dict.fromkeys(tags))
+    def check_folder(self, stock_task: Any, dataset: Any) -> None:  # SHIM
+        pass

@@ -28,15 +28,26 @@ from fairseq_ext.recipe.build.raw_corpus import Original, Unread
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.build.tokenizing import first_lines
 from fairseq_ext.recipe.functions import arguments, resolve
-from fairseq_ext.recipe.nodes import Node, Pair, split_kind
+from fairseq_ext.recipe.nodes import (
+    BinarizedNode,
+    FilesNode,
+    Node,
+    Pair,
+    PythonNode,
+    RecordsNode,
+    SyntheticNode,
+    TaskNode,
+    TextNode,
+    split_kind,
+)
 from fairseq_ext.tokenizers import SpaceTokenizer, Tokenizer
 
 
 class Sources:
-    """Opens the corpora of one split. Each kind of node has the method of its name."""
+    """Opens the corpora of one split."""
 
-    def __init__(self, schema: Schema, split: str, seed: int) -> None:
-        self._schema, self._split, self._seed = schema, split, seed
+    def __init__(self, schema: Schema, split: str) -> None:
+        self._schema, self._split, self._seed = schema, split, schema.inputs.seed
         self._kind = split_kind(split) or split
 
     def _pair(self, node: Node) -> Pair | None:
@@ -45,29 +56,46 @@ class Sources:
         if node.kind not in schema.kinds:
             kinds = ", ".join(f"`{kind}`" for kind in schema.kinds)
             raise ValueError(f"this task cannot read `{node.kind}`. It takes {kinds}")
-        if "pair" in node.options and schema.pair is None:
+        if node.pair and schema.pair is None:
             raise ValueError("`pair` is for translation tasks. Remove it")
-        return node.options.get("pair", schema.pair)
+        return node.pair or schema.pair
 
     def open(self, node: Node) -> Corpus:
         pair = self._pair(node)
-        rows = getattr(self, node.kind)(node, pair)
-        if isinstance(rows, Original):
-            documents = self._has_documents(node)
-            return Corpus(rows.rows, node, pair, original=rows, has_documents=documents)
-        is_finished = node.kind == "task"
-        if node.kind == "python":
-            rows, is_finished = self._as_fields(rows, node)
-        return Corpus(rows, node, pair, is_finished)
+        match node:
+            case BinarizedNode():
+                original = self.binarized(node, pair)
+            case TextNode():
+                original = self.text(node, pair)
+            case RecordsNode():
+                original = self.records(node, pair)
+            case SyntheticNode():
+                rows = self.synthetic(node)
+                return Corpus(rows, node, pair, rows)
+            case TaskNode():
+                rows = self._stock(node, pair)
+                return Corpus(rows, node, pair, rows, is_finished=True)
+            case PythonNode():
+                rows, is_finished = self._as_fields(self.python(node), node)
+                return Corpus(rows, node, pair, rows, is_finished)
+        documents = self._has_documents(node)
+        return Corpus(
+            original.rows,
+            node,
+            pair,
+            original.rows,
+            original=original,
+            has_documents=documents,
+        )
 
-    def fill(self, node: Node) -> Original:
+    def fill(self, node: TextNode | RecordsNode) -> Original:
         """Cache the text of a node. Labels are left out: they depend on other nodes."""
         pair = self._pair(node)
-        if node.kind == "text":
+        if isinstance(node, TextNode):
             return self.text(node, pair)
         return self._columns(node, open_records(node, type(self._schema), pair), {})
 
-    def text_groups(self, node: Node) -> dict[Path, list[Path]]:
+    def text_groups(self, node: TextNode) -> dict[Path, list[Path]]:
         """Return each prefix of a ``text`` node, with its one or two files."""
         pair = self._pair(node)
         groups = zip(*self._text_files(node, pair).values(), strict=True)
@@ -75,20 +103,23 @@ class Sources:
             zip(map(Path, text_prefixes(node, pair)), map(list, groups), strict=True)
         )
 
-    def _text_files(self, node: Node, pair: Pair | None) -> dict[str, list[Path]]:
+    def _text_files(self, node: TextNode, pair: Pair | None) -> dict[str, list[Path]]:
         fields = self._schema.fields
         return text_files(node, fields, pair, needs_target=self._kind != "test")
 
     def _has_documents(self, node: Node) -> bool:
-        is_possible = node.kind == "records" and self._schema.break_mode is not None
-        if node.options.get("documents") and not is_possible:
+        if not isinstance(node, RecordsNode):
+            return False
+        is_possible = self._schema.break_mode is not None
+        if node.documents and not is_possible:
             raise ValueError("`documents` is for language models. Remove it")
-        is_usual = not getattr(self._schema.task, "ext_records_are_lines", False)
-        return bool(is_possible and node.options.get("documents", is_usual))
+        if node.documents is None:
+            return is_possible and not self._schema.inputs.records_are_lines
+        return node.documents
 
-    def binarized(self, node: Node, pair: Pair | None) -> Original:
-        folder, split = node.options["binarized"], node.options.get("split", self._kind)
-        is_default = "split" not in node.options and split == "train"
+    def binarized(self, node: BinarizedNode, pair: Pair | None) -> Original:
+        folder, split = node.folder, node.split or self._kind
+        is_default = node.split is None and split == "train"
         if is_default and preprocessed.find_prefix(folder, "train1", pair):
             raise ValueError(
                 f"{folder} holds train1 as well as train, and would be read only in "
@@ -104,7 +135,7 @@ class Sources:
             if prefix is None:
                 raise preprocessed.missing(folder, split, pair, side)
             dictionary = preprocessed.dictionary_path(folder, pair, side)
-            remap = node.options.get("remap", False)
+            remap = node.remap
             sides[field] = preprocessed.open_side(
                 self._schema, field, prefix, dictionary, remap=remap
             )
@@ -122,10 +153,12 @@ class Sources:
     ) -> Tokenizer:
         return self._schema.tokenizers.choose(node, field, self._pair(node), sample)
 
-    def _tokenized(self, node: Node, texts: dict[str, Texts]) -> dict[str, TextDataset]:
+    def _tokenized(
+        self, node: FilesNode, texts: dict[str, Texts]
+    ) -> dict[str, TextDataset]:
         options: dict[str, Any] = {
-            "transforms": [resolve(f) for f in node.options.get("preprocess", ())],
-            "sampling": node.options.get("sampling"),
+            "transforms": [resolve(f) for f in node.preprocess],
+            "sampling": node.sampling,
         }
 
         def side(field: str) -> TextDataset:
@@ -135,8 +168,8 @@ class Sources:
 
         return dict(zip(texts, shared_map(side, texts), strict=True))
 
-    def text(self, node: Node, pair: Pair | None) -> Original:
-        files, encoding = self._text_files(node, pair), node.options.get("encoding")
+    def text(self, node: TextNode, pair: Pair | None) -> Original:
+        files, encoding = self._text_files(node, pair), node.encoding
         texts = {
             field: Texts([FileText(path, encoding) for path in paths])
             for field, paths in files.items()
@@ -155,15 +188,15 @@ class Sources:
                     )
         return _original(ZipDataset(sides), texts, sides)
 
-    def records(self, node: Node, pair: Pair | None) -> Original:
+    def records(self, node: RecordsNode, pair: Pair | None) -> Original:
         table = open_records(node, type(self._schema), pair)
         labels = self._schema.labels(node, table)
-        if labels is None and "labels" in node.options:
+        if labels is None and node.labels is not None:
             raise ValueError("`labels` is for classification. Remove it")
         return self._columns(node, table, {} if labels is None else {"label": labels})
 
     def _columns(
-        self, node: Node, table: RecordDataset, others: dict[str, DatasetView]
+        self, node: RecordsNode, table: RecordDataset, others: dict[str, DatasetView]
     ) -> Original:
         texts = {
             field: Texts(table.texts(field), table.origin, self._has_documents(node))
@@ -174,9 +207,9 @@ class Sources:
         rows, drops = ZipDataset({**sides, **others}), table.drops(1)
         return _original(Unread(rows, drops) if drops else rows, texts, sides)
 
-    def synthetic(self, node: Node, pair: Pair | None) -> DatasetView:
-        schema, options = self._schema, node.options["synthetic"]
-        if "rows" not in options and "epoch_size" not in node.options:
+    def synthetic(self, node: SyntheticNode) -> DatasetView:
+        schema, options = self._schema, node.synthetic
+        if options.rows is None and node.epoch_size is None:
             raise ValueError("`synthetic` needs `rows`, or an `epoch_size` beside it")
         ordinary = [schema.words(field).ordinary for field in schema.fields]
         symbols = np.intersect1d(ordinary[0], ordinary[-1])
@@ -186,34 +219,34 @@ class Sources:
             schema.fields,
             symbols,
             schema.dictionary(schema.fields[0]).eos(),
-            kind=options.get("kind", "copy"),
-            length=options["length"],
-            rows=options.get("rows"),
-            epoch_size=None if "rows" in options else node.options["epoch_size"],
-            key=key_of(options.get("seed", 1), self._split, node.name),
+            kind=options.kind,
+            length=options.length,
+            rows=options.rows,
+            epoch_size=None if options.rows else node.epoch_size,
+            key=key_of(options.seed, self._split, node.name),
         )
 
-    def task(self, node: Node, pair: Pair | None) -> DatasetView:
-        split = node.options.get("split", self._kind)
+    def _stock(self, node: TaskNode, pair: Pair | None) -> DatasetView:
+        split = node.split or self._kind
         dataset = self._schema.load_folder(node, split, pair)
         rows = as_view(dataset, seed=key_of(self._seed, node.name))
         return self._schema.from_stock(rows)
 
-    def python(self, node: Node, pair: Pair | None) -> DatasetView:
-        args, kwargs = arguments(node.options.get("args"))
-        function = resolve(node.options["python"])
-        make = partial(function, self._schema.task, self._split, *args, **kwargs)
+    def python(self, node: PythonNode) -> DatasetView:
+        args, kwargs = arguments(node.args)
+        function = self._schema.inputs.bind(resolve(node.function))
+        make = partial(function, self._split, *args, **kwargs)
         made = make()
         rows = as_view(made, seed=key_of(self._seed, node.name))
         if not rows.traits.unsized:
             return rows
-        if "epoch_size" not in node.options:
+        if node.epoch_size is None:
             raise ValueError(
-                f"{node.options['python'].name} returns a source of unknown size. Say "
+                f"{node.function.name} returns a source of unknown size. Say "
                 "how many of its rows make an epoch, with `epoch_size`"
             )
         source = make if isinstance(made, Iterator) else rows
-        return StreamDataset(source, epoch_size=node.options["epoch_size"])
+        return StreamDataset(source, epoch_size=node.epoch_size)
 
     def _as_fields(self, rows: DatasetView, node: Node) -> tuple[DatasetView, bool]:
         """Give a user's rows the task's fields, if they hold text or lists of ids."""

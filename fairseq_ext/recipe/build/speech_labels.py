@@ -10,7 +10,7 @@ from fairseq.data import Dictionary
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.formats.texts import FileText
-from fairseq_ext.recipe.nodes import Node, split_kind
+from fairseq_ext.recipe.nodes import Node, TaskNode, split_kind
 from fairseq_ext.recipe.vocabulary import Text, count_tokens
 from fairseq_ext.tokenizers import SpaceTokenizer
 
@@ -31,12 +31,12 @@ def label_dictionary(root: Node, split: str, kind: str, threshold: int) -> Dicti
     The first dictionary keeps its ids, so that corpus needs no ``remap``.
     """
     dictionary, counts = Dictionary(), Counter[str]()
-    nodes = [node for node in root.walk() if node.kind == "task"]
+    nodes = [node for node in root.walk() if isinstance(node, TaskNode)]
     if not nodes:
         raise ValueError(f"{root.context} has no `task` folder to take labels from")
     for node in nodes:
-        folder = node.options.get("label_dir", node.options["task"])
-        name = node.options.get("split", split_kind(split) or split)
+        folder = node.label_dir or node.folder
+        name = node.split or split_kind(split) or split
         with errors_from(node.context):
             labels = FileText(label_file(folder, name, kind))
             if (own := folder / f"dict.{kind}.txt").is_file():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.functions import resolve
-from fairseq_ext.recipe.nodes import Function, Node, Pair
+from fairseq_ext.recipe.nodes import FilesNode, Function, Node, Pair, PythonNode
 from fairseq_ext.tokenizers import UNKNOWN, Tokenizer, make_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -31,9 +31,13 @@ def _resolved(setting: Any) -> Any:
     return resolve(setting) if isinstance(setting, Function) else setting
 
 
+def _setting_of(node: Node) -> Any:
+    return node.tokenizer if isinstance(node, (FilesNode, PythonNode)) else None
+
+
 def setting_for(node: Node, field: str) -> Any:
     """Return a node's ``tokenizer`` for one field, or None if it has none."""
-    setting = node.options.get("tokenizer")
+    setting = _setting_of(node)
     if _is_sided(setting):
         return setting["target" if field == "target" else "source"]
     return setting
@@ -111,7 +115,7 @@ class Tokenizers:
     ) -> Tokenizer:
         """Return the tokenizer for a field, whose first lines ``sample`` gives."""
         flags, setting = self.flags, setting_for(node, field)
-        if pair is None and _is_sided(node.options.get("tokenizer")):
+        if pair is None and _is_sided(_setting_of(node)):
             raise ValueError(
                 "a `tokenizer` for each side is for translation. Give one tokenizer"
             )
@@ -156,7 +160,7 @@ def first_lines(texts: Sequence[Text]) -> list[str]:
 
 def _prepared(sample: Callable[[], list[str]], node: Node) -> list[str]:
     lines = sample()
-    for step in node.options.get("preprocess", ()):
+    for step in node.preprocess if isinstance(node, FilesNode) else ():
         lines = list(map(resolve(step), lines))
     return lines
 

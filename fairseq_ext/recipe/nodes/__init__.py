@@ -1,23 +1,40 @@
 """A recipe as checked nodes. Parsing one reads no data and runs no code."""
 
-from fairseq_ext.recipe.nodes.tree import (
-    SPLIT_KINDS,
-    Function,
+from fairseq_ext.recipe.nodes.kinds import (
+    BinarizedNode,
+    FilesNode,
+    FolderNode,
+    MixNode,
     Node,
-    Pair,
-    Recipe,
-    Step,
-    language_tag,
-    split_kind,
+    PythonNode,
+    RecordsNode,
+    SyntheticNode,
+    TaskNode,
+    TextNode,
 )
+from fairseq_ext.recipe.nodes.maps import Step
+from fairseq_ext.recipe.nodes.selection import Filter, Slice
+from fairseq_ext.recipe.nodes.tree import SPLIT_KINDS, Recipe, language_tag, split_kind
+from fairseq_ext.recipe.nodes.values import Function, Pair
 
 __all__ = [
     "SPLIT_KINDS",
+    "BinarizedNode",
+    "FilesNode",
+    "Filter",
+    "FolderNode",
     "Function",
+    "MixNode",
     "Node",
     "Pair",
+    "PythonNode",
     "Recipe",
+    "RecordsNode",
+    "Slice",
     "Step",
+    "SyntheticNode",
+    "TaskNode",
+    "TextNode",
     "language_tag",
     "split_kind",
 ]

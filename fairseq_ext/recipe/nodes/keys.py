@@ -1,301 +1,139 @@
-"""How the value of each recipe key is read."""
+"""Declaring a recipe key once: as a field of the dataclass that it belongs to."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-import re
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-from fairseq_ext.datasets.sources.synthetic_tokens import KINDS
-from fairseq_ext.formats.tables.conditions import checked_test
-from fairseq_ext.recipe.nodes.schedules import read_adapt, read_schedule
-from fairseq_ext.recipe.nodes.tree import Function, Pair, Step
-from fairseq_ext.recipe.nodes.yaml_reader import Value, suggestion
-from fairseq_ext.tokenizers.settings import fault_in
+from fairseq_ext.recipe.nodes.values import Function, Reader, read_mapping
+from fairseq_ext.recipe.nodes.yaml_reader import Value
 
-Readers = dict[str, Callable[[Value], Any]]
+_S = TypeVar("_S", bound="Settings")
 
 
-def read_options(value: Value, readers: Readers, *required: str) -> dict[str, Any]:
-    entries = {} if value.is_empty else value.entries(readers)
-    for key in required:
-        if key not in entries:
-            raise value.error(f"`{value.key}` needs `{key}`")
-    return {key: readers[key](entry) for key, entry in entries.items()}
+class Key(NamedTuple):
+    """The declaration of one key. :func:`key` explains the attributes."""
+
+    read: Reader
+    default: Any
+    inherited: bool
+    saved: bool
+    cached: bool
+    for_table: bool
+    #: The dataclass field that holds the value.
+    attribute: str = ""
 
 
-def _texts(value: Value) -> list[str]:
-    return [item.text() for item in _filled(value)]
+def key(
+    read: Reader,
+    default: Any = None,
+    *,
+    name: str | None = None,
+    inherited: bool = False,
+    saved: bool = True,
+    cached: bool = True,
+    for_table: bool = False,
+) -> Any:
+    """Declare a field of a :class:`Settings` dataclass as a recipe key.
+
+    A key that a recipe leaves unset is in no saved position and no cache key, so a
+    new key changes nothing that users have stored.
+
+    Args:
+        read: Checks the key's YAML value and returns the field's value.
+        default: The value of an unset key. ``MISSING`` makes the key required.
+        name: The key's name in a recipe, if that is not the field's name.
+        inherited: Whether a mix hands the key down to its corpora.
+        saved: Whether the saved position holds the value, so that a run which is
+            resumed with another value is noticed.
+        cached: Whether the value can change the cache entries of the corpus's files.
+        for_table: Whether it is passed to ``RecordDataset``, under the same name.
+    """
+    declared = Key(read, default, inherited, saved, cached, for_table)
+    metadata = {"key": declared, "name": name}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
-def _filled(value: Value) -> list[Value]:
-    if not value.items():
-        raise value.error(f"`{value.key}` is an empty list")
-    return value.items()
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Settings:
+    """A mapping of the recipe, with a field for each key that it may have."""
+
+    #: The file and line of each key that the recipe sets, inherited keys included.
+    lines: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+
+    @classmethod
+    @functools.cache
+    def declared_keys(cls) -> dict[str, Key]:
+        return {
+            field.metadata["name"] or field.name: field.metadata["key"]._replace(
+                attribute=field.name
+            )
+            for field in dataclasses.fields(cls)
+            if "key" in field.metadata
+        }
+
+    @classmethod
+    def required_keys(cls) -> list[str]:
+        keys = cls.declared_keys()
+        return [name for name in keys if keys[name].default is MISSING]
+
+    @classmethod
+    def from_keys(
+        cls: type[_S], values: Mapping[str, Any], lines: Mapping[str, str], **other: Any
+    ) -> _S:
+        """Make one from checked values, by key. ``other`` are the other fields."""
+        keys = cls.declared_keys()
+        fields = {keys[name].attribute: value for name, value in values.items()}
+        return cls(lines=lines, **fields, **other)
+
+    @classmethod
+    def read(cls: type[_S], value: Value, **other: Any) -> _S:
+        """Read and check a YAML mapping. ``other`` are the fields that are no keys."""
+        readers = {name: key.read for name, key in cls.declared_keys().items()}
+        values = read_mapping(value, readers, *cls.required_keys())
+        lines = {name: value.entries()[name].where for name in values}
+        return cls.from_keys(values, lines, **other)
+
+    def has(self, name: str) -> bool:
+        """Say whether a key was set, even if only to its default value."""
+        key = self.declared_keys().get(name)
+        if key is None:
+            return False
+        return name in self.lines or getattr(self, key.attribute) != key.default
+
+    def set_keys(self, wanted: Callable[[Key], bool] | None = None) -> dict[str, Any]:
+        """Return the value of each key that was set, or of the ``wanted`` ones."""
+        return {
+            name: getattr(self, key.attribute)
+            for name, key in self.declared_keys().items()
+            if self.has(name) and (wanted is None or wanted(key))
+        }
+
+    def saved_form(self) -> Any:
+        """Return the settings as plain values, for the saved position."""
+        return saved_form(self.set_keys(lambda key: key.saved))
 
 
-def _paths(value: Value) -> list[Any]:
-    return [item.path() for item in _filled(value)]
+def saved_form(value: Any) -> Any:
+    """Return a key's value as plain values, whose text a saved position holds.
 
-
-def _positive(value: Value) -> float:
-    if value.number() == 0:
-        raise value.error(f"`{value.key}` must be more than 0")
-    return value.number()
-
-
-def _probability(value: Value) -> float:
-    if value.number() > 1:
-        raise value.error(f"`{value.key}` is a probability, from 0 to 1")
-    return value.number()
-
-
-def _function(value: Value) -> Function:
-    name = value.text('"module:function"').strip()
-    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
-        raise value.error(f'`{value.key}` must be "module:function", not {name!r}')
-    return Function(name, value.file.parent)
-
-
-def _pair(value: Value) -> Pair:
-    parts = _texts(value) if value.is_list else value.text().split("-")
-    if len(parts) != 2 or not all(part.strip() for part in parts):
-        raise value.error("`pair` must be two languages, as in fr-en or [pt-BR, en]")
-    return parts[0].strip(), parts[1].strip()
-
-
-def _bound(value: Value) -> Any:
-    if value.is_mapping:
-        return {field: entry.integer(0) for field, entry in value.entries().items()}
-    return value.integer(0)
-
-
-def _length(value: Value) -> tuple[int, int]:
-    bounds = [item.integer() for item in _filled(value)]
-    if len(bounds) > 2 or bounds[0] > bounds[-1]:
-        raise value.error("`length` must be [least, greatest]")
-    return bounds[0], bounds[-1]
-
-
-def _moses(value: Value) -> Any:
-    if value.is_mapping:
-        flags = dict.fromkeys(("escape", "split_dashes"), Value.flag)
-        return read_options(value, {"language": Value.text, **flags}) or True
-    with contextlib.suppress(ValueError):
-        return value.flag()
-    if not re.fullmatch(r"[a-zA-Z]{2,3}([_-]\w+)?", value.text().strip()):
-        raise value.error("`moses` must be true, false or a language such as de")
-    return value.text().strip()
-
-
-def _gpt2(value: Value) -> Any:
-    if value.is_list and len(value.items()) != 2:
-        raise value.error("`gpt2` takes a folder, or [encoder.json, vocab.bpe]")
-    return _paths(value) if value.is_list else value.path()
-
-
-def _side(value: Value) -> Any:
-    setting = read_tokenizer(value)
-    if isinstance(setting, dict) and "source" in setting:
-        raise value.error("`source` and `target` cannot stand within a side")
-    return setting
-
-
-_TOKENIZER: Readers = {
-    "sentencepiece": Value.path,
-    "keep_unk": Value.flag,
-    "bpe": Value.path,
-    "gpt2": _gpt2,
-    "moses": _moses,
-    "delimiter": Value.text,
-    "python": _function,
-    "source": _side,
-    "target": _side,
-}
-
-
-def read_tokenizer(value: Value) -> Any:
-    """Return "space", a model's path, or a mapping that ``make_tokenizer`` knows."""
-    if not value.is_mapping:
-        return "space" if value.text().strip().lower() == "space" else value.path()
-    options = read_options(value, _TOKENIZER)
-    if fault := fault_in(options):
-        raise value.error(fault)
-    return options
-
-
-def _column(value: Value) -> Any:
-    if value.is_list:
-        return [_column(item) for item in _filled(value)]
-    return value.integer(0) if value.is_integer else value.text("a column")
-
-
-def _test(value: Value) -> Any:
-    if value.is_mapping:
-        readers: Readers = {"min": _position, "max": _position, "not": _test}
-        return read_options(value, readers)
-    if value.is_list:
-        return [_test(item) for item in _filled(value)]
-    test = value.plain()
-    return test if test is None or isinstance(test, (int, float)) else value.text()
-
-
-def _where(value: Value) -> dict[Any, Any]:
-    tests = {}
-    keys = value.keys() if value.is_mapping else []
-    positions = {key.text().strip() for key in keys if key.is_integer}
-    for name, entry in value.entries().items():
-        test = _test(entry)
-        try:
-            tests[int(name) if name in positions else name] = checked_test(test)
-        except ValueError as error:
-            raise entry.error(str(error)) from None
-    return tests
-
-
-def _unique(value: Value) -> Any:
-    """Return true, false, or the names of the fields to compare."""
-    if not value.is_list:
-        with contextlib.suppress(ValueError):
-            return value.flag()
-    return _texts(value)
-
-
-def _declared(value: Value) -> Any:
-    if ":" in value.text():
-        return _function(value)
-    return value.choice(("same", "at_most", "measure"))
-
-
-def _natural(value: Value) -> int:
-    return value.integer(0)
-
-
-def _position(value: Value) -> float:
-    return value.number(-math.inf)
-
-
-_FIELD: Readers = {"field": _texts}
-#: For each map: its options, and the one that it cannot do without.
-_MAPS: dict[str, tuple[Readers, str | None]] = {
-    "prepend": ({**_FIELD, "token": _texts}, "token"),
-    "append": ({**_FIELD, "token": _texts, "after_eos": Value.flag}, "token"),
-    "truncate": ({**_FIELD, "max_length": Value.integer}, "max_length"),
-    "word_dropout": ({**_FIELD, "p": _probability}, "p"),
-    "word_mask": ({**_FIELD, "p": _probability, "token": Value.text}, "p"),
-    "word_shuffle": ({**_FIELD, "max_distance": Value.integer}, None),
-    "swap": ({}, None),
-    "python": (
-        {
-            "function": _function,
-            **_FIELD,
-            "output": Value.text,
-            "args": Value.plain,
-            "lengths": _declared,
-            "batched": Value.flag,
-            "seed": _natural,
-        },
-        "function",
-    ),
-}
-
-
-def _step(item: Value) -> Step:
-    entries = item.entries(_MAPS) if item.is_mapping else {item.text("a map"): None}
-    if len(entries) != 1:
-        raise item.error("each map is one item of a list, as in `- swap`")
-    [(name, value)] = entries.items()
-    if name not in _MAPS:
-        raise item.error(f"unknown map `{name}`. {suggestion(name, _MAPS)}")
-    readers, main = _MAPS[name]
-    if value is None or value.is_empty:
-        if main:
-            raise item.error(f"`{name}` needs `{main}`")
-        return Step(name, {}, item.where)
-    if main and not value.is_mapping:  # `- prepend: <BT>`
-        return Step(name, {main: readers[main](value)}, item.where)
-    return Step(name, read_options(value, readers, *filter(None, [main])), item.where)
-
-
-_SLICE: Readers = {
-    "start": _position,
-    "stop": _position,
-    "shuffle": Value.flag,
-    "seed": _natural,
-}
-_FILTER: Readers = {
-    "min_length": _bound,
-    "max_length": _bound,
-    "max_length_ratio": lambda value: value.number(1),
-    "unique": _unique,
-    "not_in": _texts,
-    "python": _function,
-}
-_SYNTHETIC: Readers = {
-    "rows": Value.integer,
-    "length": _length,
-    "kind": lambda value: value.choice(KINDS),
-    "seed": _natural,
-}
-_SAMPLING: Readers = {"alpha": _positive, "variants": Value.integer}
-
-_TEXT: Readers = {
-    "tokenizer": read_tokenizer,
-    "sampling": lambda value: read_options(value, _SAMPLING),
-    "encoding": Value.text,
-    "preprocess": lambda value: [_function(item) for item in value.items()],
-}
-#: Keys that a mix hands down to its corpora.
-INHERITED: Readers = {
-    "pair": _pair,
-    "schedule_by": lambda value: value.choice(("epochs", "updates")),
-    **_TEXT,
-}
-ANY_NODE: Readers = {
-    "ratio": Value.number,
-    "weight": read_schedule,
-    "epoch_size": Value.integer,
-    "pair": _pair,
-    "slice": lambda value: read_options(value, _SLICE),
-    "filter": lambda value: read_options(value, _FILTER),
-    "map": lambda value: [_step(item) for item in value.items()],
-}
-#: For each kind of node, its own key and those that go with it.
-BY_KIND: dict[str, Readers] = {
-    "corpora": {
-        "corpora": lambda value: None,
-        "weight_by": lambda value: value.choice(("rows", "tokens")),
-        "temperature": read_schedule,
-        "adapt": read_adapt,
-        "schedule_by": INHERITED["schedule_by"],
-        "max_passes": _positive,
-        **_TEXT,
-    },
-    "binarized": {"binarized": Value.path, "split": Value.text, "remap": Value.flag},
-    "text": {"text": _paths, **_TEXT},
-    "records": {
-        "records": _paths,
-        "fields": lambda value: {k: _column(v) for k, v in value.entries().items()},
-        "labels": lambda value: _texts(value) if value.is_list else value.path(),
-        "header": Value.flag,
-        "format": Value.text,
-        "delimiter": Value.text,
-        "decimal": Value.text,
-        "quoting": Value.flag,
-        "skip_lines": _natural,
-        "where": _where,
-        "bad_rows": lambda value: value.choice(("error", "skip")),
-        "documents": Value.flag,
-        **_TEXT,
-    },
-    "synthetic": {"synthetic": lambda value: read_options(value, _SYNTHETIC, "length")},
-    "task": {
-        "task": Value.path,
-        "split": Value.text,
-        "label_dir": Value.path,
-        "remap": Value.flag,
-    },
-    "python": {"python": _function, "args": Value.plain, "tokenizer": read_tokenizer},
-}
+    Paths become None, since data may move between runs. Checkpoints compare the text,
+    so what this returns for an existing key must never change.
+    """
+    if isinstance(value, Settings):
+        return value.saved_form()
+    if isinstance(value, Function):
+        return value.name
+    if isinstance(value, dict):
+        return {name: saved_form(value[name]) for name in sorted(value, key=str)}
+    if isinstance(value, list):
+        return [saved_form(item) for item in value]
+    if isinstance(value, set):
+        return sorted(map(str, value))
+    if isinstance(value, float) and value == int(value) and value > 1:
+        return int(value)
+    return None if isinstance(value, Path) else value

@@ -1,0 +1,64 @@
+"""The changes to raw text that a node's ``augment`` may list."""
+
+# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass
+
+from fairseq_ext.recipe.nodes.keys import key
+from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
+from fairseq_ext.recipe.nodes.values import (
+    Function,
+    read_function,
+    read_probability,
+    read_texts,
+)
+from fairseq_ext.recipe.nodes.yaml_reader import Value
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Change(ListedStep):
+    """A change to the text of a share ``p`` of the rows."""
+
+    p: float = key(read_probability, MISSING)
+    #: The fields to change. Each change has its own default.
+    field: Sequence[str] = key(read_texts, ())
+
+
+class UpperCase(Change):
+    name = "upper_case"
+
+
+class TitleCase(Change):
+    name = "title_case"
+
+
+class LowerCase(Change):
+    name = "lower_case"
+
+
+class StripPunctuation(Change):
+    name = "strip_punctuation"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Typos(Change):
+    name = "typos"
+    #: The chance of a typo in each word of a chosen row.
+    words: float = key(read_probability, 0.1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PythonChange(Change):
+    name = "python"
+    p: float = key(read_probability, 1)
+    function: Function = key(read_function, MISSING)
+
+
+CHANGES = [UpperCase, TitleCase, LowerCase, StripPunctuation, Typos, PythonChange]
+
+
+def read_changes(value: Value) -> list[Change]:
+    return read_steps(value, CHANGES, "change", example="upper_case: 0.05")

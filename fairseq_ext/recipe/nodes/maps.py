@@ -1,0 +1,132 @@
+"""The maps that a node's ``map`` may list. ``recipe/build/maps.py`` applies them."""
+
+# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass
+from typing import Any, ClassVar
+
+from fairseq_ext.recipe.nodes.keys import key
+from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
+from fairseq_ext.recipe.nodes.values import (
+    Function,
+    read_count,
+    read_function,
+    read_probability,
+    read_texts,
+)
+from fairseq_ext.recipe.nodes.yaml_reader import Value
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Step(ListedStep):
+    """One map of a node."""
+
+    #: Whether it draws random numbers. Two corpora never share the result of one.
+    is_random: ClassVar[bool] = False
+
+    @property
+    def tags(self) -> list[str]:
+        """The symbols that it puts into rows, which the dictionary must have."""
+        return []
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FieldStep(Step):
+    """A map of one field at a time. Each map has its own default for ``field``."""
+
+    field: Sequence[str] = key(read_texts, ())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TagStep(FieldStep):
+    token: list[str] = key(read_texts, MISSING)
+
+    @property
+    def tags(self) -> list[str]:
+        return self.token
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PrependStep(TagStep):
+    name = "prepend"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AppendStep(TagStep):
+    name = "append"
+    after_eos: bool = key(Value.flag, False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TruncateStep(FieldStep):
+    name = "truncate"
+    max_length: int = key(Value.integer, MISSING)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WordDropoutStep(FieldStep):
+    name = "word_dropout"
+    is_random = True
+    p: float = key(read_probability, MISSING)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WordMaskStep(FieldStep):
+    name = "word_mask"
+    is_random = True
+    p: float = key(read_probability, MISSING)
+    token: str | None = key(Value.text)
+
+    @property
+    def tags(self) -> list[str]:
+        return [] if self.token is None else [self.token]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WordShuffleStep(FieldStep):
+    name = "word_shuffle"
+    is_random = True
+    max_distance: int = key(Value.integer, 3)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SwapStep(Step):
+    name = "swap"
+
+
+def _read_lengths(value: Value) -> str | Function:
+    if ":" in value.text():
+        return read_function(value)
+    return value.choice(("same", "at_most", "measure"))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PythonStep(Step):
+    name = "python"
+    is_random = True
+    function: Function = key(read_function, MISSING)
+    field: list[str] | None = key(read_texts)
+    output: str | None = key(Value.text)
+    args: Any = key(Value.plain)
+    lengths: str | Function = key(_read_lengths, "same")
+    batched: bool = key(Value.flag, False)
+    seed: int | None = key(read_count)
+
+
+MAPS: list[type[Step]] = [
+    PrependStep,
+    AppendStep,
+    TruncateStep,
+    WordDropoutStep,
+    WordMaskStep,
+    WordShuffleStep,
+    SwapStep,
+    PythonStep,
+]
+
+
+def read_maps(value: Value) -> list[Step]:
+    return read_steps(value, MAPS, "map", example="swap")

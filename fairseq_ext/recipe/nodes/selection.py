@@ -1,0 +1,80 @@
+"""The keys that choose a corpus's rows: ``slice`` and ``filter``."""
+
+# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fairseq_ext.recipe.nodes.keys import Settings, key
+from fairseq_ext.recipe.nodes.values import (
+    Function,
+    read_count,
+    read_function,
+    read_signed,
+    read_texts,
+)
+from fairseq_ext.recipe.nodes.yaml_reader import Value
+
+#: A length for every field, or for some fields by name.
+Bound = int | dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Slice(Settings):
+    """The arguments of ``SubsetDataset``."""
+
+    start: float | None = key(read_signed)
+    stop: float | None = key(read_signed)
+    shuffle: bool = key(Value.flag, False)
+    seed: int = key(read_count, 1)
+
+
+def _read_bound(value: Value) -> Bound:
+    if value.is_mapping:
+        return {field: read_count(entry) for field, entry in value.entries().items()}
+    return read_count(value)
+
+
+def _read_unique(value: Value) -> bool | list[str]:
+    if not value.is_list:
+        with contextlib.suppress(ValueError):
+            return value.flag()
+    return read_texts(value)
+
+
+def _read_ignored(value: Value) -> list[str]:
+    choices = ("case", "punctuation", "digits")
+    return sorted({item.choice(choices) for item in value.items()})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Filter(Settings):
+    # These test each row by itself.
+    min_length: Bound | None = key(_read_bound)
+    max_length: Bound | None = key(_read_bound)
+    max_length_ratio: float | None = key(lambda value: value.number(1))
+    python: Function | None = key(read_function)
+
+    # These compare rows with other rows.
+    #: Whether to drop repeated rows, or the fields in which they must be equal.
+    unique: bool | list[str] = key(_read_unique, False)
+    #: Splits, as they were typed. ``Node.held_out`` has the ones that they stand for.
+    not_in: Sequence[str] = key(read_texts, ())
+    ignore: Sequence[str] = key(_read_ignored, ())
+
+    @property
+    def compares_rows(self) -> bool:
+        return bool(self.unique or self.not_in)
+
+
+def read_filter(value: Value) -> Filter:
+    tests = Filter.read(value)
+    if tests.ignore and not (tests.has("unique") or tests.not_in):
+        raise ValueError(
+            f"{tests.lines['ignore']}: `ignore` says what `unique` and `not_in` "
+            "overlook, but this filter has neither. Add one of them, or remove it"
+        )
+    return tests
