@@ -16,6 +16,7 @@ from fairseq.data import Dictionary
 from fairseq_ext.cache.fingerprint import function_key
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.ragged import Ragged, offsets_of
+from fairseq_ext.formats.texts import Text
 from fairseq_ext.tokenizers import Tokenizer
 from fairseq_ext.tokenizers.base import WordTokens
 from fairseq_ext.tokenizers.sampling import Sampling, SubwordSampler
@@ -85,8 +86,15 @@ class Encoder:
         """Leave the word memo out of copies and pickles: it is large, and locked."""
         return {name: value for name, value in vars(self).items() if name != "_memo"}
 
-    def by_lines(self) -> Encoder:
-        """Return an encoder for documents: ``</s>`` ends each line that has text."""
+    @property
+    def discards(self) -> bool:
+        """Whether rows over ``max_length`` are meant to be dropped, not truncated."""
+        return self._shape.overlong == "discard" and self._shape.max_length is not None
+
+    def for_text(self, text: Text, has_documents: bool) -> Encoder:
+        """Return the encoder for one file. In a document, ``</s>`` ends each line."""
+        if not (has_documents and text.has_line_breaks):
+            return self
         other = copy.copy(self)
         other._split_lines = True
         vars(other).pop("key", None)

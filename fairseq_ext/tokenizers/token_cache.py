@@ -69,8 +69,7 @@ def tokenize(
     """Return entries that hold the rows of the texts in order, building each once."""
 
     def entry(text: Text, first_row: int = 0) -> TokenEntry:
-        chosen = encoder.by_lines() if split_lines and text.has_line_breaks else encoder
-        return _entry(text, chosen, first_row, workers)
+        return _entry(text, encoder.for_text(text, split_lines), first_row, workers)
 
     contents = shared_map(lambda text: text.content, texts)
     whole = texts[0].joined_content(contents) if len(texts) > 1 else None
