@@ -111,6 +111,19 @@ def _hook_reader() -> None:
     # Here, and not around load_checkpoint_to_cpu, so that overrides apply afterwards.
     overlay("fairseq.checkpoint_utils", "torch", load=load_and_restore)
 
+    overwrite = checkpoint_utils.overwrite_args_by_name
+
+    @functools.wraps(overwrite)
+    def overwrite_args_by_name(cfg: Any, overrides: dict[str, Any]) -> Any:
+        from fairseq.tasks import TASK_REGISTRY
+
+        task = TASK_REGISTRY.get(str(overrides.get("task")))
+        if hasattr(task, "ext_take_over"):
+            task.ext_take_over(cfg, overrides)
+        return overwrite(cfg, overrides)
+
+    checkpoint_utils.overwrite_args_by_name = overwrite_args_by_name
+
 
 def _restore_task(state: dict[str, Any]) -> None:
     """Puts back the task that trained the model, if this process has it."""

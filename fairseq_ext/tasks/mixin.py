@@ -12,10 +12,11 @@ from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.checkpoint import naming
 from fairseq_ext.tasks.checkpoint.card import Card
+from fairseq_ext.tasks.flags import add_flags
 from fairseq_ext.tasks.iterators import Iterators
 from fairseq_ext.tasks.metrics import Metrics
 from fairseq_ext.tasks.schema import TaskSchema
-from fairseq_ext.tasks.settings import Settings, add_flags
+from fairseq_ext.tasks.settings import Settings
 from fairseq_ext.tasks.splits import Splits
 
 if TYPE_CHECKING:
@@ -174,6 +175,11 @@ class RecipeTask(_Stock):
         if not (names and is_ours and isinstance(cfg, dict)):
             return {}
         return naming.rename_task(cfg, names[0])
+
+    @classmethod
+    def ext_take_over(cls, cfg: Any, overrides: dict[str, Any]) -> None:
+        """See the config of a checkpoint that is being loaded with this ``--task``."""
+        naming.take_over(cls, cfg, overrides)
 
     # SHIM: all below.
     ext_options = property(lambda self: self.ext_schema.cfg)

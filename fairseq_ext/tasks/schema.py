@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from fairseq.data import Dictionary
+from fairseq.tasks import FairseqTask
 
+from fairseq_ext.core.lengths import BARE
 from fairseq_ext.datasets.foreign.layouts import first_difference
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
@@ -16,7 +18,8 @@ from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.tokenizing import TextFlags, Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.settings import OPTIONS, Options, Settings
+from fairseq_ext.tasks.flags import OPTIONS, Options
+from fairseq_ext.tasks.settings import Settings
 from fairseq_ext.tasks.stock_data import dictionaries_of, note_stock_files
 from fairseq_ext.tasks.text_flags import text_flags
 
@@ -41,7 +44,7 @@ class TaskSchema(Schema):
     """
 
     #: The flags that the task has beyond the stock task's. A subclass may add switches.
-    options: Options = OPTIONS
+    options: ClassVar[Options] = OPTIONS
 
     def __init__(self, task: Any, stock_class: Any = None) -> None:
         super().__init__(task)
@@ -52,6 +55,17 @@ class TaskSchema(Schema):
         self.trained: dict[str, Any] | None = None
         #: Whether the run began under release 0.1.0, where a record was one line.
         self.records_are_lines = False
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the task is someone else's, whose samples we know nothing of."""
+        return type(self) is TaskSchema
+
+    @property
+    def token_fields(self) -> list[str]:
+        """The fields of a sample that may hold tokens: fairseq's usual, and its own."""
+        usual = ("source", "target", BARE, "net_input.src_tokens")
+        return list(dict.fromkeys((*usual, *self.fields)))
 
     @cached_property
     def text_flags(self) -> TextFlags | None:
@@ -74,6 +88,8 @@ class TaskSchema(Schema):
 
     def load_stock_split(self, split: str, **kwargs: Any) -> None:
         """Load a split of the data folder into ``task.datasets``."""
+        if self.stock_class.load_dataset is FairseqTask.load_dataset:
+            raise FileNotFoundError(f"{self.stock_class.__name__} has no load_dataset")
         self.stock_class.load_dataset(self.task, split, **kwargs)
 
     def load_stock_folder(self, folder: Path, split: str, pair: Pair | None) -> Any:

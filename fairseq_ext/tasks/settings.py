@@ -1,11 +1,9 @@
-"""The flags that every recipe task has, and typed access to a run's settings."""
+"""Typed access to the settings of a run."""
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,31 +13,6 @@ from fairseq import utils
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
-
-BATCH_ORDERS = ("auto", "compact", "stock")
-#: Each flag's default and help text, by its Python name.
-Options = Mapping[str, tuple[str | bool | None, str]]
-OPTIONS: Options = {
-    "recipe": (None, "a YAML file that says how to mix and transform the data"),
-    "batch_order": (
-        "auto",
-        "compact pads least; stock gives stock fairseq's batches in epoch 1; auto is "
-        "compact, except for a task of your own that has no recipe",
-    ),
-    "restart_epoch": (
-        False,
-        "if the data has changed since a mid-epoch checkpoint, begin that epoch again",
-    ),
-    "keep_valid_subset": (
-        False,
-        "validate on --valid-subset even at its default, not on the recipe's splits",
-    ),
-    "corpus_metrics": (False, "log the loss and the share of each corpus"),
-    "one_corpus_batches": (
-        False,
-        "make each batch from one corpus, the same on all ranks in a step",
-    ),
-}
 
 
 class Settings:
@@ -118,36 +91,3 @@ class Settings:
         is_kept = is_typed or self.get("task", "keep_valid_subset")
         if not is_kept and self.get("dataset", "valid_subset") == default:
             self.remember("dataset", "valid_subset", ",".join(splits))
-
-
-def add_flags(parser: argparse.ArgumentParser, options: Options) -> None:
-    kinds: dict[str, dict[str, Any]] = {
-        "recipe": {"action": _RecipeFlag, "metavar": "FILE"},
-        "batch_order": {"choices": BATCH_ORDERS},
-    }
-    for name, (default, text) in options.items():
-        kind = kinds.get(name, {"action": "store_true"})
-        flag = "--" + name.replace("_", "-")
-        parser.add_argument(flag, default=default, help=text, **kind)
-    if parser.get_default("valid_subset") == "valid":
-        parser.set_defaults(valid_subset=_Default("valid"))
-
-
-class _Default(str):
-    """A default value, as opposed to the same text typed by the user."""
-
-
-class _RecipeFlag(argparse.Action):
-    """``--recipe``, which also makes the recipe's validation splits the default."""
-
-    def __call__(
-        self, parser: Any, namespace: Any, values: Any, option_string: Any = None
-    ) -> None:
-        namespace.recipe = run.absolute(values)
-        namespace.keep_valid_subset = True  # So setup_task leaves this choice alone.
-        if isinstance(getattr(namespace, "valid_subset", None), _Default):
-            splits = load_recipe(namespace.recipe).validation_splits
-            combines = getattr(namespace, "combine_valid_subsets", False)
-            namespace.valid_subset = (
-                ",".join(splits) if splits and not combines else "valid"
-            )

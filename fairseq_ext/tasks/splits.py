@@ -42,11 +42,8 @@ class Splits:
     @property
     def is_as_stock(self) -> bool:
         """Whether this is someone else's task, and none of our flags was given."""
-        is_foreign = type(self.schema) is TaskSchema
-        settings = self.settings
-        return (
-            is_foreign and settings.batch_order == "auto" and not settings.recipe_path
-        )
+        is_plain = self.settings.batch_order == "auto" and not self.settings.recipe_path
+        return self.schema.is_foreign and is_plain
 
     @property
     def has_own_iterator(self) -> bool:
@@ -137,6 +134,7 @@ class Splits:
     def _load(self, split: str, **kwargs: Any) -> Any:
         node = self.node_of(split, kwargs.get("combine", False))
         if node is None:
+            self._warn_of_similar(split)
             return self.from_data_folder(split, **kwargs)
         if refused := self.refused_flags(split):
             raise ValueError(
@@ -150,6 +148,15 @@ class Splits:
                 *(split, self.schema.stock_class.__name__),
             )
         return self.from_node(split, node, decodes="task_cfg" in kwargs)
+
+    def _warn_of_similar(self, split: str) -> None:
+        """Warn if ``test`` comes from the data folder, though the recipe has test_a."""
+        names = self.settings.recipe.splits if self.settings.recipe else ()
+        if similar := [name for name in names if split_kind(name) == split]:
+            logger.warning(
+                "the recipe has %s but no split %r, which is read from %s instead",
+                *(", ".join(similar), split, self.settings.data_folder),
+            )
 
     def from_node(self, split: str, node: Node, *, decodes: bool) -> Split:
         """Build a split from a node. For decoding, rows keep their line numbers."""
@@ -191,9 +198,7 @@ class Splits:
         if self.has_own_iterator or not isinstance(stock, FairseqDataset):
             return stock
         batches_itself = has_own_batches(stock)
-        is_foreign = type(self.schema) is TaskSchema and not isinstance(
-            stock, DatasetView
-        )
+        is_foreign = self.schema.is_foreign and not isinstance(stock, DatasetView)
         if is_foreign and (batches_itself or samples_for_itself(stock)):
             return stock
         view = as_view(stock, seed=self.settings.seed)

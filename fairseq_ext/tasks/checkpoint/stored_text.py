@@ -15,8 +15,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.cache.folder import built_once
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Function
 
@@ -64,15 +64,15 @@ def _contents(files: list[Path]) -> dict[str, bytes]:
 
 
 def _extracted(files: dict[str, bytes]) -> Path:
-    def write(folder: Path) -> None:
-        for name, content in files.items():
-            # The name alone: a checkpoint must not choose where we write.
-            (folder / Path(name).name).write_bytes(zlib.decompress(content))
-
     key = digest(
         {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     )
-    return built_once("tokenizers", key, write)
+    return entry_holding("tokenizers", key, contents_of(files))
+
+
+def contents_of(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Decompress packed files. Folders are left off: a checkpoint may name any."""
+    return {Path(name).name: zlib.decompress(data) for name, data in files.items()}
 
 
 def _function(stored: dict[str, Any], data_folder: Path) -> Function:

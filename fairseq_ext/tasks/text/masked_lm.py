@@ -6,11 +6,11 @@ from typing import Any
 
 from fairseq.tasks.masked_lm import MaskedLMTask
 
-from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.stock_data import folder_dictionary
 from fairseq_ext.tasks.text.stock_lines import StockLinesSchema
+from fairseq_ext.tasks.text_flags import choice
 
 
 class MaskedLMSchema(StockLinesSchema):
@@ -33,11 +33,11 @@ class MaskedLM(RecipeTask, MaskedLMTask):
     @property
     def args(self) -> Any:
         """The BPE's settings, which --mask-whole-words reads and stock never sets."""
-        return run.group(self.cfg, "bpe")
+        return choice(self.cfg, "bpe")[1]
 
     @classmethod
     def ext_construct(cls, cfg: Any, **kwargs: Any) -> Any:
-        if cfg.mask_whole_words and run.group(cfg, "bpe") is None:
+        if cfg.mask_whole_words and choice(cfg, "bpe")[0] is None:
             raise ValueError(
                 "--mask-whole-words needs --bpe, to tell where words begin"
             )

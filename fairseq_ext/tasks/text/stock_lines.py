@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import os
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairseq_ext.cache.folder import built_once
+from fairseq_ext.cache.token_files import copy_of_rows
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.indexed import IndexedWriter
-from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.combine.zip import ZipDataset
 from fairseq_ext.datasets.foreign.adapter import Adapter
@@ -23,8 +18,6 @@ from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.schema import TaskSchema
-
-_LINES = 4096
 
 
 class _FromLines(Adapter):
@@ -71,20 +64,8 @@ class StockLinesSchema(TaskSchema):
             prefix = getattr(lines.inner.children[0], "prefix", None)
             if prefix and os.pathsep not in prefix:
                 return str(prefix)
-        size = len(self.dictionary("source"))
-        digest = hashlib.sha256(str(size).encode())
-        for tokens in _scan(lines):
-            for array in (tokens.lengths, tokens.flat()):
-                digest.update(array.astype(np.int64).data)
 
-        def write(folder: Path) -> None:
-            with IndexedWriter(folder / "lines", size) as writer:
-                for tokens in _scan(lines):
-                    writer.write(tokens.flat(), tokens.lengths)
+        def read(rows: np.ndarray) -> Ragged:
+            return token_column(as_rows(lines.fetch(rows, 1)), "source")
 
-        return str(built_once("lines", digest.hexdigest()[:32], write) / "lines")
-
-
-def _scan(lines: DatasetView) -> Iterator[Ragged]:
-    for rows in blocks(0, len(lines), _LINES):
-        yield token_column(as_rows(lines.fetch(rows, 1)), "source")
+        return copy_of_rows(read, len(lines), len(self.dictionary("source")))

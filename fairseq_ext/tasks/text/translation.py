@@ -119,6 +119,8 @@ class Translation(RecipeTask, TranslationTask):
             return decode(sample, prefix_tokens, constraints)
         layout, pad = self.language_tags, symbols.pad()
         asked = symbols.index(spelt(self.cfg.target_lang, layout, symbols))
+        if self.ext_schema.prepends_bos:
+            asked = symbols.bos()
         if isinstance(generator, SequenceScorer):
             found = decode(sample, prefix_tokens, constraints)
         elif layout == MBART:
@@ -162,6 +164,11 @@ class Translation(RecipeTask, TranslationTask):
         constraints: Any = None,
     ) -> Any:
         before, after = self.ext_schema.source_tags(self.ext_schema.pair)
+        if self.ext_schema.prepends_bos:
+            # BARTHubInterface gives rows that have <s> already, and may be padded.
+            bos, pad = self.src_dict.bos(), self.src_dict.pad()
+            unpadded = [row[row != pad] for row in src_tokens]
+            src_tokens = [row[1:] if bos in row[:1] else row for row in unpadded]
         tokens = [
             torch.cat([row.new_tensor(before), row, row.new_tensor(after)])
             for row in src_tokens

@@ -6,15 +6,16 @@ import logging
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.schema import Corpus
-from fairseq_ext.recipe.nodes import Node, Pair
+from fairseq_ext.recipe.nodes import Node, Pair, split_kind
 from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.flags import OPTIONS, Options
 from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.transforms import Append, Prepend, Truncate
@@ -26,6 +27,10 @@ class TranslationSchema(TaskSchema):
     fields = ("source", "target")
     kinds = ("binarized", "text", "records", "synthetic", "task", "python")
     dictionary_files = ()
+    options: ClassVar[Options] = {
+        **OPTIONS,
+        "prepend_bos": (False, "begin sources and targets with <s>, as BART expects"),
+    }
     pair: Pair
 
     def __init__(self, task: Any, stock_class: Any = None) -> None:
@@ -46,6 +51,17 @@ class TranslationSchema(TaskSchema):
         return self.settings.recipe.language_tags if self.settings.recipe else []
 
     @property
+    def prepends_bos(self) -> bool:
+        """Whether ``<s>`` is each source's and each target's tag, as in BART."""
+        saved = (self.trained or {}).get("prepend_bos")
+        is_set = bool(saved or self.settings.get("task", "prepend_bos"))
+        if is_set and self.language_tags:
+            raise ValueError(
+                "--prepend-bos and `language_tags` each begin the rows. Remove one"
+            )
+        return is_set
+
+    @property
     def _mapped_tags(self) -> list[str]:
         """The language tags that ``prepend`` maps put, or did put, before targets."""
         saved = (self.trained or {}).get("target_tags", [])
@@ -61,6 +77,8 @@ class TranslationSchema(TaskSchema):
         """Return the ids of the tags that a target has, or that the model may write."""
         layout, dictionary = self.language_tags, self.dictionary("target")
         tags = {self.token("target", tag) for tag in self._mapped_tags}
+        if self.prepends_bos:
+            tags.add(dictionary.bos())
         if layout not in (M2M, MBART):
             return tags
         tags |= {self.tag("target", self.pair[1]), *self._target_tags}
@@ -77,6 +95,8 @@ class TranslationSchema(TaskSchema):
 
     def source_tags(self, pair: Pair) -> tuple[list[int], list[int]]:
         """Return the tags that go before a source, and those that go after it."""
+        if self.prepends_bos:
+            return [self.dictionary("source").bos()], []
         layout = self.language_tags
         tags = [self.tag("source", pair[side == "target"]) for side in layout]
         return ([], tags) if layout == MBART else (tags, [])
@@ -91,6 +111,9 @@ class TranslationSchema(TaskSchema):
             rows = rows.map(Truncate(cfg.max_source_positions - len(after), eos=eos))
         if after:
             rows = rows.map(Append(after, eos=None))
+        if self.prepends_bos:
+            first = Prepend(self.dictionary("target").bos(), field="target")
+            rows = rows.map(tagging.TagTarget(first, None))
         if layout in (M2M, MBART):
             put = Prepend if layout == M2M else partial(Append, eos=None)
             step = put(self.tag("target", pair[1]), field="target")
@@ -136,11 +159,13 @@ class TranslationSchema(TaskSchema):
         return {
             "--load-alignments": cfg.load_alignments,
             "--num-batch-buckets": cfg.num_batch_buckets,
-            "--upsample-primary": cfg.upsample_primary not in (-1, 1),
+            # A stock checkpoint may hold this flag, which only training heeds.
+            "--upsample-primary": cfg.upsample_primary not in (-1, 1)
+            and split_kind(split) not in ("valid", "test"),
         }
 
     def finish_stock_split(self, rows: DatasetView, split: str) -> DatasetView:
-        if not self.language_tags:
+        if not (self.language_tags or self.prepends_bos):
             return rows
         rows = self.tagged(rows, self.pair)
         is_mbart = self.language_tags == MBART
@@ -149,7 +174,7 @@ class TranslationSchema(TaskSchema):
     def link_to_stock(self, dataset: Split, node: Node) -> None:
         keys = {node.kind, "split", "pair"}
         is_bare = node.kind in ("binarized", "task") and set(node.options) <= keys
-        is_changed = self.language_tags or self.cfg.truncate_source
+        is_changed = self.language_tags or self.prepends_bos or self.cfg.truncate_source
         dataset.is_as_stock = is_bare and not is_changed
 
     def own_state(self) -> dict[str, Any]:
@@ -158,6 +183,7 @@ class TranslationSchema(TaskSchema):
             "language_tags": self.language_tags,
             "tokenizer": str(model) if isinstance(model, Path) else None,
             **({"target_tags": self._mapped_tags} if self._mapped_tags else {}),
+            **({"prepend_bos": True} if self.prepends_bos else {}),
         }
 
     def load_own_state(self, state: dict[str, Any]) -> None:
@@ -173,6 +199,11 @@ class TranslationSchema(TaskSchema):
         super().load_own_state(state)
 
     def compare_own_state(self, state: dict[str, Any]) -> None:
+        if state.get("prepend_bos") and not self.prepends_bos:
+            logger.warning(
+                "the checkpoint expects <s> before each source and target. Add "
+                "--prepend-bos, or the model must learn its input anew"
+            )
         before = state.get("language_tags", [])
         if before != self.language_tags:
             logger.warning(

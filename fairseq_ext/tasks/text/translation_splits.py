@@ -39,6 +39,10 @@ class TranslationSplits(Splits):
                 raise ValueError(
                     f"{flag} cannot be honoured with `language_tags`. Remove it"
                 )
+            if refused[flag] and self.schema.prepends_bos:
+                raise ValueError(
+                    f"{flag} cannot be honoured with --prepend-bos. Remove one"
+                )
 
     def _raw_text(self, split: str) -> Node | None:
         """Return a node for a split that is only there as text, when decoding."""
