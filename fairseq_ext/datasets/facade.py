@@ -1,12 +1,14 @@
 """The base class of the public datasets, which delegate to an inner dataset."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.core.lengths import MaxPositions
+from fairseq_ext.core.lengths import MaxPositions, too_long
+from fairseq_ext.datasets.combine.join_limits import limit_joins
 from fairseq_ext.datasets.select.criteria import within
 from fairseq_ext.datasets.streaming import finish, pull
 from fairseq_ext.datasets.view import DatasetView
@@ -75,11 +77,19 @@ class Facade(RowWise):
         self, indices: Iterable[int], max_sizes: MaxPositions
     ) -> tuple[np.ndarray, list[int]]:
         """Drop long rows. A weighted mix draws its whole epoch again, without them."""
-        rows, before = self._checked(indices), self.inner
+        rows = self._checked(indices)
+        if self.traits.unsized or len(rows) != len(self) or not self.commutes:
+            return super().filter_indices_by_size(rows, max_sizes)
+        if mix_kind(self) != MixKind.WEIGHTS:
+            # A `join` takes fewer rows, so that its first row need not be dropped.
+            test = partial(too_long, max_positions=max_sizes)
+            if (inner := limit_joins(self._unlimited, test)) is not self._unlimited:
+                self._adopt([inner])
+            return super().filter_indices_by_size(rows, max_sizes)
+        before = self.inner
         kept, rejected = super().filter_indices_by_size(rows, max_sizes)
-        if mix_kind(self) == MixKind.WEIGHTS and len(rows) == len(self):
-            # Also if this epoch drew no long row, since a later epoch may.
-            self.limit_lengths(max_sizes)
+        # Also if this epoch drew no long row, since a later epoch may.
+        self.limit_lengths(max_sizes)
         if self.inner is not before:
             self.enter_epoch(self.epoch)
             kept, _ = super().filter_indices_by_size(self.ordered_indices(), max_sizes)

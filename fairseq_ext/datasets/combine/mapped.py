@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fairseq_ext.datasets.combine.function_map import Columns, FunctionMap
-from fairseq_ext.datasets.combine.transformed import Transform, transformed
+from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.foreign.adapter import inner_view
 
@@ -61,7 +61,7 @@ class MappedDataset(Facade):
                 f"{type(fn).__name__} takes its field and seed itself, and knows its "
                 f"lengths. Remove {', '.join(used)} from the call to map"
             )
-        super().__init__(transformed(inner_view(dataset), fn))
+        super().__init__(fn.applied_to(inner_view(dataset)))
 
 
 #: The options of ``MappedDataset``, with their defaults.

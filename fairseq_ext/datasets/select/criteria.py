@@ -20,6 +20,7 @@ from fairseq_ext.core.lengths import (
     counted,
     too_long,
 )
+from fairseq_ext.datasets.combine.join_limits import limit_joins, unjoined
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop
 from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.datasets.sources.stream_window import StreamWindow
@@ -54,20 +55,21 @@ class Criterion(NamedTuple):
 
     def selected(self, corpus: DatasetView) -> DatasetView:
         """Filter a corpus of fixed rows. It is returned as it is if all pass."""
-        dropped, test = [], self.by_lengths
+        # Each row is judged on its own. A `join` then takes only rows that passed, and
+        # no more of them than the test of lengths allows.
+        single, test, dropped = unjoined(corpus), self.by_lengths, []
         for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
-            marks = (
-                test(corpus.max_lengths(rows))
-                if test
-                else self.of_samples(corpus.fetch(rows, 1))
-            )
+            if test:
+                marks = test(single.max_lengths(rows))
+            else:
+                marks = self.of_samples(single.fetch(rows, 1))
             if marks is not None and marks.any():
                 dropped.append(rows[marks])
-        return (
-            Selection(corpus, np.concatenate(dropped), self.reason)
-            if dropped
-            else corpus
-        )
+        if test:
+            corpus = limit_joins(corpus, test)
+        if not dropped:
+            return corpus
+        return Selection(corpus, np.concatenate(dropped), self.reason)
 
 
 def filtered(

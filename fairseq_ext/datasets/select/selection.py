@@ -3,6 +3,7 @@
 import numpy as np
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.datasets.combine.join_limits import joining_only_kept
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise, Wrapper
 
@@ -26,6 +27,7 @@ class Selection(Wrapper):
             else dropped - np.arange(len(dropped))
         )
         self._table = StoredArray(table.astype(np.int64, copy=False))
+        self._adopt([joining_only_kept(self)])
 
     def _others(self, rows: np.ndarray) -> np.ndarray:
         return np.delete(np.arange(len(self.inner)), rows)

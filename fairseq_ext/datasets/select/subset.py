@@ -13,6 +13,7 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.rules import exact, flag
+from fairseq_ext.datasets.combine.join_limits import joining_only_kept
 from fairseq_ext.datasets.wrapper import Wrapper
 
 
@@ -58,6 +59,7 @@ class SubsetDataset(Wrapper):
                 f"{self._stop:,}"
             )
         self._key = key_of("slice", seed) if flag(shuffle, "shuffle") else None
+        self._adopt([joining_only_kept(self)])
 
     def __len__(self) -> int:
         return self._stop - self._start
