@@ -2,9 +2,7 @@
 
 An entry holds ``tokens0.bin`` and ``tokens0.idx`` (one pair for each sampled
 variant), ``overlong`` (int64 numbers of the rows beyond the length limit) and
-``rows`` (int64 count of the rows of each input file). Release 0.1.0 made one entry
-for all the files of a glob, and such an entry is still used where it exists. So is one
-under a tokenizer's former key, unless that release tokenised the text wrongly.
+``rows`` (int64 count of the rows of each input file).
 """
 
 from __future__ import annotations
@@ -18,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fairseq_ext.cache.entries import cached_entry, existing_entry, progress_bar
+from fairseq_ext.cache import old_releases
+from fairseq_ext.cache.entries import cached_entry, progress_bar
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.indexed import IndexedWriter
@@ -72,8 +71,7 @@ def tokenize(
         return _entry(text, encoder.for_text(text, split_lines), first_row, workers)
 
     contents = shared_map(lambda text: text.content, texts)
-    whole = texts[0].joined_content(contents) if len(texts) > 1 else None
-    if found := whole and _former_entry(texts, whole, encoder):
+    if len(texts) > 1 and (found := _former_entry(texts, contents, encoder)):
         return [found]
     if not encoder.samples:
         return shared_map(entry, texts)
@@ -93,25 +91,21 @@ def overlong_rows(entries: Sequence[TokenEntry]) -> np.ndarray:
     )
 
 
-def _key(content: object, encoder_key: str | None) -> str | None:
-    return encoder_key and digest(TOKENS_VERSION, content, encoder_key)
-
-
 def _former_entry(
-    texts: Sequence[Text], content: object, encoder: Encoder
+    texts: Sequence[Text], contents: Sequence[object], encoder: Encoder
 ) -> TokenEntry | None:
     """Return release 0.1.0's entry for the texts, if it is there and right."""
-    key = _key(content, encoder.former_key or encoder.key)
-    found = key and existing_entry("tokens", key)
-    if found and encoder.former_key:
 
-        def check(folder: Path) -> None:
-            blocks = (block for text in texts for block in text.blocks())
-            is_right = all(map(encoder.matches_former_key, blocks))
-            (folder / "is_right").write_bytes(b"1" if is_right else b"0")
+    def is_right() -> bool:
+        blocks = (block for text in texts for block in text.blocks())
+        return all(map(encoder.matches_former_key, blocks))
 
-        verdict = cached_entry("checks", key, check, [text.file for text in texts])
-        found = found if (verdict / "is_right").read_bytes() == b"1" else None
+    found = old_releases.whole_tokens(
+        [text.file for text in texts],
+        contents,
+        encoder.former_key or encoder.key,
+        is_right if encoder.former_key else None,
+    )
     return TokenEntry(found) if found else None
 
 
@@ -123,10 +117,11 @@ def _entry(
             blocks = _numbered(text.blocks(bar.update), first_row)
             _write(folder, blocks, encoder, first_row, text.locate, workers)
 
-    content = [text.content, first_row] if first_row else text.content
-    if found := encoder.former_key and _former_entry([text], content, encoder):
+    may_be_former = encoder.former_key and not first_row
+    if may_be_former and (found := _former_entry([text], [text.content], encoder)):
         return found
-    key = _key(content, encoder.key)
+    content = [text.content, first_row] if first_row else text.content
+    key = encoder.key and digest(TOKENS_VERSION, content, encoder.key)
     return TokenEntry(cached_entry("tokens", key, build, [text.file]))
 
 

@@ -273,7 +273,7 @@ def test_a_released_entry_serves_unless_it_was_wrong(
     released = make_tokenizer("space")
     released.key = digest("sentencepiece", sha256(model.read_bytes()).hexdigest())
     texts = [FileText(path) for path in paths]
-    texts[0].content = texts[0].joined_content([text.content for text in texts])
+    texts[0].content = [[text.content[0][0] for text in texts], None]
     [entry] = tokenize(texts[:1], Encoder(words, released))
     for _ in range(2):
         rows = TextDataset(paths, words, tokenizer=model)

@@ -7,20 +7,31 @@ import logging
 
 from fairseq_ext import transforms
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.datasets.combine.transformed import Transform, Transformed
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.build.schema import Corpus, Schema
-from fairseq_ext.recipe.build.tokenizing import setting_for
+from fairseq_ext.recipe.build.tokenizing import spec_of
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Function, maps
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
+from fairseq_ext.tokenizers import TokenizerSpec
 
 logger = logging.getLogger(__name__)
 
 
 def apply_step(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Corpus:
     """Return the corpus after one map. ``seed`` is this step's, for this corpus."""
-    corpus = dataclasses.replace(corpus, is_mapped=True)
+    mapped = _applied(dataclasses.replace(corpus, is_mapped=True), step, schema, seed)
+    for transform in transforms_in(mapped.rows) - transforms_in(corpus.rows):
+        transform.name = step.name
+    return mapped
+
+
+def transforms_in(rows: DatasetView) -> set[Transform]:
+    return {v.transform for v in rows.descendants() if isinstance(v, Transformed)}
+
+
+def _applied(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Corpus:
     if isinstance(step, maps.PythonStep):
         return dataclasses.replace(corpus, rows=_python(corpus.rows, step, seed))
     if corpus.is_finished and schema.pair is None:
@@ -30,6 +41,8 @@ def apply_step(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Co
         )
     if isinstance(step, maps.SwapStep):
         return _swapped(corpus, schema)
+    if isinstance(step, maps.JoinStep):
+        return dataclasses.replace(corpus, rows=_joined(corpus, step, schema, seed))
     if not isinstance(step, maps.FieldStep):
         raise NotImplementedError(step.name)
     rows, fields = corpus.rows, schema.fields or ("source", "target")
@@ -58,6 +71,17 @@ def _python(rows: DatasetView, step: maps.PythonStep, seed: int) -> DatasetView:
     )
 
 
+def _joined(
+    corpus: Corpus, step: maps.JoinStep, schema: Schema, seed: int
+) -> DatasetView:
+    if schema.has_labels():
+        raise ValueError(
+            "`join` would give several rows the label of the first. Remove it"
+        )
+    eos = schema.dictionary("source").eos()
+    return corpus.rows.map(transforms.Join(step.p, step.rows, eos=eos, seed=seed))
+
+
 def _swapped(corpus: Corpus, schema: Schema) -> Corpus:
     pair = corpus.pair
     if pair is None or schema.dictionary("source") != schema.dictionary("target"):
@@ -65,7 +89,8 @@ def _swapped(corpus: Corpus, schema: Schema) -> Corpus:
             "`swap` needs a source and a target with one dictionary. Use a joined "
             "dictionary, or read the corpus the other way round with `pair`"
         )
-    if setting_for(corpus.node, "source") != setting_for(corpus.node, "target"):
+    tokenizer = spec_of(corpus.node) or TokenizerSpec()
+    if tokenizer.side("source") != tokenizer.side("target"):
         raise ValueError(
             "`swap` would give each side the other's tokens, as each has its own "
             "`tokenizer`. Read the corpus the other way round with `pair`"
@@ -103,6 +128,11 @@ def _transform(
         case maps.WordMaskStep():
             token = _mask_token(step, field, schema)
             return transforms.WordMask(step.p, words, token, field=field, seed=seed)
+        case maps.SpanMaskStep():
+            token = schema.token(field, step.token)
+            return transforms.SpanMask(
+                step.p, words, token, length=step.length, field=field, seed=seed
+            )
     raise NotImplementedError(step.name)
 
 

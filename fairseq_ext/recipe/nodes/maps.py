@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 from typing import Any, ClassVar
 
+from fairseq_ext.datasets.combine.joined import MAX_JOINED_ROWS
 from fairseq_ext.recipe.nodes.keys import key
 from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
 from fairseq_ext.recipe.nodes.values import (
     Function,
+    one_or_more,
     read_count,
     read_function,
+    read_positive,
     read_probability,
     read_texts,
 )
@@ -93,6 +96,34 @@ class WordShuffleStep(FieldStep):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class SpanMaskStep(FieldStep):
+    name = "span_mask"
+    is_random = True
+    p: float = key(read_probability, MISSING)
+    length: float = key(read_positive, 3.5)
+    token: str = key(Value.text, "<mask>")
+
+    @property
+    def tags(self) -> list[str]:
+        return [self.token]
+
+
+def _read_joined_rows(value: Value) -> list[int]:
+    bounds = [item.integer(2) for item in one_or_more(value)]
+    if len(bounds) > 2 or not bounds[0] <= bounds[-1] <= MAX_JOINED_ROWS:
+        raise value.error(f"`rows` must be [least, most], from 2 to {MAX_JOINED_ROWS}")
+    return bounds
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class JoinStep(Step):
+    name = "join"
+    is_random = True
+    p: float = key(read_probability, MISSING)
+    rows: Sequence[int] = key(_read_joined_rows, (2, 4))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class SwapStep(Step):
     name = "swap"
 
@@ -123,6 +154,8 @@ MAPS: list[type[Step]] = [
     WordDropoutStep,
     WordMaskStep,
     WordShuffleStep,
+    SpanMaskStep,
+    JoinStep,
     SwapStep,
     PythonStep,
 ]

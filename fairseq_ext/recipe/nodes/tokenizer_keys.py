@@ -16,7 +16,7 @@ from fairseq_ext.recipe.nodes.values import (
 )
 from fairseq_ext.recipe.nodes.yaml_reader import Value
 from fairseq_ext.tokenizers import Tokenizer
-from fairseq_ext.tokenizers.settings import fault_in
+from fairseq_ext.tokenizers.spec import fault_in
 
 #: "space", a model's path, a mapping for ``make_tokenizer``, or a checkpoint's own.
 TokenizerSetting = str | Path | dict[str, Any] | Tokenizer
