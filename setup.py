@@ -40,7 +40,7 @@ readme = Path(__file__).with_name("README.md")
 
 setup(
     name="fairseq-ext",
-    version="0.2.0",
+    version="0.3.0",
     description="Exact, replayable corpus mixing and composable datasets for fairseq",
     long_description=readme.read_text(encoding="utf-8") if readme.exists() else "",
     long_description_content_type="text/markdown",
@@ -59,13 +59,18 @@ setup(
     packages=[
         *find_packages(include=["fairseq_ext", "fairseq_ext.*"]),
         *STANDALONE_PACKAGES,
+        *(
+            f"{name}.{package}"
+            for name, folder in STANDALONE_PACKAGES.items()
+            for package in find_packages(folder)
+        ),
     ],
     package_dir=STANDALONE_PACKAGES,
     package_data={"fairseq_ext": ["py.typed"]},
     include_package_data=False,
     install_requires=[
         "cloudpickle",
-        "filelock>=3.12",
+        "filelock>=3.30",
         "numpy",
         "pyarrow>=18",
         "pyyaml",
@@ -88,7 +93,9 @@ setup(
         "bpe": BPE,
         "moses": MOSES,
         "test": [
+            "ctranslate2",
             "datasets",
+            "fairscale",
             "hypothesis",
             "psutil",
             "pytest",

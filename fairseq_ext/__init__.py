@@ -8,7 +8,8 @@ from fairseq_ext.compat import require_fairseq
 require_fairseq()
 
 # ruff: noqa: E402
-from fairseq_ext import collators, testing, transforms
+from fairseq_ext import augment, collators, testing, transforms
+from fairseq_ext.augment import AugmentedDataset
 from fairseq_ext.collators import (
     ClassificationCollator,
     LanguageModelCollator,
@@ -34,9 +35,11 @@ from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.formats.vectors import load_word_vectors
 from fairseq_ext.loader import BatchLoader
 from fairseq_ext.samples.rows import Rows
+from fairseq_ext.tasks.opening import open_recipe
 from fairseq_ext.tasks.registration import register_recipe_task
 
 __all__ = [
+    "AugmentedDataset",
     "BatchLoader",
     "BinarizedDataset",
     "CachedDataset",
@@ -61,8 +64,10 @@ __all__ = [
     "TranslationCollator",
     "Wrapper",
     "ZipDataset",
+    "augment",
     "collators",
     "load_word_vectors",
+    "open_recipe",
     "register_recipe_task",
     "testing",
     "transforms",

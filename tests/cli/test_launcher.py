@@ -35,7 +35,7 @@ def test_a_command_does_not_begin_with_fairseqs_advice_on_tensorboard(tmp_path):
     command = [PROGRAM, "demo", "--files-only", "--dir", tmp_path / "toy"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout.startswith("Wrote toy corpora")
-    assert result.stderr == ""
+    assert "tensorboardX" not in result.stderr
 
 
 def test_version(capsys):

@@ -25,6 +25,10 @@ _COMMANDS = {
     "cache": ("fairseq_ext.cli.cache", "list the cache, or remove unused entries"),
     "vocab": ("fairseq_ext.cli.vocab", "build dictionaries from a recipe"),
     "adopt": ("fairseq_ext.cli.adopt", "make a released model ready for a recipe"),
+    "unpack": (
+        "fairseq_ext.cli.unpack",
+        "write out a checkpoint's tokenizer and language tags",
+    ),
     "vectors": (
         "fairseq_ext.cli.vectors",
         "turn word vectors into an embedding file for a dictionary",
