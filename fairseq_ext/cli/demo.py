@@ -16,6 +16,7 @@ from pathlib import Path
 
 from fairseq_ext.cli import preview, vocab
 from fairseq_ext.cli.demo_corpora import write_corpora
+from fairseq_ext.cli.demo_languages import write_languages
 from fairseq_ext.cli.user_dir import PACKAGE
 
 _MODEL = shlex.split(
@@ -125,6 +126,7 @@ def main(argv: list[str]) -> int:
         raise FileExistsError(f"{args.dir} is not empty. Name a new folder")
     if args.files_only:
         write_corpora(args.dir)
+        write_languages(args.dir)
         print(f"Wrote toy corpora, and the recipe {args.dir / 'mix.yaml'}")
         return 0
     with contextlib.ExitStack() as stack:
