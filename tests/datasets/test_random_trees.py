@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -13,13 +14,13 @@ from hypothesis import strategies as st
 
 import fairseq_ext as fx
 from model.plain import UnfitError
-from model.trees import WORDS, Grower
+from model.trees import MASK, WORDS, Grower, JoiningGrower, NoisyGrower, unjoined
 
 
-def grown(seed, folder):
+def grown(seed, folder, kind=Grower):
     rng = random.Random(seed)
     while True:
-        grower = Grower(rng, folder)
+        grower = kind(rng, folder)
         try:
             dataset, model = grower.tree(rng.choice([2, 3, 4, 4]))
             model.at(3)
@@ -116,3 +117,54 @@ def test_a_random_tree_gives_what_plain_lists_would(folder, seed):
             check_drops(dataset, lost, epoch)
         assert contents(pickle.loads(pickle.dumps(dataset))) == contents(samples)
         assert dataset.varies_by_epoch or rows == model.at(1)
+
+
+def check_lengths_and_replay(dataset, samples):
+    """Planned lengths are the true ones, and a copy gives the same noise."""
+    if samples:
+        lengths = [[*map(len, pair)] for pair in contents(samples)]
+        assert dataset.sizes.tolist() == lengths
+    backwards = dataset.__getitems__(np.arange(len(samples))[::-1])
+    assert contents(backwards)[::-1] == contents(samples)
+    assert contents(pickle.loads(pickle.dumps(dataset))) == contents(samples)
+
+
+def is_masked_from(masked, row):
+    """Say whether each mask stands for some tokens. The last token is free."""
+    pattern = "".join(".+" if t == MASK else chr(256 + t) for t in masked[:-1])
+    pattern += ".+" if row.is_masked else "."
+    return re.fullmatch(pattern, "".join(chr(256 + t) for t in row.target))
+
+
+@settings(max_examples=int(os.environ.get("TREES", 40)), phases=[Phase.generate])
+@given(seed=st.integers(0, 1 << 32))
+def test_augmented_text_and_masked_spans_in_a_random_tree(folder, seed):
+    dataset, model = grown(seed, folder, NoisyGrower)
+    for epoch in (1, 2, 3):
+        dataset.set_epoch(epoch)
+        rows, samples = model.at(epoch), list(dataset)
+        for row, (source, target) in zip(rows, contents(samples), strict=True):
+            assert tuple(source) == row.source
+            assert is_masked_from(target, row)
+            assert row.is_masked or MASK not in target
+        check_lengths_and_replay(dataset, samples)
+        check_corpora(dataset, rows, samples, epoch)
+
+
+@settings(max_examples=int(os.environ.get("TREES", 60)), phases=[Phase.generate])
+@given(seed=st.integers(0, 1 << 32))
+def test_joins_in_a_random_tree_take_only_rows_that_it_keeps(folder, seed):
+    dataset, model = grown(seed, folder, JoiningGrower)
+    limited = dataset.filter(max_length=12)
+    for epoch in (1, 2, 3):
+        rows = model.at(epoch)
+        for view in dataset, limited:
+            view.set_epoch(epoch)
+            samples = list(view)
+            check_lengths_and_replay(view, samples)
+            joins = [unjoined(*pair) for pair in contents(samples)]
+            if view is dataset or not model.moves:
+                assert [join[0][:2] for join in joins] == [row[:2] for row in rows]
+            if not model.moves:  # Then an epoch has every row that is kept.
+                assert {r[:2] for join in joins for r in join} == {r[:2] for r in rows}
+        assert all(len(side) <= 12 for pair in contents(samples) for side in pair)

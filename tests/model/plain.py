@@ -21,6 +21,8 @@ class Row(NamedTuple):
     corpus: str = ""
     #: A table's own id, which the row may keep in place of its index.
     own_id: int | None = None
+    #: Whether spans of the target may have been masked.
+    is_masked: bool = False
 
 
 class UnfitError(Exception):

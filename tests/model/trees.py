@@ -16,12 +16,14 @@ import torch
 from fairseq import data
 
 import fairseq_ext as fx
+from fairseq_ext.augment import AugmentedDataset, Typos, UpperCase
 from model import plain
 from model.plain import Plain, Row
 from support.commands import ROOT
 from support.corpora import make_dictionary, write_rows
 
 WORDS = make_dictionary()
+MASK = WORDS.index("<mask>")
 KINDS = """concat concat mixed subset shuffled filter filter shorter map append noise
 collate cached zip zip every_nth reversed stock"""
 
@@ -152,6 +154,8 @@ def tagged(row):
 class Grower:
     """Each method wraps a dataset and its model alike, and notes what it did."""
 
+    kinds = KINDS
+
     def __init__(self, rng, folder):
         self.rng, self._sources, self.steps = rng, sources(folder), []
 
@@ -160,7 +164,7 @@ class Grower:
             name = self.rng.choice(list(self._sources))
             self.steps.append(name)
             return self._sources[name]
-        kind = self.rng.choice(KINDS.split())
+        kind = self.rng.choice(self.kinds.split())
         self.steps.append(f"{kind}(")
         if kind in ("concat", "mixed"):
             members = [self.tree(depth - 1) for _ in range(self.rng.randint(1, 3))]
@@ -285,3 +289,81 @@ class Grower:
         if any(isinstance(field, fx.ConcatDataset) for field in fields.values()):
             joined.names = model.names or [""]
         return zipped, joined
+
+
+@cache
+def augmented(folder):
+    """Return text whose targets are changed. Its model is the dataset, read alone."""
+    rows = [row_of(11, n) for n in range(14)]
+    for field in "source", "target":
+        lines = (WORDS.string(torch.tensor(getattr(row, field))) for row in rows)
+        (folder / f"raw.{field}").write_text("".join(f"{line}\n" for line in lines))
+
+    def opened():
+        fields = ("source", "target")
+        text = {f: fx.TextDataset(folder / f"raw.{f}", WORDS) for f in fields}
+        changes = [
+            UpperCase(0.3, field="target"),
+            Typos(0.5, words=0.9, field="target"),
+        ]
+        return AugmentedDataset(fx.ZipDataset(text), changes, variants=2)
+
+    @cache
+    def at(epoch):
+        alone.set_epoch(epoch)
+        found = [Row(*(tuple(s[f].tolist()) for f in Row._fields[:2])) for s in alone]
+        assert [row.source for row in found] == [row.source for row in rows]
+        return found
+
+    alone = opened()
+    assert at(1) != at(2) != rows
+    return opened(), Plain(at)
+
+
+class NoisyGrower(Grower):
+    """Adds the noise that changes lengths: augmented text, and masked spans."""
+
+    kinds = f"{KINDS} span_mask span_mask span_mask"
+
+    def __init__(self, rng, folder):
+        super().__init__(rng, folder)
+        names = ["augmented", "augmented again", "and again"]
+        self._sources = self._sources | dict.fromkeys(names, augmented(folder))
+
+    def span_mask(self, dataset, model):
+        words = fx.transforms.Words(WORDS)
+        spans = fx.transforms.SpanMask(0.5, words, MASK, field="target")
+        model = plain.Mapped(model, lambda row: row._replace(is_masked=True))
+        return dataset.map(spans), model
+
+
+class JoiningGrower(Grower):
+    """Adds joins, among the kinds that keep rows whole. Its model has first rows."""
+
+    kinds = """concat concat mixed subset subset shuffled filter filter shorter map
+    collate reversed join join join join join"""
+
+    def __init__(self, rng, folder):
+        super().__init__(rng, folder)
+        names = ["list", "binarized", "text", "stock"]
+        self._sources = {name: self._sources[name] for name in names}
+
+    def join(self, dataset, model):
+        def fixed(corpus):
+            if corpus.moves:
+                raise plain.UnfitError
+            return corpus
+
+        model = model.push(fixed)
+        return dataset.map(fx.transforms.Join(0.6, seed=self.rng.randint(1, 9))), model
+
+
+def unjoined(source, target):
+    """Return the rows that a sample was joined from, having checked both sides."""
+    rows, rest = [], tuple(source)
+    while rest != (2,):
+        rows.append(row_of(rest[0] - 4, rest[1] - 4 + 60 * (rest[2] - 4)))
+        rest = rest[len(rows[-1].source) - 1 :]
+    for field, tokens in ("source", source), ("target", target):
+        assert tokens == [*(t for row in rows for t in getattr(row, field)[:-1]), 2]
+    return rows
