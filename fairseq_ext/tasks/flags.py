@@ -137,13 +137,13 @@ class _Calling(argparse.Action):
         super().__init__(**options)
         self._call = call
 
-    def __call__(self, parser: Any, namespace: Any, values: Any, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: Any, namespace: Any, values: Any, *_: Any) -> None:
         self._call(namespace, values)
 
 
 class _Refused(argparse.Action):
     """Ends the command, with ``const`` as the reason."""
 
-    def __call__(self, parser: Any, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: Any, *_: Any) -> None:
         # parser.error would bury the message under hundreds of lines of usage.
         parser.exit(2, f"error: {self.option_strings[0]}: {self.const}\n")

@@ -184,16 +184,12 @@ class RecipeTask(_Stock):
     # SHIM: all below.
     ext_options = property(lambda self: self.ext_schema.cfg)
     ext_recipe = property(lambda self: self.ext_schema.settings.recipe)
-    ext_data_folder = property(lambda self: str(self.ext_schema.settings.data_folder))
-    ext_tokenizers = property(lambda self: self.ext_schema.tokenizers)
-    ext_records_are_lines = property(lambda self: self.ext_schema.records_are_lines)
-    ext_load_folder = property(lambda self: self.ext_schema.load_stock_folder)
     ext_node_of = property(lambda self: self.ext_splits.node_of)
 
     def ext_unmapped_corpora(self, split: str) -> Any:
         return self.ext_splits.corpora(split, maps=False)
 
     def ext_builder(self, split: str) -> Any:
-        from fairseq_ext.recipe.build.builder import Builder
+        from types import SimpleNamespace
 
-        return Builder(self.ext_schema, split, self.ext_schema.settings.seed)
+        return SimpleNamespace(corpora=lambda root: self.ext_splits.corpora(split))

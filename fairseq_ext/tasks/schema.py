@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.lengths import BARE
+from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.foreign.layouts import first_difference
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.build.tokenizing import TextFlags, Tokenizers
+from fairseq_ext.recipe.build.schema import BuildInputs, Schema
+from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.flags import OPTIONS, Options
 from fairseq_ext.tasks.settings import Settings
-from fairseq_ext.tasks.stock_data import dictionaries_of, note_stock_files
+from fairseq_ext.tasks.stock_data import dictionaries_of, note_stock_files, token_fields
 from fairseq_ext.tasks.text_flags import text_flags
 
 
@@ -31,6 +34,22 @@ class TrainedDictionary(NamedTuple):
     current: Dictionary
     #: The file of ``current``, for messages.
     name: str
+
+
+class _Dictionaries(Mapping[str, Dictionary]):
+    """A task's dictionaries as they are now. Speech tasks load theirs on first use."""
+
+    def __init__(self, task: Any) -> None:
+        self._task = task
+
+    def __getitem__(self, side: str) -> Dictionary:
+        return dictionaries_of(self._task)[side]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dictionaries_of(self._task))
+
+    def __len__(self) -> int:
+        return len(dictionaries_of(self._task))
 
 
 class TaskSchema(Schema):
@@ -47,34 +66,54 @@ class TaskSchema(Schema):
     options: ClassVar[Options] = OPTIONS
 
     def __init__(self, task: Any, stock_class: Any = None) -> None:
-        super().__init__(task)
-        self.task, self.stock_class = task, stock_class or type(task)
+        self.task: Any = task
+        self.stock_class = stock_class or type(task)
         self.settings = Settings.of(task)
         self.cfg = self.settings.cfg
         #: What :meth:`own_state` saved in the checkpoint being decoded, if any.
         self.trained: dict[str, Any] | None = None
-        #: Whether the run began under release 0.1.0, where a record was one line.
-        self.records_are_lines = False
+        pair = self.languages()
+        is_training = not self.settings.get("common_eval", "path")
+        inputs = BuildInputs(
+            dictionaries=_Dictionaries(task),
+            data_folder=self.settings.data_folder,
+            load_folder=self.load_stock_folder,
+            bind=self._bound,
+            seed=self.settings.seed,
+            pair=pair,
+            tokenizers=Tokenizers(text_flags(self.cfg, pair is not None), is_training),
+            one_corpus_batches=self.settings.one_corpus_batches,
+        )
+        super().__init__(inputs)
+
+    def languages(self) -> Pair | None:
+        """Return the source and target languages, for a task that translates."""
+        return None
+
+    def change_inputs(self, **values: Any) -> None:
+        """Tell the builder what was not known at first, such as the recipe."""
+        self.inputs = dataclasses.replace(self.inputs, **values)
+
+    def _bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return partial(function, self.task)
 
     @property
     def is_foreign(self) -> bool:
         """Whether the task is someone else's, whose samples we know nothing of."""
         return type(self) is TaskSchema
 
-    @property
-    def token_fields(self) -> list[str]:
-        """The fields of a sample that may hold tokens: fairseq's usual, and its own."""
-        usual = ("source", "target", BARE, "net_input.src_tokens")
-        return list(dict.fromkeys((*usual, *self.fields)))
+    def read_tokens(
+        self, view: DatasetView, rows: np.ndarray, epoch: int
+    ) -> Iterator[tuple[str, Ragged]]:
+        """Yield the tokens of some rows by field, to count ``<unk>`` and show them."""
+        if self.inputs.dictionaries:
+            usual = ("source", "target", BARE, "net_input.src_tokens")  # In fairseq.
+            fields = list(dict.fromkeys((*self.fields, *usual)))
+            yield from token_fields(view.fetch(rows, epoch), fields)
 
-    @cached_property
-    def text_flags(self) -> TextFlags | None:
-        return text_flags(self.cfg, self.pair is not None)
-
-    @cached_property
-    def tokenizers(self) -> Tokenizers:
-        is_decoding = self.settings.get("common_eval", "path") or self.trained
-        return Tokenizers(self.text_flags, not is_decoding)
+    def cause_of_unknowns(self, corpus: DatasetView, field: str) -> str | None:
+        """Explain a high rate of ``<unk>``, if its cause is not the tokenizer."""
+        return None
 
     def refused_flags(self, split: str) -> Mapping[str, Any]:
         """Return the flags that a recipe cannot honour, each true if it was given."""
@@ -132,6 +171,7 @@ class TaskSchema(Schema):
     def load_own_state(self, state: dict[str, Any]) -> None:
         """Take in what :meth:`own_state` saved, before decoding."""
         self.trained = state
+        self.change_inputs(tokenizers=Tokenizers(self.tokenizers.flags, False))
 
     def compare_own_state(self, state: dict[str, Any]) -> None:
         """Warn if this run differs from the one whose checkpoint it starts from."""

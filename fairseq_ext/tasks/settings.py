@@ -40,7 +40,7 @@ class Settings:
 
     @property
     def data_folder(self) -> Path:
-        return Path(utils.split_paths(self.cfg.data)[0])
+        return Path(utils.split_paths(str(self.get("task", "data", "")))[0])
 
     @property
     def seed(self) -> int:

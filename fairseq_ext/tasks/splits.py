@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from functools import cached_property
 from typing import Any
 
 from fairseq.data import FairseqDataset
@@ -15,10 +16,10 @@ from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.datasets.mixing.concat import ConcatDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.builder import Builder
+from fairseq_ext.recipe.build.builder import RecipeBuilder
 from fairseq_ext.recipe.build.preprocessed import find_prefix
 from fairseq_ext.recipe.build.schema import Corpus
-from fairseq_ext.recipe.nodes import Node, split_kind
+from fairseq_ext.recipe.nodes import BinarizedNode, MixNode, Node, TaskNode, split_kind
 from fairseq_ext.tasks.checkpoint.card import Card
 from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.settings import Settings
@@ -38,6 +39,11 @@ class Splits:
     def __init__(self, schema: TaskSchema, card: Card) -> None:
         self.schema, self.settings, self.card = schema, schema.settings, card
         self._watches: dict[str, Watch] = {}
+
+    @cached_property
+    def _builder(self) -> RecipeBuilder:
+        self.schema.change_inputs(recipe=self.settings.recipe)
+        return RecipeBuilder(self.schema)
 
     @property
     def is_as_stock(self) -> bool:
@@ -95,17 +101,20 @@ class Splits:
         root = splits[names[0]]
         if len(names) > 1:
             logger.info("`valid` is %s together", ", ".join(names))
-            root = Node(split, "corpora", root.where, {}, {n: splits[n] for n in names})
+            children = {name: splits[name] for name in names}
+            root = MixNode(name=split, where=root.where, children=children)
         return self.card.with_tokenizer(root)
 
     def corpora(self, split: str, *, maps: bool = True) -> list[Corpus]:
         """Return a split's corpora, before the task tags them or joins their lines."""
+        node = self.node_of(split) or self.folder_node(split)
+        return self._builder.corpora(split, node, maps=maps)
+
+    def folder_node(self, split: str) -> Node:
+        """Return a node for a split of the data folder."""
+        kind = BinarizedNode if self.is_binarized(split) else TaskNode
         folder = self.settings.data_folder
-        kind = "binarized" if self.is_binarized(split) else "task"
-        node = self.node_of(split) or Node(
-            split, kind, str(folder), {kind: folder, "split": split}
-        )
-        return Builder(self.schema, split, self.settings.seed, maps=maps).corpora(node)
+        return kind(name=split, where=str(folder), folder=folder, split=split)
 
     def is_binarized(self, split: str) -> bool:
         """Say whether the data folder has a split that ``binarized`` can read."""
@@ -168,7 +177,7 @@ class Splits:
                 )
             described["`language_tags`"] = str(recipe.language_tags)
         with with_install_hint():
-            rows = Builder(self.schema, split, self.settings.seed).build(node)
+            rows = self._builder.dataset(split, node)
         dataset = Split(rows, split, described, keeps_line_numbers=decodes)
         if split == "test":  # As in fairseq's translation task.
             dataset.shuffle = False

@@ -1,11 +1,11 @@
-"""Dealing with what stock loaders return, and with what they raise."""
+"""Inspecting stock tasks, and the datasets that their loaders return."""
 
 from __future__ import annotations
 
 import contextlib
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,11 @@ import numpy as np
 from fairseq import utils
 from fairseq.data import BaseWrapperDataset, Dictionary, FairseqDataset, data_utils
 
+from fairseq_ext.core.lengths import BARE
+from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.watch import note_mapped
 from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.samples.rows import Samples, as_rows, token_column
 
 
 def dictionaries_of(task: Any) -> dict[str, Dictionary]:
@@ -36,7 +39,7 @@ def folder_dictionary(cfg: Any) -> Dictionary:
 
 
 def has_own_batches(dataset: Any) -> bool:
-    """Say whether a dataset forms batches in a way that lengths alone do not tell."""
+    """Say whether a dataset forms its batches by more than the lengths of rows."""
     if not has_plain_sizes(dataset):
         return True
     part = dataset
@@ -55,7 +58,7 @@ def has_own_batches(dataset: Any) -> bool:
 
 
 def has_plain_sizes(dataset: Any) -> bool:
-    """Say whether a row is one sample from the start, unlike in a round robin."""
+    """Say whether each row has one size, unlike those of a round-robin dataset."""
     try:
         return not len(dataset) or not isinstance(dataset.size(0), dict)
     except (AttributeError, NotImplementedError):
@@ -73,9 +76,9 @@ def samples_for_itself(dataset: Any) -> bool:
 
 
 def note_stock_files(options: Any, split: str) -> None:
-    """Watch the files that a stock loader may have mapped for a split."""
+    """Register the files that a stock loader may have mapped, to notice overwrites."""
     folders = getattr(options, "data", None)
-    # Of a list of folders, those still to come may well be in the making.
+    # In a list of shards, the later ones may still be being written.
     if isinstance(folders, str) and os.pathsep not in folders:
         name = glob.escape(split)
         for pattern in (f"{name}.", f"{name}[0-9].", f"input[0-9]/{name}."):
@@ -96,3 +99,25 @@ def with_install_hint() -> Iterator[None]:
                     f"{error}. This audio needs {package}: pip install {package}"
                 ) from error
         raise
+
+
+def token_fields(
+    samples: Samples,
+    fields: Sequence[str] = (
+        "source",
+        "target",
+        "input0",
+        "input1",
+        BARE,
+        "net_input.src_tokens",
+    ),  # SHIM: the default
+) -> Iterator[tuple[str, Ragged]]:
+    """Yield those of the named fields that hold tokens in these samples."""
+    if len(samples) and hasattr(samples[0], "__dataclass_fields__"):
+        samples = [vars(sample) for sample in samples]
+    rows = as_rows(samples)
+    for field in (name for name in fields if name in rows.columns):
+        try:
+            yield field, token_column(rows, field)
+        except (ValueError, TypeError):  # Audio, or a target that is absent.
+            continue

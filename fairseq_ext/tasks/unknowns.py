@@ -1,4 +1,4 @@
-"""How much of each corpus is ``<unk>``, and the likely cause where that is much."""
+"""How much of each corpus is ``<unk>``, and the likely cause of a high rate."""
 
 from __future__ import annotations
 
@@ -6,74 +6,41 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any
 
 import numpy as np
 import torch
 from fairseq.data import Dictionary
 
-from fairseq_ext.core.lengths import BARE, blocks
+from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.report import Figures, printable
 from fairseq_ext.recipe.build.tokenizing import TextFlags
-from fairseq_ext.recipe.nodes import Node
-from fairseq_ext.samples.rows import Samples, as_rows, token_column
+from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, PythonNode
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.tasks.schema import TaskSchema
-from fairseq_ext.tasks.speech.audio_labels import LabelledClips, Labels
-from fairseq_ext.tasks.stock_data import dictionaries_of
+from fairseq_ext.tasks.stock_data import (
+    token_fields,  # SHIM  # noqa: F401
+)
+from fairseq_ext.tokenizers import TokenizerSpec, schemes
 
 logger = logging.getLogger(__name__)
 
-_TEXT_FIELDS = ("source", "target", "input0", "input1", BARE, "net_input.src_tokens")
-_STEP = 4096
-#: Where Python code makes each row, this many times fewer are read.
-_COSTLY = 10
-#: The rows that training reads: of each corpus at most, of all, and of each at least.
-_MOST, _IN_ALL, _LEAST = 2000, 20_000, 100
+_ROWS_AT_ONCE = 4096
+#: Training reads about this many rows in all, shared among the corpora.
+_ROWS_IN_ALL = 20_000
+_MIN_ROWS_PER_CORPUS, _MAX_ROWS_PER_CORPUS = 100, 2000
+#: Where a user's code makes each row, this many times fewer rows are read.
+_COSTLY_FACTOR = 10
+#: Rows are read in runs of this many neighbours.
 _STRETCH = 50
-#: The share of a dictionary's symbols that shows how its text was cut.
-_TELLING = 0.1
-_PIECES = (
-    ("BPE pieces", "{bpe: CODES}", lambda symbol: symbol.endswith("@@")),
-    ("SentencePiece's pieces", "MODEL", lambda symbol: symbol.startswith("▁")),
-    ("byte-level pieces", "tokenizer.json", lambda symbol: symbol.startswith("Ġ")),
-    ("GPT-2's ids", "{gpt2: FOLDER}", str.isdigit),
-)
-
-
-def token_fields(samples: Samples) -> Iterator[tuple[str, Ragged]]:
-    """Yield the fields of some samples that hold tokens."""
-    if len(samples) and hasattr(samples[0], "__dataclass_fields__"):
-        samples = [vars(sample) for sample in samples]
-    rows = as_rows(samples)
-    for field in (name for name in _TEXT_FIELDS if name in rows.columns):
-        try:
-            yield field, token_column(rows, field)
-        except (ValueError, TypeError):  # Audio, or a target that is absent.
-            continue
-
-
-def _labels_of(view: DatasetView, rows: np.ndarray, epoch: int) -> Iterator[Any]:
-    """Follow rows down to their label files, so that no audio is read."""
-    if isinstance(view, LabelledClips):
-        yield from ((name, labels.tokens(rows)) for name, labels in view.labels.items())
-    elif view.children:
-        for number, part in view.needs(rows, epoch):
-            yield from _labels_of(view.children[number], part, epoch)
 
 
 def read_tokens(
     schema: TaskSchema, view: DatasetView, rows: np.ndarray, epoch: int
 ) -> Iterator[tuple[str, Dictionary, Ragged]]:
-    """Yield each field of some rows that has a dictionary."""
-    if schema.reads_label_files:
-        fields = _labels_of(view, rows, epoch)
-    else:
-        has_any = dictionaries_of(schema.task)
-        fields = token_fields(view.fetch(rows, epoch) if has_any else [])
-    for field, tokens in fields:
+    """Yield the tokens of some rows, for each field that has a dictionary."""
+    for field, tokens in schema.read_tokens(view, rows, epoch):
         try:
             yield field, schema.dictionary(field), tokens
         except ValueError:
@@ -81,13 +48,13 @@ def read_tokens(
 
 
 class Unknowns:
-    """The ``<unk>`` and the other tokens in some rows."""
+    """Counts the ``<unk>`` and all tokens in some rows, by field."""
 
     def __init__(
         self, schema: TaskSchema, view: DatasetView, rows: np.ndarray, epoch: int
     ) -> None:
         self._unknown, self._tokens = Counter[str](), Counter[str]()
-        for part in blocks(0, len(rows), _STEP):
+        for part in blocks(0, len(rows), _ROWS_AT_ONCE):
             for field, words, tokens in read_tokens(schema, view, rows[part], epoch):
                 ids = tokens.flat()
                 self._unknown[field] += int(np.count_nonzero(ids == words.unk()))
@@ -106,10 +73,12 @@ class Unknowns:
 
 
 def is_costly(schema: TaskSchema, view: DatasetView) -> bool:
+    """Say whether reading the tokens of each row runs a user's code."""
     return view.traits.runs_user_code and not schema.reads_label_files
 
 
 def evenly(size: int, most: int) -> np.ndarray:
+    """Choose at most ``most`` evenly spaced rows."""
     return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
 
 
@@ -128,16 +97,17 @@ class UnknownColumn:
         self._rates: dict[str, float | None] = {}
 
     def __call__(self, view: DatasetView, figures: Figures, epoch: int) -> list[str]:
-        """Complete the figures, and return a warning for each high rate."""
+        """Add each corpus's rate to the figures, and return any warnings."""
         schema, warnings = self._schema, []
         if torch.distributed.is_initialized() and torch.distributed.get_rank():
             return []  # Only the first rank's table is shown.
-        share = int(np.clip(_IN_ALL // max(len(figures), 1), _LEAST, _MOST))
+        share = _ROWS_IN_ALL // max(len(figures), 1)
+        share = min(max(share, _MIN_ROWS_PER_CORPUS), _MAX_ROWS_PER_CORPUS)
         for name, corpus in view.corpora.items():
             is_due = figures[name]["rows"] and name not in self._rates
             if is_due and corpus.supports_fetch_outside_dataloader:
-                most = share // _COSTLY if is_costly(schema, corpus) else share
-                # The model's own draws must not notice those of a user's code.
+                most = share // _COSTLY_FACTOR if is_costly(schema, corpus) else share
+                # A user's code must not advance the generators that dropout uses.
                 with seeded(0) if corpus.traits.runs_user_code else nullcontext():
                     rows = in_stretches(len(corpus), most)
                     found = Unknowns(schema, corpus, rows, epoch)
@@ -159,65 +129,45 @@ def warnings_for(
     rate, field = found.worst
     if rate <= schema.high_unknown_rate:
         return []
-    clips = [part for part in corpus.descendants() if isinstance(part, LabelledClips)]
-    if clips:
-        cause = _label_cause(clips[0].labels[field])
-    else:
+    cause = schema.cause_of_unknowns(corpus, field)
+    if cause is None:
         recipe = schema.settings.recipe_if_present
         splits = recipe.splits if recipe else {}
-        roots = [splits[split]] if split in splits else splits.values()
-        nodes = (n for root in roots for n in root.walk() if not n.children)
-        node = next((n for n in nodes if n.name == name), None)
+        roots = [splits[split]] if split and split in splits else splits.values()
+        nodes = (node for root in roots for node in root.corpora())
+        node = next((node for node in nodes if node.name == name), None)
         cause = _text_cause(node, schema.dictionary(field), schema.tokenizers.flags)
     where = f"corpus {name!r}" if split in (name, None) else f"{split}, corpus {name!r}"
     return [printable(f"{where}: {rate:.1%} of its {field} is <unk>. {cause}")]
 
 
-def _label_cause(labels: Labels) -> str:
-    missing, words = labels.missing_symbols(), labels.dictionary
-    if not missing:
-        return f"{labels.path} has the text <unk> itself"
-    cause = "Add them to the dictionary; `fairseq-ext vocab` makes one for all corpora"
-    if 2 * sum(symbol.swapcase() in words for symbol in missing) > len(missing):
-        cause = "The dictionary has them in the other case, so convert the file"
-    elif len(missing[0]) > 1 and "|" in words:
-        cause = "The dictionary has letters, so spell words out, as in `H I | A L L |`"
-    shown = " ".join(symbol[:20] for symbol in missing[:12])
-    more = " ..." if missing[12:] else ""
-    return (
-        f"{labels.path} has symbols that the dictionary lacks: {shown}{more}. {cause}"
-    )
-
-
 def _text_cause(
     node: Node | None, dictionary: Dictionary, flags: TextFlags | None
 ) -> str:
-    options = node.options if node else {}
-    if options.get("remap"):
+    if isinstance(node, FolderNode) and node.remap:
         return "`remap` makes <unk> of the symbols that the task's dictionary lacks"
-    if node is None or node.kind in ("binarized", "task"):
+    if node is None or isinstance(node, FolderNode):
         return (
             "It was prepared with a dictionary that lacks its words. Check that its "
-            "text was cut as the dictionary's was, and is of the same language"
+            "text was tokenised as the dictionary's was, and is of the same language"
         )
-    if options.get("tokenizer", "space") != "space":
+    tokenizer = node.tokenizer if isinstance(node, FilesNode | PythonNode) else None
+    if not TokenizerSpec.of(tokenizer).is_space:
         return (
             "Check that its `tokenizer` is the one that the dictionary was made with, "
             "and that the dictionary is of its language"
         )
-    if flags and "tokenizer" not in options:
+    if flags and tokenizer is None:
         return (
             f"Check that {flags.names} and its files are those that the dictionary was "
-            "made with. Text that looks cut already is not cut again, unless the "
-            "recipe gives it a `tokenizer`"
+            "made with. Text that looks tokenised already is left as it is, unless "
+            "the recipe gives it a `tokenizer`"
         )
-    symbols = dictionary.symbols[dictionary.nspecial :][:5000]
-    for what, spelling, is_piece in _PIECES:
-        if sum(map(is_piece, symbols)) > _TELLING * len(symbols):
-            return (
-                f"The dictionary holds {what}, which raw text split on spaces does not "
-                f"match. Give the recipe `tokenizer: {spelling}`"
-            )
+    if scheme := schemes.of_symbols(dictionary.symbols[dictionary.nspecial :]):
+        return (
+            f"The dictionary holds {scheme.name}, which raw text split on spaces does "
+            f"not match. Give the recipe `tokenizer: {scheme.setting}`"
+        )
     return (
         "The dictionary was probably made from text of another language, case or "
         "tokenizer. `fairseq-ext vocab` makes one from the recipe"

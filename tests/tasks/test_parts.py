@@ -32,7 +32,6 @@ def test_ext_translation_has_at_most_20_members_of_ours(task_for):
 SHIMS = "ext_options ext_recipe ext_data_folder ext_tokenizers ext_records_are_lines ext_load_folder ext_node_of ext_unmapped_corpora ext_builder"  # SHIM  # noqa: E501
 
 
-@pytest.mark.xfail  # SHIM
 def test_the_splits_load_a_recipe_for_a_task_that_has_no_mixin(folder):
     schema = TranslationSchema(stock_task(folder))
     rows = Splits(schema, Card(schema)).load("train")

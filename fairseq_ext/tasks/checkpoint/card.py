@@ -6,6 +6,8 @@ as its language tags, and the card, which has the dictionaries and the tokenizer
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import logging
 import os
 from functools import cached_property
@@ -14,8 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from fairseq_ext.compat.task_hooks import CARD_KEY, STATE_KEY
-from fairseq_ext.recipe.build.tokenizing import paths_in
-from fairseq_ext.recipe.nodes import Node
+from fairseq_ext.recipe.nodes import FilesNode, Node
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.checkpoint import stored_text, vocabularies
 from fairseq_ext.tasks.checkpoint.codec import (
@@ -27,11 +28,14 @@ from fairseq_ext.tasks.checkpoint.codec import (
 from fairseq_ext.tasks.schema import TaskSchema, TrainedDictionary
 from fairseq_ext.tasks.stock_data import dictionaries_of
 from fairseq_ext.tasks.text_flags import choice
+from fairseq_ext.tokenizers import TokenizerSpec
 
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
 CARD_VERSION = 1
+#: What reading a tokenizer raises, for a missing file or library, or a damaged file.
+_UNREADABLE = (OSError, ImportError, ValueError)
 
 
 def _entry(task_state: dict[str, Any], key: str, version: int) -> dict[str, Any]:
@@ -66,7 +70,7 @@ class Card:
             "task": task,
             "dictionaries": self._symbols,
             "text": self._recipe_text or self._inherited_text,
-            "records_are_lines": self._schema.records_are_lines,
+            "records_are_lines": self._schema.inputs.records_are_lines,
         }
 
     def note_data_loaded(self) -> None:
@@ -76,19 +80,22 @@ class Card:
 
     @cached_property
     def _recipe_text(self) -> stored_text.Packed:
-        """The recipe's tokenizer and ``preprocess``, packed for a checkpoint."""
-        schema, recipe = self._schema, self._settings.recipe_if_present
-        if recipe is None or not schema.fields:
-            return None
         try:
-            setting = text_setting(recipe, schema.pair, schema.text_flags)
-            return setting and stored_text.pack(
-                setting, TextCodec(setting, None).tokenizer.files
-            )
-        except (OSError, ImportError, ValueError) as error:
+            return self._pack_recipe_text()
+        except _UNREADABLE as error:
             # Binarized data trains without a tokenizer.
             logger.warning("checkpoints will hold no tokenizer: %s", error)
             return None
+
+    def _pack_recipe_text(self) -> stored_text.Packed:
+        """Return the recipe's tokenizer and ``preprocess``, packed for a checkpoint."""
+        schema, recipe = self._schema, self._settings.recipe_if_present
+        if recipe is None or not schema.fields:
+            return None
+        setting = text_setting(recipe, schema.pair, schema.tokenizers.flags)
+        return setting and stored_text.pack(
+            setting, TextCodec(setting, None).tokenizer.files
+        )
 
     @cached_property
     def _symbols(self) -> dict[str, bytes]:
@@ -111,7 +118,8 @@ class Card:
             schema.compare_own_state(own)
             if run.resumed_path(self._settings.cfg):
                 # The saved position counts rows as that run made them.
-                schema.records_are_lines = card.get("records_are_lines", not card)
+                are_lines = card.get("records_are_lines", not card)
+                schema.change_inputs(records_are_lines=are_lines)
 
     def _trained(self, card: dict[str, Any]) -> list[TrainedDictionary]:
         schema, saved = self._schema, card.get("dictionaries", {})
@@ -167,7 +175,7 @@ class Card:
             if place.is_file():
                 return {"tokenizer": place, "preprocess": []}
         logger.warning(
-            "%s is gone, so the input must be cut into pieces already; or put it in %s",
+            "%s is gone, so the input must be tokenised already; or put it in %s",
             *(path, folder),
         )
         return None
@@ -182,12 +190,22 @@ class Card:
         codec = self._codec_for_bpe()
         if codec is None:
             return None
+        self._warn_of_unused_tokenizer()
         if self._settings.get("common_eval", "post_process", "none") != "none":
             # fairseq joins the pieces itself, before it calls ``decode``.
             return SimpleNamespace(encode=codec.encode, decode=str)
         # With any value here, fairseq-generate scores the decoded text, not the ids.
         self._settings.remember("common_eval", "post_process", "none")
         return codec
+
+    def _warn_of_unused_tokenizer(self) -> None:
+        with contextlib.suppress(*_UNREADABLE):
+            named = self._trained_text and self._pack_recipe_text()
+            if named and not stored_text.same(self._trained_text, named):
+                logger.warning(
+                    "--recipe has another tokenizer than the checkpoint, whose own is "
+                    "used to read typed input and to join the output"
+                )
 
     def as_hub_bpe(self) -> TextCodec | MissingCodec | None:
         """Return the codec for a hub interface, whose model loads even without one."""
@@ -198,14 +216,17 @@ class Card:
 
     def with_tokenizer(self, root: Node) -> Node:
         """Give the checkpoint's tokenizer to text whose own is unnamed or missing."""
-        for node in root.walk() if self._schema.trained else ():
-            named = node.options.get("tokenizer")
-            is_lost = not all(path.exists() for path in paths_in(named))
-            if node.kind in ("text", "records") and (named is None or is_lost):
-                if self.codec is None:
-                    break
-                is_prepared = "preprocess" in node.options
-                node.options["tokenizer"] = (
-                    self.codec.tokenizer if is_prepared else self.codec.input
-                )
-        return root
+        if self._schema.trained is None:
+            return root
+        return root.with_corpora(self._with_tokenizer)
+
+    def _with_tokenizer(self, corpus: Node) -> Node:
+        if not isinstance(corpus, FilesNode):
+            return corpus
+        paths = TokenizerSpec.of(corpus.tokenizer).paths
+        has_own = corpus.tokenizer is not None and all(map(Path.exists, paths))
+        if has_own or self.codec is None:
+            return corpus
+        # `input` includes the checkpoint's `preprocess`, which must not run twice.
+        tokenizer = self.codec.tokenizer if corpus.preprocess else self.codec.input
+        return dataclasses.replace(corpus, tokenizer=tokenizer)

@@ -10,10 +10,10 @@ from typing import Any
 from fairseq.data import Dictionary
 
 from fairseq_ext.cache.fingerprint import digest, function_key
-from fairseq_ext.recipe.build.tokenizing import TextFlags, tokenizer_of
+from fairseq_ext.recipe.build.tokenizing import TextFlags
 from fairseq_ext.recipe.functions import resolve
-from fairseq_ext.recipe.nodes import Pair, Recipe, split_kind
-from fairseq_ext.tokenizers import Tokenizer
+from fairseq_ext.recipe.nodes import FilesNode, Pair, PythonNode, Recipe
+from fairseq_ext.tokenizers import Tokenizer, TokenizerSpec
 
 logger = logging.getLogger(__name__)
 
@@ -24,36 +24,36 @@ TextSetting = dict[str, Any]
 def text_setting(
     recipe: Recipe, pair: Pair | None, flags: TextFlags | None = None
 ) -> TextSetting | None:
-    """Return how a recipe cuts its training text, unless it only splits on spaces."""
-    roots = [
-        root for name, root in recipe.splits.items() if split_kind(name) == "train"
-    ]
-    nodes = [n for root in roots for n in root.walk() if not n.children]
-    nodes = [node for node in nodes if node.kind in ("text", "records", "python")]
-    nodes = [n for n in nodes if n.options.get("pair", pair) == pair] or nodes
-    # A corpus that is split on spaces beside one that is not has been cut beforehand.
-    cut = [n for n in nodes if n.options.get("tokenizer", "space") != "space"]
-    tokenizer = _shared([n.options["tokenizer"] for n in cut]) or recipe.tokenizer
-    has_bare_text = any("tokenizer" not in n.options for n in nodes)
-    if flags and not flags.refused and has_bare_text and not cut:
+    """Return how a recipe tokenises its training text, unless only on spaces."""
+    corpora = [node for root in recipe.training_roots for node in root.corpora()]
+    nodes = [node for node in corpora if isinstance(node, FilesNode | PythonNode)]
+    nodes = [node for node in nodes if node.pair in (None, pair)] or nodes
+    # Beside raw text, a corpus that is split on spaces was tokenised beforehand.
+    raw = [node for node in nodes if node.tokenizer not in (None, "space")]
+    tokenizer = _shared([node.tokenizer for node in raw]) or recipe.tokenizer
+    has_unnamed = any(node.tokenizer is None for node in nodes)
+    if flags and not flags.refused and has_unnamed and not raw:
         tokenizer = flags.setting
-    if cut and tokenizer is None:
+    if raw and tokenizer is None:
         logger.warning(
             "the training corpora have several tokenizers, so checkpoints will hold "
             "none. Name the one for decoding at the top of the recipe"
         )
-    steps = _shared([node.options.get("preprocess") for node in cut or nodes])
+    steps = _shared(
+        [list(n.preprocess) if isinstance(n, FilesNode) else [] for n in raw or nodes]
+    )
     if tokenizer in (None, "space") and not steps:
         return None
     return {"tokenizer": tokenizer, "preprocess": steps or []}
 
 
 def _shared(values: list[Any]) -> Any:
+    """Return the value if all are equal, and otherwise None."""
     return values[0] if values and values.count(values[0]) == len(values) else None
 
 
 class InputTokenizer(Tokenizer):
-    """Prepares and cuts raw lines, and lets those through that are cut already."""
+    """Preprocesses and tokenises raw lines. A tokenised line passes unchanged."""
 
     def __init__(self, tokenizer: Tokenizer, steps: list[Any]) -> None:
         self._tokenizer, self._steps = tokenizer, steps
@@ -63,6 +63,9 @@ class InputTokenizer(Tokenizer):
     def side(self, field: str, language: str | None = None) -> Tokenizer:
         return InputTokenizer(self._tokenizer.side(field, language), self._steps)
 
+    def check_dictionary(self, symbols: Sequence[str]) -> None:
+        self._tokenizer.check_dictionary(symbols)
+
     def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
         return self._tokenizer.word_starts(symbols)
 
@@ -71,7 +74,7 @@ class InputTokenizer(Tokenizer):
         for step in self._steps:
             prepared = list(map(step, prepared))
         return [
-            line.split() if self._tokenizer.is_cut(line) else tokens
+            line.split() if self._tokenizer.is_tokenized(line) else tokens
             for line, tokens in zip(lines, self._tokenizer.split(prepared), strict=True)
         ]
 
@@ -86,44 +89,39 @@ class TextCodec:
         pair: Pair | None = None,
     ) -> None:
         self._setting, self._dictionary, self._pair = setting, dictionary, pair
-        self.tokenizer = tokenizer_of(setting["tokenizer"])
+        self.tokenizer = TokenizerSpec.of(setting["tokenizer"]).build(resolve)
         steps = [resolve(function) for function in setting["preprocess"]]
         self.input = InputTokenizer(self.tokenizer, steps)
         source, target = pair or (None, None)
         self._source = self.input.side("source", source)
         self._target = self.tokenizer.side("target", target)
+        if dictionary is not None:
+            self.tokenizer.side("source", source).check_dictionary(dictionary.symbols)
 
     def without_moses(self) -> TextCodec:
         """Return the codec for a run whose ``--tokenizer`` splits and joins words."""
-        tokenizer = _without_moses(self._setting["tokenizer"])
-        if tokenizer == self._setting["tokenizer"]:
+        spec = TokenizerSpec.of(self._setting["tokenizer"])
+        if spec.without_moses() == spec:
             return self
-        setting = {**self._setting, "tokenizer": tokenizer}
+        setting = {**self._setting, "tokenizer": spec.without_moses()}
         return TextCodec(setting, self._dictionary, self._pair)
 
     def encode(self, line: str) -> str:
-        return " ".join(map(self._unbroken, self._source.split([line])[0]))
+        return " ".join(map(self._without_spaces, self._source.split([line])[0]))
 
     def decode(self, tokens: str) -> str:
         return self._target.join(tokens.split(" "))
 
-    def _unbroken(self, token: str) -> str:
-        """Give a token with white space in it a second spelling, which has none."""
+    def _without_spaces(self, token: str) -> str:
+        """Return an alias without white space, on which fairseq would split a token."""
         spelling = re.sub(r"\s", lambda space: f"\0{ord(space[0])}\0", token)
         if spelling != token and self._dictionary is not None:
             self._dictionary.indices[spelling] = self._dictionary.index(token)
         return spelling
 
 
-def _without_moses(setting: Any) -> Any:
-    if not isinstance(setting, dict):
-        return setting
-    kept = {k: _without_moses(v) for k, v in setting.items() if k != "moses"}
-    return kept or "space"
-
-
 class MissingCodec:
-    """Says why text cannot be cut or joined, to whoever tries."""
+    """Stands in for a codec that could not be loaded, and raises the reason on use."""
 
     def __init__(self, reason: str) -> None:
         self._reason = reason

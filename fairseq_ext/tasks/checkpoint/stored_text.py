@@ -1,8 +1,8 @@
-"""A recipe's way of cutting text, as plain values that a checkpoint can hold.
+"""A recipe's tokenizer and ``preprocess``, as plain values that a checkpoint can hold.
 
 What is stored is the recipe's own setting, whatever its shape, with the content of each
 file in place of its path. So a new kind of tokenizer needs nothing here: once
-``tokenizer_of`` builds it from a setting, it is saved and restored like the others.
+``TokenizerSpec`` reads it from a setting, it is saved and restored like the others.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ Packed = Any
 
 
 def pack(setting: Any, files: Collection[Path] = ()) -> Any:
-    """Return a setting without its paths. Of a folder, only ``files`` are kept."""
+    """Replace a setting's paths by their content. Of a folder, keep only ``files``."""
     if isinstance(setting, Function):
         resolve(setting)
         module = sys.modules[setting.name.partition(":")[0]]
@@ -47,7 +47,7 @@ def pack(setting: Any, files: Collection[Path] = ()) -> Any:
 
 
 def unpack(stored: Any, data_folder: Path) -> Any:
-    """Return the setting again, with its files in the cache."""
+    """Write a packed setting's files to the cache, and return the setting."""
     if isinstance(stored, list):
         return [unpack(value, data_folder) for value in stored]
     if not isinstance(stored, dict):
@@ -104,16 +104,17 @@ def _function(stored: dict[str, Any], data_folder: Path) -> Function:
 
 def same(first: Any, second: Any) -> bool:
     """Say whether two packed settings are equal, wherever their files were."""
-    return bool(_essence(first) == _essence(second))
+    return bool(_content_of(first) == _content_of(second))
 
 
-def _essence(stored: Any) -> Any:
+def _content_of(stored: Any) -> Any:
+    """Return a packed setting without the names of its files and folders."""
     if isinstance(stored, list):
-        return list(map(_essence, stored))
+        return list(map(_content_of, stored))
     if not isinstance(stored, dict):
         return stored
     if "files" in stored:
         return stored.get("$function"), list(
             map(zlib.decompress, stored["files"].values())
         )
-    return {key: _essence(value) for key, value in stored.items()}
+    return {key: _content_of(value) for key, value in stored.items()}

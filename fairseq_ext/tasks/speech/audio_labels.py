@@ -144,3 +144,19 @@ class LabelledClips(RowWise):
     def checksum(self, epoch: int) -> str:
         lines = (labels.lines.checksum(1) for labels in self.labels.values())
         return f"{key_of(self.inner.checksum(epoch), *lines):x}"
+
+
+def cause_of_unknowns(labels: Labels) -> str:
+    missing, words = labels.missing_symbols(), labels.dictionary
+    if not missing:
+        return f"{labels.path} has the text <unk> itself"
+    cause = "Add them to the dictionary; `fairseq-ext vocab` makes one for all corpora"
+    if 2 * sum(symbol.swapcase() in words for symbol in missing) > len(missing):
+        cause = "The dictionary has them in the other case, so convert the file"
+    elif len(missing[0]) > 1 and "|" in words:
+        cause = "The dictionary has letters, so spell words out, as in `H I | A L L |`"
+    shown = " ".join(symbol[:20] for symbol in missing[:12])
+    more = " ..." if missing[12:] else ""
+    return (
+        f"{labels.path} has symbols that the dictionary lacks: {shown}{more}. {cause}"
+    )

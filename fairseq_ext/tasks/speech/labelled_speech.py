@@ -7,20 +7,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 
+from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.datasets.foreign.layouts import first_difference
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build.speech_labels import label_file
-from fairseq_ext.recipe.nodes import Node, Pair, Recipe
+from fairseq_ext.recipe.nodes import Node, Pair, Recipe, TaskNode
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.schema import TrainedDictionary, check_is_folder
 from fairseq_ext.tasks.settings import Settings
 from fairseq_ext.tasks.speech.audio_files import AudioSchema
-from fairseq_ext.tasks.speech.audio_labels import LabelledClips, Labels
+from fairseq_ext.tasks.speech.audio_labels import (
+    LabelledClips,
+    Labels,
+    cause_of_unknowns,
+)
 from fairseq_ext.tasks.stock_data import dictionaries_of
 
 #: With no other key, a node is the whole of one folder.
@@ -84,11 +90,11 @@ class LabelledSchema(AudioSchema):
         folder = self.settings.data_folder
         self.task.datasets[split] = self.read_folder(folder, split, self.label_dir)
 
-    def load_folder(self, node: Node, split: str, pair: Pair | None) -> Any:
-        folder = node.options["task"]
+    def load_folder(self, node: TaskNode, split: str, pair: Pair | None) -> Any:
+        folder = node.folder
         check_is_folder(folder)
-        label_dir = node.options.get("label_dir") or self._label_dir_of(folder, split)
-        if not node.options.get("remap"):
+        label_dir = node.label_dir or self._label_dir_of(folder, split)
+        if not node.remap:
             for kind, ours in self.label_dictionaries().items():
                 self._check_dictionary(label_dir / f"dict.{kind}.txt", ours, kind)
         return self.read_folder(folder, split, label_dir)
@@ -114,8 +120,23 @@ class LabelledSchema(AudioSchema):
         labels = self.labels_of(rows.dataset)
         return super().from_stock(LabelledClips(rows, labels, self.crop_size))
 
+    def read_tokens(
+        self, view: DatasetView, rows: np.ndarray, epoch: int
+    ) -> Iterator[tuple[str, Ragged]]:
+        """Follow rows down to their label files, so that no audio is read."""
+        if isinstance(view, LabelledClips):
+            for name, labels in view.labels.items():
+                yield name, labels.tokens(rows)
+        elif view.children:
+            for number, part in view.needs(rows, epoch):
+                yield from self.read_tokens(view.children[number], part, epoch)
+
+    def cause_of_unknowns(self, corpus: DatasetView, field: str) -> str | None:
+        clips = [c for c in corpus.descendants() if isinstance(c, LabelledClips)]
+        return cause_of_unknowns(clips[0].labels[field]) if clips else None
+
     def link_to_stock(self, dataset: Split, node: Node) -> None:
-        if node.options.keys() <= _FOLDER_KEYS:
+        if isinstance(node, TaskNode) and node.set_keys().keys() <= _FOLDER_KEYS:
             *_, adapter = dataset.descendants()
             if len(adapter) == len(dataset):
                 dataset.stock = adapter.dataset  # For `--batch-order stock`.

@@ -17,11 +17,12 @@ from fairseq.tasks.sentence_prediction import SentencePredictionTask
 from fairseq_ext.collators import ClassificationCollator
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build import class_labels
 from fairseq_ext.recipe.build.schema import Corpus
-from fairseq_ext.recipe.nodes import Node, Recipe
+from fairseq_ext.recipe.nodes import Recipe, RecordsNode
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -65,7 +66,7 @@ class ClassificationSchema(TaskSchema):
     def dictionary_name(self, field: str) -> str:
         return str(_dictionary_path(self.settings.data_folder))
 
-    def labels(self, node: Node, records: Any) -> DatasetView:
+    def labels(self, node: RecordsNode, records: RecordDataset) -> DatasetView:
         cfg = self.cfg
         if not cfg.regression_target:
             values = class_labels.class_numbers(node, records, self.classes)
@@ -143,23 +144,22 @@ class ClassificationSchema(TaskSchema):
             )
         return found
 
-    def _has_tables(self) -> bool:
-        recipe: Recipe | None = self.settings.recipe
-        return recipe is not None and any(n.kind == "records" for n in recipe.walk())
+    def _tables(self) -> list[RecordsNode]:
+        nodes = self.settings.recipe.corpora() if self.settings.recipe else []
+        return [node for node in nodes if isinstance(node, RecordsNode)]
 
     def class_count(self) -> int:
         if self.cfg.num_classes <= 0:
             if not self.cfg.regression_target:
                 count = len(self.classes.names)
             else:
-                nodes = self.settings.recipe.walk() if self.settings.recipe else ()
-                columns = [n.options.get("fields", {}).get("label") for n in nodes]
+                columns = [(node.fields or {}).get("label") for node in self._tables()]
                 count = max([1, *(len(c) for c in columns if isinstance(c, list))])
             run.remember(self.cfg, "task", "num_classes", count)
         return int(self.cfg.num_classes)
 
     def load_stock_split(self, split: str, **kwargs: Any) -> None:
-        if self._has_tables():
+        if self._tables():
             # The data folder numbers its classes by frequency, unlike the tables.
             raise FileNotFoundError("a recipe with tables must name all its splits")
         super().load_stock_split(split, **kwargs)

@@ -15,7 +15,8 @@ from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.formats.dictionary import load_dictionary
-from fairseq_ext.recipe.nodes import Pair, Recipe
+from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe
+from fairseq_ext.recipe.nodes.maps import AppendStep
 from fairseq_ext.recipe.tags import MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -28,21 +29,16 @@ logger = logging.getLogger(__name__)
 
 
 def infer_pair(folder: str | None, recipe: Recipe | None) -> Pair | None:
-    """Return the languages that the data folder, or else the recipe, first shows."""
-    nodes = list(recipe.walk()) if recipe else []
-    folders = [
-        n.options[n.kind]
-        for n in nodes
-        if n.kind in ("binarized", "task") and "pair" not in n.options
-    ]
+    """Return the languages that the data folder, or else the recipe, names first."""
+    corpora = recipe.corpora() if recipe else []
+    folders = [n.folder for n in corpora if isinstance(n, FolderNode) and not n.pair]
     for place in [folder, *folders]:
         if place and os.path.isdir(place):
             source, target = data_utils.infer_language_pair(str(place))
             if source and target:
                 return source, target
-    corpora = [node for node in nodes if not node.children]
-    if corpora and all("pair" in node.options for node in corpora):
-        return corpora[0].options["pair"]
+    if corpora and all(node.pair for node in corpora):
+        return corpora[0].pair
     return None
 
 
@@ -79,7 +75,7 @@ class Translation(RecipeTask, TranslationTask):
                 run.remember(cfg, "task", name, getattr(cfg, name) or language)
         pair = cfg.source_lang, cfg.target_lang
         for step, tag in mapped_onto_targets(recipe, pair) if recipe else ():
-            if step.options.get("after_eos"):
+            if isinstance(step, AppendStep) and step.after_eos:
                 logger.warning(
                     "%s: the decoder will start at </s>, and not at %s as mBART's "
                     "does. For that layout, write `language_tags: mbart` in place of "

@@ -12,7 +12,8 @@ from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.schema import Corpus
-from fairseq_ext.recipe.nodes import Node, Pair, split_kind
+from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, Pair, split_kind
+from fairseq_ext.recipe.nodes.maps import PrependStep
 from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.flags import OPTIONS, Options
@@ -35,9 +36,11 @@ class TranslationSchema(TaskSchema):
 
     def __init__(self, task: Any, stock_class: Any = None) -> None:
         super().__init__(task, stock_class)
-        self.pair = (self.cfg.source_lang, self.cfg.target_lang)
         #: The ids of the language tags that targets have been given.
         self._target_tags: set[int] = set()
+
+    def languages(self) -> Pair:
+        return self.cfg.source_lang, self.cfg.target_lang
 
     def dictionary_name(self, field: str) -> str:
         language = self.pair[field == "target"]
@@ -71,7 +74,7 @@ class TranslationSchema(TaskSchema):
     def _recipe_tags(self) -> list[str]:
         recipe = self.settings.recipe_if_present
         found = mapped_onto_targets(recipe, self.pair) if recipe else ()
-        return [tag for step, tag in found if step.name == "prepend"]
+        return [tag for step, tag in found if isinstance(step, PrependStep)]
 
     def target_tag_ids(self) -> set[int]:
         """Return the ids of the tags that a target has, or that the model may write."""
@@ -134,8 +137,11 @@ class TranslationSchema(TaskSchema):
         pair, (source, target) = corpus.pair or self.pair, self.pair
         is_crossed = source != target and (pair[0] == target or pair[1] == source)
         node = corpus.node
-        by_name = node.kind in ("text", "records") or node.options.get("remap")
-        if is_crossed and by_name and self._has_two_dictionaries:
+        # Otherwise it has ids, which were checked against the dictionaries.
+        is_looked_up = isinstance(node, FilesNode) or (
+            isinstance(node, FolderNode) and node.remap
+        )
+        if is_crossed and is_looked_up and self._has_two_dictionaries:
             raise ValueError(
                 f"`pair: {'-'.join(pair)}` would read a language with the other's "
                 f"dictionary: the model's source has dict.{source}.txt and its target "
@@ -173,7 +179,7 @@ class TranslationSchema(TaskSchema):
 
     def link_to_stock(self, dataset: Split, node: Node) -> None:
         keys = {node.kind, "split", "pair"}
-        is_bare = node.kind in ("binarized", "task") and set(node.options) <= keys
+        is_bare = isinstance(node, FolderNode) and node.set_keys().keys() <= keys
         is_changed = self.language_tags or self.prepends_bos or self.cfg.truncate_source
         dataset.is_as_stock = is_bare and not is_changed
 

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.nodes import Node
+from fairseq_ext.recipe.nodes import Node, TextNode
 from fairseq_ext.tasks.splits import Splits
 from fairseq_ext.tasks.text.translation_schema import TranslationSchema
 
@@ -28,9 +28,7 @@ class TranslationSplits(Splits):
         ):
             self._check_tags_fit(split)
             return super().from_data_folder(split, **kwargs)
-        options = {"binarized": folder, "split": split}
-        node = Node(split, "binarized", str(folder), options)
-        return self.from_node(split, node, decodes=False)
+        return self.from_node(split, self.folder_node(split), decodes=False)
 
     def _check_tags_fit(self, split: str) -> None:
         refused = self.schema.refused_flags(split)
@@ -55,6 +53,10 @@ class TranslationSplits(Splits):
         for name in (f"{split}.{source}-{target}", f"{split}.{target}-{source}", split):
             prefix = settings.data_folder / name
             if os.path.isfile(f"{prefix}.{source}") and self.card.codec is not None:
-                options = {"text": [prefix], "tokenizer": self.card.codec.input}
-                return Node(split, "text", str(prefix), options)
+                return TextNode(
+                    name=split,
+                    where=str(prefix),
+                    paths=[prefix],
+                    tokenizer=self.card.codec.input,
+                )
         return None
