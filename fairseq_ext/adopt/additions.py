@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairseq_ext.adopt.embeddings import Vocabulary
-from fairseq_ext.recipe.build.schema import tags_of
 from fairseq_ext.recipe.nodes import Pair, Recipe
 from fairseq_ext.recipe.tags import languages_of, spellings, spelt
 from fairseq_ext.tasks.text.tagging import language_named
@@ -24,7 +23,7 @@ class Additions:
     def __init__(self, recipe: Recipe, pair: Pair | None, like: dict[str, str]) -> None:
         self._layout, self._like = recipe.language_tags, like
         self._languages = languages_of(recipe, pair) if pair and self._layout else []
-        self._tags = tags_of(recipe)
+        self._tags = recipe.tags()
         for name in like.keys() - {*self._languages, *self._tags}:
             raise ValueError(
                 f"--like {name}={like[name]}: the recipe has no language or tag "

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +13,31 @@ import numpy as np
 from fairseq import tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
-from fairseq_ext.adopt import model_flags, symbols, trimming, writing
+from fairseq_ext.adopt import inputs, model_flags, symbols, trimming, writing
 from fairseq_ext.adopt.additions import Additions, languages_in
 from fairseq_ext.adopt.embeddings import Vocabulary, rewrite_rows
 from fairseq_ext.adopt.released import read_released
 from fairseq_ext.recipe.nodes import Pair
 from fairseq_ext.recipe.nodes.parse import load_recipe
-from fairseq_ext.tasks import run
+from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.text.translation import infer_pair
 
 SIDES = ("source", "target")
 MODEL, SCRIPT = "model.pt", "train.sh"
-#: The task that goes on from one of fairseq's, where that is not translation.
+#: The task that fine-tunes a model of each stock task, where that is not translation.
 _SUCCESSORS = {
     "masked_lm": "ext_masked_lm",
     "multilingual_masked_lm": "ext_masked_lm",
     "language_modeling": "ext_language_modeling",
     "sentence_prediction": "ext_sentence_prediction",
 }
-#: What a task needs besides, to feed a released model as it was fed.
+#: The flags that give a released model its input in the form that it was trained on.
 _TASK_FLAGS = {
     "ext_masked_lm": "--criterion masked_lm",
     "ext_sentence_prediction": "--init-token 0 --separator-token 2",
 }
+#: A cautious start, which the user is expected to change.
+_TRAINING_FLAGS = "--optimizer adam --lr 3e-5 --max-tokens 1024"
 
 
 def _warn(text: str) -> None:
@@ -43,13 +45,14 @@ def _warn(text: str) -> None:
 
 
 class Adoption:
-    """One run, with the options of cli/adopt.py. Building it writes nothing."""
+    """One run, with the options of cli/adopt.py. Only :meth:`write` writes files."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args, self._recipe = args, load_recipe(args.recipe)
         if args.trim:
             trimming.check_trimmable(self._recipe)
         self._released = read_released(args.checkpoint)
+        self._arch = model_flags.architecture(self._released, args.arch)
         trained = self._released.settings.get("task", "")
         self._task = args.task or _SUCCESSORS.get(trained, "ext_translation")
         schema = getattr(tasks.TASK_REGISTRY.get(self._task), "ext_schema_class", None)
@@ -57,15 +60,17 @@ class Adoption:
             raise ValueError(
                 "--task must take recipes of text, as ext_translation does"
             )
-        self._pair = None if schema.dictionary_files else self._languages()
+        self._takes_prepend_bos = "prepend_bos" in schema.options
+        self._pair = None if schema.dictionary_files else self._default_pair()
         self._additions = Additions(self._recipe, self._pair, dict(args.like))
-        self._sides = self._completed()
+        self._sides = self._completed_vocabularies()
+        #: The dictionary files to write, each with its side.
         self._files = dict.fromkeys(schema.dictionary_files, "source")
         if self._pair is not None:
             self._files = self._files_by_language(self._pair)
             self._check_layout()
 
-    def _languages(self) -> Pair:
+    def _default_pair(self) -> Pair:
         source, target = infer_pair(None, self._recipe) or (None, None)
         source = self._args.source_lang or source
         target = self._args.target_lang or target
@@ -76,7 +81,7 @@ class Adoption:
             )
         return source, target
 
-    def _completed(self) -> dict[str, Vocabulary]:
+    def _completed_vocabularies(self) -> dict[str, Vocabulary]:
         """Return each side's vocabulary; with one dictionary, they are one object."""
         args, released = self._args, self._released
         languages = trained = symbols.trained_languages(released)
@@ -103,10 +108,10 @@ class Adoption:
             raise ValueError("this model has one dictionary. Remove --target-dict")
         found = {}
         for side, path in paths.items():
-            dictionary, parts = symbols.completed(
+            dictionary, description = symbols.completed(
                 released, side, path, languages, self._recipe.language_tags
             )
-            print(f"{len(dictionary):,} rows: {parts}")
+            print(f"{len(dictionary):,} rows: {description}")
             found[side] = Vocabulary(dictionary, np.arange(len(dictionary)))
         return {side: found.get(side, found["source"]) for side in SIDES}
 
@@ -115,10 +120,11 @@ class Adoption:
         source, target = self._sides.values()
         return [source] if source is target else [source, target]
 
-    def _files_by_language(self, pair: Pair) -> dict[str, str]:
+    def _files_by_language(self, default: Pair) -> dict[str, str]:
         files: dict[str, str] = {}
-        for both in (pair, *(n.options.get("pair", pair) for n in self._recipe.walk())):
-            for side, language in zip(SIDES, both, strict=True):
+        pairs = [default, *(node.pair or default for node in self._recipe.corpora())]
+        for pair in pairs:
+            for side, language in zip(SIDES, pair, strict=True):
                 first = files.setdefault(f"dict.{language}.txt", side)
                 if self._sides[first] is not self._sides[side]:
                     raise ValueError(
@@ -128,10 +134,8 @@ class Adoption:
         return files
 
     def _check_layout(self) -> None:
-        given, trained = (
-            self._recipe.language_tags,
-            symbols.trained_layout(self._released),
-        )
+        given = self._recipe.language_tags
+        trained = symbols.trained_layout(self._released)
         if trained and given != trained:
             _warn(
                 f"the model was trained with `language_tags: {trained[0]}`. Put that "
@@ -140,64 +144,71 @@ class Adoption:
         elif not given and languages_in(self._sides["source"]):
             _warn("the model has language tags, but the recipe has no `language_tags`")
 
-    def task_flags(self) -> list[str]:
+    def _task_flags(self) -> list[str]:
         flags = ["--task", self._task, "--recipe", str(self._args.recipe)]
         if self._pair is not None:
             flags += ["-s", self._pair[0], "-t", self._pair[1]]
+        # A recipe may put its own tags, or <s> itself, where BART has <s>.
+        has_own_start = self._recipe.language_tags or "<s>" in self._recipe.tags()
+        if self._takes_prepend_bos and self._released.expects_bos and not has_own_start:
+            flags.append("--prepend-bos")
         return flags + _TASK_FLAGS.get(self._task, "").split()
 
-    def write(self, dest: Path) -> list[str]:
-        """Fill ``dest``, and return the flags of the model's architecture."""
-        self._check_destination(dest)
+    def write(self, dest: Path) -> str:
+        """Fill ``dest``, and return the command that fine-tunes the model."""
+        args, names = self._args, [*self._files, MODEL, SCRIPT]
+        inputs.check_binarized_data(self._recipe, dest, trims=args.trim)
+        given = args.checkpoint, args.dict, args.target_dict, args.langs
+        read = [Path(path) for path in given if path]
+        read += inputs.files_read(self._recipe, self._pair)
+        inputs.check_outputs([dest / name for name in names], read, force=args.force)
         for vocabulary in self._vocabularies:
             for line in self._additions.add_to(vocabulary):
                 print(line)
-        dest.mkdir(parents=True, exist_ok=True)
-        # Nothing is put in place until everything has been made.
-        with tempfile.TemporaryDirectory(prefix=".adopt", dir=dest) as name:
-            folder = Path(name)
-            argv = [name, *self.task_flags()]
-            flags, unmet = model_flags.model_flags(
-                self._released,
-                model_flags.architecture(self._released, self._args.arch),
-                argv,
-            )
-            if unmet:
-                _warn(f"no flag gives the model's own {', '.join(unmet)}")
-            if self._args.trim:
-                self._trim(self._set_up(folder, [*argv, *flags])[0])
-            task, cfg = self._set_up(folder, [*argv, *flags])
-            weights = self._released.weights
-            names = [self._released.by_symbol(side) for side in SIDES]
-            if len(self._vocabularies) == 1:
-                names = [list(dict.fromkeys(names[0] + names[1]))]
-            for vocabulary, own in zip(self._vocabularies, names, strict=True):
-                rewrite_rows(weights, own, vocabulary, folder)
-            writing.check_fit(task, cfg, weights)
-            run.remember(task.ext_options, "task", "data", str(dest.absolute()))
-            writing.write_checkpoint(task, cfg, weights, folder / MODEL)
-            for file in (*self._files, MODEL):
-                (dest / file).parent.mkdir(exist_ok=True)
-                os.replace(folder / file, dest / file)
-                print(f"wrote {dest / file}")
+        with writing.staging_folder(dest) as folder:
+            command = self._command(dest, self._write_model(folder, dest))
+            (folder / SCRIPT).write_text(f'#!/bin/sh\nexec {command} "$@"\n', "utf-8")
+            for name in names:
+                (dest / name).parent.mkdir(exist_ok=True)
+                os.replace(folder / name, dest / name)
+                print(f"wrote {dest / name}")
         self._link_other_languages(dest)
+        return command
+
+    def _write_model(self, folder: Path, dest: Path) -> list[str]:
+        """Write the dictionaries and the checkpoint; return the model's flags."""
+        released, argv = self._released, [str(folder), *self._task_flags()]
+        flags, unmet = model_flags.model_flags(released, self._arch, argv)
+        if unmet:
+            _warn(f"no flag gives the model's own {', '.join(unmet)}")
+        if self._args.trim:
+            self._trim(self._set_up_task(folder, [*argv, *flags])[0])
+        task, cfg = self._set_up_task(folder, [*argv, *flags])
+        if codec := task.ext_card.codec:
+            for side, vocabulary in self._sides.items():
+                tokenizer = codec.tokenizer.side(side)
+                tokenizer.check_dictionary(vocabulary.dictionary.symbols)
+        tensors = [released.by_symbol(side) for side in SIDES]
+        if len(self._vocabularies) == 1:
+            tensors = [list(dict.fromkeys(tensors[0] + tensors[1]))]
+        for vocabulary, names in zip(self._vocabularies, tensors, strict=True):
+            rewrite_rows(released.weights, names, vocabulary, folder)
+        writing.check_fit(task, cfg, released.weights)
+        task.ext_schema.settings.remember("task", "data", str(dest.absolute()))
+        writing.write_checkpoint(task, cfg, released.weights, folder / MODEL)
         return flags
 
-    def _check_destination(self, dest: Path) -> None:
-        args = self._args
-        inputs = [
-            path for path in (args.checkpoint, args.dict, args.target_dict) if path
-        ]
-        for path in (dest / name for name in (*self._files, MODEL, SCRIPT)):
-            if path.exists() and any(path.samefile(given) for given in inputs):
-                raise FileExistsError(f"{path} is an input. Choose another --dest")
-            if path.exists() and not args.force:
-                raise FileExistsError(
-                    f"{path} exists, and models trained with it depend on it. Choose "
-                    "another --dest, or pass --force"
-                )
+    def _command(self, dest: Path, flags: list[str]) -> str:
+        user_dir = self._args.user_dir
+        plugin = shlex.quote(user_dir) if user_dir else '"$(fairseq-ext path)"'
+        start = ["--finetune-from-model", str(dest / MODEL)]
+        return (
+            f"fairseq-train {shlex.quote(str(dest))} --user-dir {plugin} "
+            f"{shlex.join([*self._task_flags(), *start, *flags])} {_TRAINING_FLAGS}"
+        )
 
-    def _set_up(self, folder: Path, argv: list[str]) -> tuple[Any, Any]:
+    def _set_up_task(self, folder: Path, argv: list[str]) -> tuple[RecipeTask, Any]:
+        """Write the dictionaries as they are now; return a task and its config."""
         texts = {id(v): v.lines().encode() for v in self._vocabularies}
         for name, side in self._files.items():
             (folder / name).parent.mkdir(exist_ok=True)
@@ -205,8 +216,8 @@ class Adoption:
         cfg = convert_namespace_to_omegaconf(model_flags.parsed(argv)[0])
         return tasks.setup_task(cfg.task), cfg
 
-    def _trim(self, task: Any) -> None:
-        used = trimming.used_symbols(task)
+    def _trim(self, task: RecipeTask) -> None:
+        used = trimming.used_symbols(task, self._recipe)
         for vocabulary in self._vocabularies:
             dictionary = vocabulary.dictionary
             keep = np.zeros(len(dictionary), bool)

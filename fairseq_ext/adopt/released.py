@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from fairseq_ext.compat.task_hooks import CARD_KEY
+from fairseq_ext.compat.task_hooks import CARD_KEY, STATE_KEY
 from fairseq_ext.tasks.checkpoint.vocabularies import unpack_symbols
 
 #: The tensors of fairseq's models that have a row for each symbol.
@@ -36,12 +36,14 @@ class Released:
     Attributes:
         settings: The options of its task and model, by the names of their flags.
         symbols: Its dictionaries by side. Only this package's checkpoints hold them.
+        expects_bos: Whether its sources and targets begin with ``<s>``, as BART's do.
     """
 
     path: Path
     weights: dict[str, Any]
     settings: dict[str, Any]
     symbols: dict[str, list[str]]
+    expects_bos: bool
 
     def by_symbol(self, side: str) -> list[str]:
         """Return the names of the tensors whose rows are a side's symbols."""
@@ -82,9 +84,13 @@ def read_released(path: Path) -> Released:
         for group, key in (("task", "task"), ("model", "arch")):
             options = _flat(state["cfg"].get(group) or {})
             settings |= {key: options.get("_name"), **options}
-    card = (state.get("task_state") or {}).get(CARD_KEY, {})
+    task_state = state.get("task_state") or {}
+    card = task_state.get(CARD_KEY, {})
     symbols = {k: unpack_symbols(v) for k, v in card.get("dictionaries", {}).items()}
-    return Released(path, state["model"], settings, symbols)
+    expects_bos = str(settings.get("arch")).startswith("bart")
+    if "language_tags" in task_state.get(STATE_KEY, {}):  # ext_translation trained it.
+        expects_bos = task_state[STATE_KEY].get("prepend_bos", False)
+    return Released(path, state["model"], settings, symbols, expects_bos)
 
 
 def _is_safetensors(path: Path) -> bool:

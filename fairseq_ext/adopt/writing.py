@@ -1,16 +1,17 @@
-"""Writing the result: nothing that is read is replaced, and nothing partial is left."""
+"""Checking and writing the adopted checkpoint, in a folder that is always removed."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import errno
 import os
 import shutil
 import signal
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,11 @@ from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 from torch.overrides import TorchFunctionMode
 
+from fairseq_ext.cache.folder import CacheError
+from fairseq_ext.tasks.mixin import RecipeTask
+
 _STAGING_PREFIX = ".adopt"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _StayOnMeta(TorchFunctionMode):
@@ -31,7 +36,7 @@ class _StayOnMeta(TorchFunctionMode):
         return args[0] if func is torch.Tensor.cpu else func(*args, **(kwargs or {}))
 
 
-def check_fit(task: Any, cfg: Any, weights: dict[str, Any]) -> None:
+def check_fit(task: RecipeTask, cfg: Any, weights: dict[str, Any]) -> None:
     """Raise unless the weights have the shapes of the model that training will build.
 
     The model is built on the meta device, where it takes no memory.
@@ -55,7 +60,9 @@ def check_fit(task: Any, cfg: Any, weights: dict[str, Any]) -> None:
             ) from error
 
 
-def write_checkpoint(task: Any, cfg: Any, weights: dict[str, Any], path: Path) -> None:
+def write_checkpoint(
+    task: RecipeTask, cfg: Any, weights: dict[str, Any], path: Path
+) -> None:
     """Write the checkpoint that fairseq's trainer would before its first update."""
     history = {"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}}
     state = {
@@ -82,23 +89,6 @@ def write_checkpoint(task: Any, cfg: Any, weights: dict[str, Any], path: Path) -
         os.fsync(file.fileno())
 
 
-def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path], force: bool) -> None:
-    """Raise if an output is one of the inputs, or exists and ``force`` is not set."""
-    existing = [path for path in outputs if path.exists()]
-    for given in filter(Path.exists, inputs):
-        for path in existing:
-            if path.samefile(given):
-                raise FileExistsError(
-                    f"{path} is an input, of this command or of the recipe. Choose "
-                    "another --dest"
-                )
-    if existing and not force:
-        raise FileExistsError(
-            f"{existing[0]} exists, and models trained with it depend on it. Choose "
-            "another --dest, or pass --force"
-        )
-
-
 @contextlib.contextmanager
 def staging_folder(dest: Path) -> Iterator[Path]:
     """Lend a hidden folder in ``dest``, and remove it however the work ends.
@@ -118,6 +108,13 @@ def staging_folder(dest: Path) -> Iterator[Path]:
             FileLock(Path(name, "lock")),
         ):
             yield Path(name)
+    except OSError as error:
+        if error.errno not in _NO_ROOM or isinstance(error, CacheError):
+            raise
+        raise OSError(
+            f"cannot write in {dest} ({error.strerror}), and nothing was changed. "
+            "Make room for a copy of the model, or choose another --dest"
+        ) from error
     finally:
         for folder in created:
             with contextlib.suppress(OSError):  # It is not empty, so the work was done.

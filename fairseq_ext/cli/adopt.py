@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import argparse
 import logging
-import shlex
 from pathlib import Path
 
-from fairseq_ext.adopt.adoption import MODEL, SCRIPT, Adoption
+from fairseq_ext.adopt.adoption import SCRIPT, Adoption
 from fairseq_ext.cli.user_dir import import_user_dir
-from fairseq_ext.core.files import atomic_write
-
-#: A cautious start, which the user is expected to change.
-_TRAINING = "--optimizer adam --lr 3e-5 --max-tokens 1024"
 
 
 def _new_and_old(text: str) -> tuple[str, str]:
@@ -66,17 +61,8 @@ def main(argv: list[str]) -> int:
     import_user_dir(args.user_dir)
     logging.disable(logging.INFO)
     try:
-        adoption = Adoption(args)
-        model = adoption.write(args.dest)
+        command = Adoption(args).write(args.dest)
     finally:
         logging.disable(logging.NOTSET)
-    plugin = shlex.quote(args.user_dir) if args.user_dir else '"$(fairseq-ext path)"'
-    start = ["--finetune-from-model", str(args.dest / MODEL)]
-    command = (
-        f"fairseq-train {shlex.quote(str(args.dest))} --user-dir {plugin} "
-        f"{shlex.join([*adoption.task_flags(), *start, *model])} {_TRAINING}"
-    )
-    with atomic_write(args.dest / SCRIPT) as file:
-        file.write(f'#!/bin/sh\nexec {command} "$@"\n'.encode())
-    print(f"wrote {args.dest / SCRIPT}, which fine-tunes it with:\n\n{command}")
+    print(f"{args.dest / SCRIPT} fine-tunes it with:\n\n{command}")
     return 0

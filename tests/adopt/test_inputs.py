@@ -1,7 +1,12 @@
 """What `adopt` makes of checkpoints of other kinds, and of wrong inputs."""
 
 import hashlib
+import multiprocessing
+import os
+import resource
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 
@@ -10,6 +15,7 @@ import pytest
 import torch
 from fairseq import options
 from fairseq.data import Dictionary
+from fairseq.models.wav2vec import Wav2Vec2Config, Wav2Vec2Model
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -230,3 +236,91 @@ def test_memory_stays_below_twice_a_checkpoint_that_is_all_embedding(
     assert int(output.split()[-1]) < 2 * (folder / "checkpoint.pt").stat().st_size
     for path in list(tmp_path.glob("*/*.pt")):
         path.unlink()
+
+
+@pytest.mark.slow
+def test_another_librarys_file_or_a_speech_model_is_named(download, adopt, tmp_path):
+    path = download(M2M) / "checkpoint.pt"
+    header = b'{"__metadata__": {"format": "pt"}}'
+    path.write_bytes(len(header).to_bytes(8, "little") + header)
+    with pytest.raises(ValueError, match="safetensors.*fairseq's own checkpoint"):
+        adopt(path.parent, TAGGED)
+    config = Wav2Vec2Config(
+        conv_feature_layers="[(8, 10, 5)]", encoder_layers=1, encoder_embed_dim=48
+    )
+    settings = {"task": {"_name": "audio_pretraining"}, "model": {"_name": "wav2vec2"}}
+    torch.save({"cfg": settings, "model": Wav2Vec2Model(config).state_dict()}, path)
+    with pytest.raises(ValueError, match="is a speech model.*docs/speech.md"):
+        adopt(path.parent, TAGGED, "")
+    assert not (tmp_path / "start").exists()
+
+
+@pytest.mark.slow
+def test_the_architecture_of_fine_tuned_mbart_50_is_known(download, adopt):
+    folder = download(f"{M2M} --arch mbart_large", arch="denoising_large")
+    training, said = adopt(folder, TAGGED)
+    assert "--arch mbart_large " in training and "warning" not in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "train: {binarized: start, remap: true}",
+        "train: {binarized: linked, remap: true}",
+        "train: {text: HERE/train}\nvalid: {records: start/d*}",
+        f"{TEXT}\nvalid: {{records: start/train.sh, format: tsv}}",
+        TEXT,  # Its validation split would be the folder's.
+    ],
+    ids=["folder", "link", "glob", "file", "data"],
+)
+def test_nothing_that_the_recipe_reads_is_written(download, adopt, tmp_path, recipe):
+    folder, dest = download(M2M), tmp_path / "start"
+    (tmp_path / "linked").mkdir()
+    dest.mkdir()
+    (dest / "train.sh").write_text("source\ttarget\n")
+    for name in ("dict.de.txt", "dict.en.txt"):
+        shutil.copy(folder / name, dest)
+        (tmp_path / "linked" / name).symlink_to(dest / name)
+    if recipe == TEXT:
+        write_rows(dest / "valid.de-en.de", [torch.tensor([5, 6, 2])])
+    before = contents(dest)
+    with pytest.raises(FileExistsError, match="Choose another --dest"):
+        adopt(folder, recipe, "-s de -t en --trim --force")
+    assert contents(dest) == before
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_explained_and_leaves_nothing(download, adopt, tmp_path):
+    folder, limits = download(M2M), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        with pytest.raises(OSError, match=r"cannot write in \S+start \(File too large"):
+            adopt(folder, TAGGED)
+
+    assert exit_code_of(fill_the_disk) == 0
+    assert not (tmp_path / "start").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_run_leaves_no_remains(download, adopt, tmp_path, number):
+    folder, dest = download(M2M), tmp_path / "start"
+
+    def die_while_saving():
+        torch.save = lambda *args: os.kill(os.getpid(), number)
+        adopt(folder, TAGGED)
+
+    is_caught = number == signal.SIGTERM
+    assert exit_code_of(die_while_saving) == (128 + number if is_caught else -number)
+    assert dest.exists() != is_caught
+    adopt(folder, TAGGED)
+    assert not list(dest.glob(".*"))
+
+
+def exit_code_of(function):
+    process = multiprocessing.get_context("fork").Process(target=function)
+    process.start()
+    process.join()
+    return process.exitcode

@@ -1,0 +1,73 @@
+"""Refusing to write over anything that the command or the recipe reads."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from fairseq_ext.formats.streams import matching_files
+from fairseq_ext.recipe.build.files import text_prefixes
+from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe, TextNode
+
+
+def files_read(recipe: Recipe, pair: Pair | None) -> Iterator[Path]:
+    """Yield the files that a recipe names, and its data folders' dictionaries."""
+    for path in set(_paths_in(recipe)):
+        yield path
+        if glob.has_magic(str(path)):
+            yield from matching_files(path)
+    for node in recipe.corpora():
+        if isinstance(node, FolderNode):
+            yield from node.folder.glob("dict*.txt")
+            yield from node.folder.glob("*/dict.txt")
+        elif isinstance(node, TextNode) and (languages := node.pair or pair):
+            # With the language sh, `text: start/train` is start/train.sh.
+            for prefix in text_prefixes(node, languages):
+                yield from (Path(f"{prefix}.{language}") for language in languages)
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif dataclasses.is_dataclass(value):
+        yield from _paths_in(vars(value))
+    elif isinstance(value, (Mapping, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _paths_in(item)
+
+
+def check_binarized_data(recipe: Recipe, dest: Path, *, trims: bool) -> None:
+    """Raise if new dictionaries in ``dest`` would change the meaning of data there."""
+    for node in recipe.corpora():
+        if isinstance(node, FolderNode) and node.folder.resolve() == dest.resolve():
+            raise FileExistsError(
+                f"{node.context} is read from {dest}, and with new dictionaries there "
+                "its ids would mean other words. Choose another --dest"
+            )
+    if trims and (index := next(dest.glob("*.idx"), None)):
+        raise FileExistsError(
+            f"{index} is binarized data, whose ids would mean other words with the "
+            "dictionaries of --trim. Choose another --dest"
+        )
+
+
+def check_outputs(
+    outputs: Sequence[Path], inputs: Iterable[Path], *, force: bool
+) -> None:
+    """Raise if an output is one of the inputs, or exists and ``force`` is not set."""
+    existing = [path for path in outputs if path.exists()]
+    for given in filter(os.path.exists, inputs):
+        for path in existing:
+            if path.samefile(given):
+                raise FileExistsError(
+                    f"{path} is an input, of this command or of the recipe. Choose "
+                    "another --dest"
+                )
+    if existing and not force:
+        raise FileExistsError(
+            f"{existing[0]} exists, and models trained with it depend on it. Choose "
+            "another --dest, or pass --force"
+        )
