@@ -10,16 +10,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_ext.cli.user_dir import import_user_dir
-from fairseq_ext.preview import figures, plot, text
-from fairseq_ext.preview.contents import rows_in_training
+from fairseq_ext.preview import plot, text
+from fairseq_ext.preview.survey import Survey
 from fairseq_ext.tasks.mixin import RecipeTask
-
-_PLOTTED_EPOCHS = 10
 
 
 def _own_parser() -> argparse.ArgumentParser:
@@ -44,7 +41,7 @@ def _own_parser() -> argparse.ArgumentParser:
 def training_config(
     argv: list[str], prog: str = "fairseq-ext preview", *, needs_batch_size: bool = True
 ) -> Any:
-    """Parse as ``fairseq-train`` does, but let the model go unnamed."""
+    """Parse as ``fairseq-train`` does, but do not require ``--arch``."""
     peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flags in (["--arch", "-a"], ["--task"], ["--user-dir"], ["--recipe"]):
         peek.add_argument(*flags)
@@ -56,7 +53,7 @@ def training_config(
     task = tasks.TASK_REGISTRY.get(given.task, object)
     is_users = issubclass(task, RecipeTask) and not given.task.startswith("ext_")
     if is_users and given.recipe is None:
-        # Otherwise the task may keep its own iterator, which has no plan to show.
+        # By default such a task uses fairseq's iterator, which has no plan to show.
         argv = ["--batch-order", "compact", *argv]
     parser = options.get_training_parser()
     parser.prog = prog
@@ -74,86 +71,6 @@ def training_config(
     return convert_namespace_to_omegaconf(args)
 
 
-def _model_limit(task: Any, cfg: Any) -> Any:
-    if cfg.model is None:
-        return None
-    try:
-        with torch.device("meta"):  # Its shapes, without the memory.
-            return task.build_model(cfg.model).max_positions()
-    except (RuntimeError, NotImplementedError):
-        return task.build_model(cfg.model).max_positions()
-
-
-def _held_out(task: Any, cfg: Any) -> list[str]:
-    """Return the validation splits that training would use, and the recipe's tests."""
-    names = (
-        [] if cfg.dataset.disable_validation else cfg.dataset.valid_subset.split(",")
-    )
-    tests = [
-        name
-        for name in (task.ext_recipe.splits if task.ext_recipe else ())
-        if name.startswith("test")
-    ]
-    loaded = []
-    for split in dict.fromkeys(names + tests):
-        try:
-            task.load_dataset(split, combine=bool(cfg.dataset.combine_valid_subsets))
-            loaded.append(split)
-        except FileNotFoundError as error:
-            if split != "valid" or task.ext_node_of(split):
-                raise
-            print(f"training will need a validation split: {error}", file=sys.stderr)
-    return loaded
-
-
-def _survey(cfg: Any, own: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    task = tasks.setup_task(cfg.task)
-    if not isinstance(task, RecipeTask):
-        raise ValueError(
-            "--task must be one that takes recipes, such as ext_translation"
-        )
-    limit, train = _model_limit(task, cfg), cfg.dataset.train_subset
-    stages = getattr(task.load_dataset(train, epoch=1, combine=True), "stages", [1])
-    first = figures.iterator_for(task, cfg, limit, train, own.epoch or 1)
-    updates = getattr(first, "update_stages", [0])
-
-    def survey(split: str, epoch: int, update: int = 0) -> dict[str, Any]:
-        iterator = figures.iterator_for(task, cfg, limit, split, epoch, update)
-        shuffle = split == train and epoch > cfg.dataset.curriculum
-        return {**figures.epoch_figures(task, iterator, shuffle), "update": update}
-
-    epochs = [own.epoch] if own.epoch else stages
-    shown = [survey(train, epoch, update) for epoch in epochs for update in updates]
-    splits = {train: {**shown[0], "stages": shown}}
-    if own.plot and len(updates) > 1:
-        last = cfg.optimization.max_update or updates[-1] * 5 // 4 + 1
-        early = (stage for stage in shown[: len(updates)] if stage["update"] < last)
-        shares = {stage["update"]: stage["corpora"] for stage in early}
-        plot.draw_preview(
-            own.plot, shares, last, [s["corpora"] for s in shown], "update"
-        )
-    elif own.plot:
-        last = cfg.optimization.max_epoch or max(_PLOTTED_EPOCHS, stages[-1] + 2)
-        shares = {
-            epoch: figures.corpus_figures(
-                figures.iterator_for(task, cfg, limit, train, epoch)
-            )
-            for epoch in stages
-            if epoch <= last
-        }
-        plot.draw_preview(
-            own.plot, shares, last, [s["corpora"] for s in shown], "epoch"
-        )
-    held_out = _held_out(task, cfg)
-    raw = {split: task.ext_unmapped_corpora(split) for split in (train, *held_out)}
-    repeats = rows_in_training(raw.pop(train), raw)
-    for split in held_out:
-        if split.startswith("test"):  # Training never reads it: a long row is no error.
-            cfg.dataset.skip_invalid_size_inputs_valid_test = True
-        splits[split] = {**survey(split, 1), "rows_in_training": repeats[split]}
-    return splits
-
-
 def main(argv: list[str]) -> int:
     parser = _own_parser()
     own, rest = parser.parse_known_args(argv)
@@ -164,7 +81,10 @@ def main(argv: list[str]) -> int:
     logging.disable(logging.INFO)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            splits = _survey(training_config(rest), own)
+            survey = Survey(training_config(rest), own.epoch)
+            if own.plot:
+                survey.draw(own.plot)
+            splits = survey.splits()
     finally:
         logging.disable(logging.NOTSET)
     if own.json:

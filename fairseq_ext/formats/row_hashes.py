@@ -6,7 +6,8 @@ Hashes are arrays of uint64 with shape (rows, 2).
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,34 +15,87 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
-from fairseq_ext.cache.entries import cached_entry, progress_bar, scratch_folder
+from fairseq_ext.cache.entries import (
+    cached_entry,
+    existing_entry,
+    progress_bar,
+    scratch_folder,
+)
+from fairseq_ext.cache.file_digests import remembered
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.cache.token_files import by_part
 from fairseq_ext.core.files import map_file
-from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.core.ragged import offsets_of, ranges
 from fairseq_ext.formats.texts import Text
 
-# Raise this whenever the same text would give another hash.
-HASHES_VERSION = 1
+# Raise this whenever the same text would give another hash. Version 1 (release 0.2.0)
+# did not normalise Unicode, so its hashes are right for text that is in NFC already.
+HASHES_VERSION = 2
 _BUCKET_ROWS, _MAX_BUCKETS = 1 << 20, 1024
 _ODD = np.uint64(0x9E3779B97F4A7C17)
 # White space, as str.split sees it, other than single spaces between words.
-_ODD_SPACE = (
+_IRREGULAR_SPACE = (
     r"^ | $|  |[\t-\r\x1c-\x1f\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}"
     r"\x{202f}\x{205f}\x{3000}]"
 )
+_IGNORED_CHARACTERS = {"punctuation": r"\p{P}", "digits": r"\p{Nd}"}
+#: UTF-8 with only lower bytes is below U+0300, where no character has another form.
+_FIRST_COMBINING_BYTE = 0xCC
+#: Checking so small a text for NFC takes about as long as reading a cache entry.
+_RESCANNED_BYTES = 1 << 18
 
 
 def _hashed(rows: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(map(xxh3_128_digest, rows)), "<u8").reshape(-1, 2)
 
 
-def hash_texts(cells: pa.Array) -> np.ndarray:
-    """Texts that differ only in the kind or amount of white space hash alike."""
-    rows = cells.view(pa.large_binary()).to_numpy(zero_copy_only=False)
-    for at in np.flatnonzero(np.asarray(pc.match_substring_regex(cells, _ODD_SPACE))):
+#: The hash of a text that is empty, or all white space.
+BLANK = _hashed([b""])
+
+
+def _encoded(cells: pa.Array) -> np.ndarray:
+    """Return an array of ``bytes``."""
+    return np.asarray(cells.view(pa.large_binary()).to_numpy(zero_copy_only=False))
+
+
+def _single_spaced(cells: pa.Array) -> list[bytes]:
+    """Return each text in UTF-8, with single spaces between its words."""
+    rows = _encoded(cells)
+    is_irregular = np.asarray(pc.match_substring_regex(cells, _IRREGULAR_SPACE))
+    for at in np.flatnonzero(is_irregular):
         rows[at] = " ".join(rows[at].decode().split()).encode()
+    return list(rows.tolist())
+
+
+def _is_nfc(text: bytes) -> bool:
+    if np.frombuffer(text, np.uint8).max(initial=0) < _FIRST_COMBINING_BYTE:
+        return True
+    return unicodedata.is_normalized("NFC", text.decode())
+
+
+def _caseless(text: str) -> str:
+    """Fold case, and make one letter of Turkish's dotted and dotless i."""
+    folded = unicodedata.normalize("NFD", text).casefold()
+    dotless, dotted = "\N{LATIN SMALL LETTER DOTLESS I}", "i\N{COMBINING DOT ABOVE}"
+    return folded.replace(dotless, "i").replace(dotted, "i")
+
+
+def hash_texts(cells: pa.Array, ignore: Collection[str] = ()) -> np.ndarray:
+    """Hash texts, overlooking white space, Unicode form and the names in ``ignore``.
+
+    Args:
+        ignore: Any of ``case``, ``punctuation`` and ``digits``.
+    """
+    removed = "".join(_IGNORED_CHARACTERS.get(name, "") for name in ignore)
+    if removed:
+        cells = pc.replace_substring_regex(cells, f"[{removed}]+", "")
+    rows = _single_spaced(cells)
+    # No row has a line break now, so the whole block can be normalised in one call.
+    block = b"\n".join(rows)
+    if block and ("case" in ignore or not _is_nfc(block)):
+        text = _caseless(block.decode()) if "case" in ignore else block.decode()
+        rows = unicodedata.normalize("NFC", text).encode().split(b"\n")
     return _hashed(rows)
 
 
@@ -62,6 +116,8 @@ def combined(fields: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def is_among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return, for each of ``hashes``, whether ``known`` has it."""
+
     def as_arrow(array: np.ndarray) -> pa.Array:
         data = pa.py_buffer(np.ascontiguousarray(array))
         return pa.Array.from_buffers(pa.binary(16), len(array), [None, data])
@@ -69,37 +125,102 @@ def is_among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.asarray(pc.is_in(as_arrow(hashes), as_arrow(known)))
 
 
+def is_normalized(text: Text) -> bool:
+    """Say whether every row of a text is in NFC. For a large one that is cached."""
+
+    def scan() -> str:
+        return str(all(_is_nfc(b"\n".join(_encoded(cells))) for cells in text.blocks()))
+
+    if text.size <= _RESCANNED_BYTES:
+        return scan() == "True"
+    return remembered(digest("is NFC", text.content), scan) == "True"
+
+
 class TextHashes:
     """The hashes of several texts' rows, kept in one cache entry for each file."""
 
-    def __init__(self, texts: Sequence[Text]) -> None:
-        self._files = shared_map(_hashes_file, texts)
-        self._starts = offsets_of([file.stat().st_size // 16 for file in self._files])
+    def __init__(self, texts: Sequence[Text], ignore: Collection[str] = ()) -> None:
+        self._entries = shared_map(lambda text: _row_entry(text, ignore), texts)
+        sizes = [(entry / "hashes").stat().st_size // 16 for entry in self._entries]
+        self._starts = offsets_of(sizes)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         hashes = np.empty((len(rows), 2), np.uint64)
         for number, places, inner in by_part(self._starts, rows):
-            stored = map_file(self._files[number]).view("<u8").reshape(-1, 2)
-            hashes[places] = stored.take(inner, axis=0)
+            hashes[places] = _stored_hashes(self._entries[number]).take(inner, axis=0)
         return hashes
 
 
-def _hashes_file(text: Text) -> Path:
+class LineHashes:
+    """The hashes of the lines within each row, for rows that are documents.
+
+    Blank lines are left out. Each file has one cache entry.
+    """
+
+    def __init__(self, texts: Sequence[Text], ignore: Collection[str] = ()) -> None:
+        self._entries = shared_map(lambda text: _line_entry(text, ignore), texts)
+        sizes = [(entry / "bounds").stat().st_size // 16 for entry in self._entries]
+        self._starts = offsets_of(sizes)
+
+    def take(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the hashes of the rows' lines, and each line's place in ``rows``."""
+        hashes, owners = [BLANK[:0]], [np.empty(0, np.int64)]
+        for number, places, inner in by_part(self._starts, rows):
+            entry = self._entries[number]
+            bounds = map_file(entry / "bounds").view("<i8").reshape(-1, 2)
+            starts, counts = bounds.take(inner, axis=0).T
+            hashes.append(_stored_hashes(entry).take(ranges(starts, counts), axis=0))
+            owners.append(np.arange(len(rows))[places].repeat(counts))
+        return np.concatenate(hashes), np.concatenate(owners)
+
+
+def _stored_hashes(entry: Path) -> np.ndarray:
+    return map_file(entry / "hashes").view("<u8").reshape(-1, 2)
+
+
+def _row_entry(text: Text, ignore: Collection[str]) -> Path:
     def build(folder: Path) -> None:
         bar = progress_bar("hashing", text.file, text.size)
         with bar, open(folder / "hashes", "wb") as file:
             for cells in text.blocks(bar.update):
-                file.write(hash_texts(cells).tobytes())
+                file.write(hash_texts(cells, ignore).tobytes())
 
-    key = digest(HASHES_VERSION, text.content)
-    return cached_entry("hashes", key, build, [text.file]) / "hashes"
+    former = None if ignore else existing_entry("hashes", digest(1, text.content))
+    if former and is_normalized(text):
+        return former
+    key = digest(HASHES_VERSION, text.content, sorted(ignore))
+    return cached_entry("hashes", key, build, [text.file])
+
+
+def _line_entry(text: Text, ignore: Collection[str]) -> Path:
+    """Store the lines' hashes, and each row's first line and number of lines."""
+
+    def build(folder: Path) -> None:
+        written = 0
+        with (
+            progress_bar("hashing", text.file, text.size) as bar,
+            open(folder / "hashes", "wb") as hashes,
+            open(folder / "bounds", "wb") as bounds,
+        ):
+            for cells in text.blocks(bar.update):
+                lines = pc.split_pattern(cells, "\n")
+                has_text = pc.not_equal(pc.utf8_trim_whitespace(lines.flatten()), "")
+                offsets = offsets_of(np.asarray(has_text))[np.asarray(lines.offsets)]
+                table = np.column_stack([written + offsets[:-1], np.diff(offsets)])
+                bounds.write(table.astype("<i8").tobytes())
+                kept = lines.flatten().filter(has_text)
+                hashes.write(hash_texts(kept, ignore).tobytes())
+                written += len(kept)
+
+    key = digest(HASHES_VERSION, text.content, sorted(ignore), "lines")
+    return cached_entry("hashes", key, build, [text.file])
 
 
 def repeats(blocks: Iterable[np.ndarray], rows: int) -> np.ndarray:
-    """Mark each of the ``rows`` whose hash an earlier one has.
+    """Mark each of the ``rows`` whose hash an earlier row has.
 
-    The hashes are dealt into files by their first bits, so that equal ones meet in a
-    file that is small enough to sort. Memory holds one file, and a byte for each row.
+    The hashes are partitioned into files by their first bits, so that equal ones meet
+    in a file that is small enough to sort. Memory holds one file, and a byte a row.
     """
     buckets = min(rows // _BUCKET_ROWS + 1, _MAX_BUCKETS)
     bounds = np.array([(n << 64) // buckets for n in range(1, buckets)], np.uint64)
@@ -108,27 +229,32 @@ def repeats(blocks: Iterable[np.ndarray], rows: int) -> np.ndarray:
         for hashes in blocks:
             numbers = np.arange(start, start + len(hashes), dtype=np.uint64)
             start += len(hashes)
-            # Thinned out here, one row repeated endlessly cannot flood its file.
-            table = _firsts(np.column_stack([hashes, numbers]))
+            # Dropping a block's own repeats keeps a very common row's file small.
+            table = _first_occurrences(np.column_stack([hashes, numbers]))
             for n, part in enumerate(np.split(table, table[:, 0].searchsorted(bounds))):
                 with open(folder / str(n), "ab") as file:
                     file.write(part.tobytes())
         for path in folder.iterdir():
-            table = _firsts(np.fromfile(path, np.uint64).reshape(-1, 3))
+            table = _first_occurrences(np.fromfile(path, np.uint64).reshape(-1, 3))
             is_repeat[table[:, 2].view(np.int64)] = False
     return is_repeat
 
 
-def _firsts(table: np.ndarray) -> np.ndarray:
-    """From (hash, hash, row) triples, return each hash with its lowest row, sorted."""
+def _first_occurrences(table: np.ndarray) -> np.ndarray:
+    """Keep each hash's lowest row, in a table of (high half, low half, row).
+
+    The result is sorted by the high half.
+    """
     if not len(table):
         return table
     table = table.take(table[:, 0].argsort(), axis=0)
-    high, low = (table[1:, half] != table[:-1, half] for half in (0, 1))
-    if (low & ~high).any():  # Only now does the slow sort on both halves matter.
+    high_differs = table[1:, 0] != table[:-1, 0]
+    low_differs = table[1:, 1] != table[:-1, 1]
+    if (low_differs & ~high_differs).any():
+        # Two hashes share their high half. Only this rare case needs the slow sort.
         table = table.take(np.lexsort((table[:, 1], table[:, 0])), axis=0)
-        low = table[1:, 1] != table[:-1, 1]
-    starts = np.flatnonzero(np.concatenate([[True], high | low]))
+        low_differs = table[1:, 1] != table[:-1, 1]
+    starts = np.flatnonzero(np.concatenate([[True], high_differs | low_differs]))
     firsts = table.take(starts, axis=0)
     firsts[:, 2] = np.minimum.reduceat(table[:, 2], starts)
     return firsts

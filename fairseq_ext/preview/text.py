@@ -2,18 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 
-from fairseq_ext.epochs.report import MOST_LISTED, few, largest, mix_table, printable
+from fairseq_ext.epochs.report import (
+    MOST_LISTED,
+    Figures,
+    few,
+    largest,
+    mix_table,
+    printable,
+)
+from fairseq_ext.preview.figures import EpochFigures
 
 _EXAMPLE_WIDTH = 100
 
 
-def _epoch(title: str, figures: dict[str, Any]) -> Iterator[str]:
+def plural(count: int, noun: str) -> str:  # SHIM
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun == 'batch' else 's'}"
+
+
+def render(splits: Mapping[str, EpochFigures], *, examples: bool = True) -> str:
+    paragraphs = []
+    for name, figures in splits.items():
+        split, stages = printable(name), figures.get("stages", [figures])
+        for stage in stages:
+            when = _stage_name(stage, stages) if "stages" in figures else ""
+            lines = list(_epoch_lines(split + when, stage))
+            if (leaks := figures.get("rows_in_training")) is not None:
+                verb = "occurs" if leaks == 1 else "occur"
+                lines.append(f"{leaks:,} of its rows also {verb} in training")
+            paragraphs.append("\n".join(lines))
+        # A corpus may have no rows until a later stage.
+        corpora = {
+            n: c for s in stages[::-1] for n, c in s["corpora"].items() if c["rows"]
+        }
+        listed, _ = largest({n: c["tokens"] for n, c in corpora.items()}, MOST_LISTED)
+        if lines := list(_change_lines(corpora, listed, examples)):
+            title = f"Rows of {split} that each change touches"
+            paragraphs.append("\n".join([title, *lines]))
+        if examples and (lines := list(_example_lines(corpora, listed))):
+            paragraphs.append("\n".join([f"Rows of {split}, after the maps", *lines]))
+    return "\n\n".join(paragraphs)
+
+
+def _stage_name(stage: EpochFigures, stages: Sequence[EpochFigures]) -> str:
+    """Name a stage by its epoch, its update or both, whichever differ among stages."""
+    units = [u for u in ("epoch", "update") if len({s[u] for s in stages}) > 1]
+    named = " and ".join(f"{unit} {stage[unit]:,}" for unit in units)
+    return f", from {named}" if units else f", epoch {stage['epoch']}"
+
+
+def _epoch_lines(title: str, figures: EpochFigures) -> Iterator[str]:
     summary = (
-        f"{title}: {figures['rows']:,} rows in {figures['batches']:,} batches, "
-        f"{figures['padding']:.1%} padding"
+        f"{title}: {plural(figures['rows'], 'row')} in "
+        f"{plural(figures['batches'], 'batch')}, {figures['padding']:.1%} padding"
     )
     if figures["ranks"] > 1:
         summary += (
@@ -25,46 +69,36 @@ def _epoch(title: str, figures: dict[str, Any]) -> Iterator[str]:
     yield from (f"warning: {text}" for text in few(warnings))
 
 
-def _examples(corpora: dict[str, Any]) -> Iterator[str]:
-    sizes = {name: corpus["tokens"] for name, corpus in corpora.items()}
-    for name in largest(sizes, MOST_LISTED)[0]:
-        corpus = corpora[name]
-        if any(corpus.get("examples", ())):
+def _change_lines(
+    corpora: Figures, names: Sequence[str], examples: bool
+) -> Iterator[str]:
+    for name in names:
+        changes = corpora[name].get("changes", ())
+        if changes:
             yield f"  {printable(name)}"
-        for example in corpus.get("examples", ()):
+        for change in changes:
+            yield f"    {printable(change['name'])}: {change['share']:.1%}"
+            for field, after in change["after"].items() if examples else ():
+                before, label = change["before"].get(field, ""), printable(field)
+                if before != after:
+                    # A long row is shown from just before its first difference.
+                    same = sum(1 for _ in takewhile(bool, map(eq, before, after)))
+                    start = same - 20 if same > _EXAMPLE_WIDTH - 20 else 0
+                    yield f"      {label}: {_shortened(before, start)}"
+                    yield f"      {'->':>{len(label) + 1}} {_shortened(after, start)}"
+
+
+def _example_lines(corpora: Figures, names: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        examples = corpora[name].get("examples", ())
+        if any(examples):
+            yield f"  {printable(name)}"
+        for example in examples:
             for field, text in example.items():
-                cut = (
-                    text
-                    if len(text) <= _EXAMPLE_WIDTH
-                    else text[:_EXAMPLE_WIDTH] + " ..."
-                )
-                yield f"    {field}: {printable(cut)}"
+                yield f"    {field}: {_shortened(text)}"
 
 
-def _moment(stage: dict[str, Any], stages: list[dict[str, Any]]) -> str:
-    """Name a stage by what tells it from the others."""
-    units = [u for u in ("epoch", "update") if len({s[u] for s in stages}) > 1]
-    named = " and ".join(f"{unit} {stage[unit]:,}" for unit in units)
-    return f", from {named}" if units else f", epoch {stage['epoch']}"
-
-
-def render(splits: dict[str, dict[str, Any]], *, examples: bool = True) -> str:
-    paragraphs = []
-    for split, figures in splits.items():
-        stages = figures.get("stages", [figures])
-        for stage in stages:
-            title = split + _moment(stage, stages) if "stages" in figures else split
-            lines = list(_epoch(title, stage))
-            if figures.get("rows_in_training") is not None:
-                lines.append(
-                    f"{figures['rows_in_training']:,} of its rows also occur in "
-                    "training"
-                )
-            paragraphs.append("\n".join(lines))
-        # A corpus may have no rows until a later stage.
-        corpora = {
-            n: c for s in stages[::-1] for n, c in s["corpora"].items() if c["rows"]
-        }
-        if examples and (shown := list(_examples(corpora))):
-            paragraphs.append("\n".join([f"Rows of {split}, after the maps", *shown]))
-    return "\n\n".join(paragraphs)
+def _shortened(text: str, start: int = 0) -> str:
+    stop = start + _EXAMPLE_WIDTH
+    lead, trail = "... " if start else "", " ..." if len(text) > stop else ""
+    return printable(f"{lead}{text[start:stop]}{trail}")

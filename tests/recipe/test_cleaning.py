@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext.formats import row_hashes
-from fairseq_ext.recipe.build import cleaning
+from fairseq_ext.recipe.build import comparison
 from support.commands import OPTIMIZER, PLUGIN, TRANSFORMER, logged, run
 from support.corpora import write_pairs
 from support.raw import RawFolder
@@ -46,7 +46,7 @@ def test_repeats_are_those_of_a_set(monkeypatch, blocks):
 
 
 def test_unique_keeps_the_first_across_the_corpora_of_a_mix(raw, monkeypatch):
-    monkeypatch.setattr(cleaning, "_TEXT_ROWS", 16)
+    monkeypatch.setattr(comparison, "_TEXT_ROWS", 16)
     a, b = random_pairs(1, 90), random_pairs(2, 120)
     recipe = (
         "train: {filter: {unique: true}, corpora: {a: {text: a}, b: {records: b.tsv}}}"
@@ -84,7 +84,7 @@ def test_a_swapped_copy_is_no_repeat_and_a_switched_off_one_claims_no_row(raw):
         back: {text: a, map: [swap]}
     """
     write(raw, a=[("a", "b"), ("c", "c")])
-    assert raw.rows(recipe) == [("a", "b"), ("c", "c"), ("b", "a")]
+    assert raw.rows(recipe) == [("a", "b"), ("c", "c"), ("b", "a"), ("c", "c")]
 
 
 def test_not_in_drops_a_row_that_shares_either_side(raw):
@@ -141,7 +141,7 @@ def test_the_same_text_with_another_label_is_no_repeat(raw):
 def test_a_second_start_compares_nothing(raw, monkeypatch):
     recipe = "train: {text: a, filter: {unique: true, not_in: valid}}\nvalid: {text: b}"
     rows = write(raw, a=random_pairs(8, 50), b=random_pairs(9, 2)).rows(recipe)
-    monkeypatch.delattr(cleaning, "_hashes")
+    monkeypatch.delattr(comparison.Comparison, "field_hashes")
     assert raw.rows(recipe) == rows
 
 

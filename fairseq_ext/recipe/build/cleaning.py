@@ -1,8 +1,4 @@
-"""The filters that compare rows with each other: ``unique`` and ``not_in``.
-
-Rows are compared by their text, since two words that a dictionary lacks have one id.
-Only if one of the corpora has no text, as a binarized one, are all compared by ids.
-"""
+"""The filters that compare rows with each other, ``unique`` and ``not_in``."""
 
 from __future__ import annotations
 
@@ -11,25 +7,28 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fairseq_ext.cache.entries import existing_entry
 from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.core.lengths import blocks, longest
+from fairseq_ext.core.lengths import longest
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.formats.row_hashes import (
     HASHES_VERSION,
     combined,
-    hash_numbers,
-    is_among,
+    is_normalized,
     repeats,
 )
-from fairseq_ext.recipe.build.raw_corpus import cached_integers, original_rows
+from fairseq_ext.recipe.build.comparison import (
+    Comparison,
+    fields_of,
+    has_lines,
+    has_text,
+    texts_of,
+)
+from fairseq_ext.recipe.build.raw_corpus import cached_integers
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
-from fairseq_ext.samples.rows import as_rows, token_column
-
-_OTHER_SIDE = {"source": "target", "target": "source"}
-_TEXT_ROWS, _FETCHED_ROWS = 1 << 19, 1 << 13
 
 
 def clean(
@@ -39,64 +38,115 @@ def clean(
     # A corpus that training never sees must not claim a row from one that it does.
     unused = {n for child in node.children.values() for n in child.switched_off()}
     used = [corpus for corpus in corpora if corpus.node not in unused]
-    fields = node.filter.unique
+    fields, ignore = node.filter.unique, node.filter.ignore
     if fields and used:
-        used = unique(used, None if fields is True else fields, schema)
+        used = _unique(used, None if fields is True else fields, schema, ignore)
     if held_out and used:
-        used = not_in(used, held_out, schema)
+        used = _not_in(used, held_out, schema, ignore)
     cleaned = iter(used)
     return [c if c.node in unused else next(cleaned) for c in corpora]
 
 
-def unique(
-    corpora: Sequence[Corpus], fields: Sequence[str] | None, schema: Schema
+def _unique(
+    corpora: Sequence[Corpus],
+    fields: Sequence[str] | None,
+    schema: Schema,
+    ignore: Sequence[str],
 ) -> list[Corpus]:
-    """Keep the first of the rows that are equal in ``fields``; by default, in all."""
-    known = [*schema.fields, *["label"] * type(schema).has_labels()]
+    """Keep the first of the rows of one direction that are equal in ``fields``.
+
+    By default they must be equal in all fields.
+    """
+    known = [*fields_of(corpora, schema), *["label"] * type(schema).has_labels()]
     for field in fields or ():
         if field not in known:
             raise ValueError(
                 f"`unique`: this task has no field `{field}`. "
                 + suggestion(field, known)
             )
-    by_text = _all_have_text(corpora)
+    _check_comparable(corpora, ignore)
+    comparison = Comparison(schema, has_text(corpora), ignore)
+    directions = list(dict.fromkeys(corpus.pair for corpus in corpora))
+
+    def hashes() -> Iterator[np.ndarray]:
+        for corpus in corpora:
+            # Adding the direction's number keeps equal rows of two directions apart.
+            direction = np.uint64(directions.index(corpus.pair))
+            for found in comparison.field_hashes(corpus, fields or known):
+                yield combined(list(found.values())) + direction
 
     def find() -> np.ndarray:
-        hashes = (
-            combined(list(found.values()))
-            for corpus in corpora
-            for found in _hashes(corpus, fields or known, by_text)
-        )
-        return repeats(hashes, sum(len(corpus.rows) for corpus in corpora))
+        return repeats(hashes(), sum(len(corpus.rows) for corpus in corpora))
 
-    return _without(corpora, "unique", [fields], corpora, find, schema)
+    is_as_before = len(directions) == 1
+    key = _cache_key("unique", [fields], corpora, ignore, is_as_before)
+    return _without(corpora, "unique", key, corpora, find, schema)
 
 
-def not_in(
-    corpora: Sequence[Corpus], held_out: Sequence[Corpus], schema: Schema
+def _not_in(
+    corpora: Sequence[Corpus],
+    held_out: Sequence[Corpus],
+    schema: Schema,
+    ignore: Sequence[str],
 ) -> list[Corpus]:
-    """Drop the rows of which any text field is that of a held-out row."""
+    """Drop the rows that have a text which is held out in the same language."""
     compared = [*corpora, *held_out]
-    by_text = _all_have_text(compared)
+    _check_comparable(compared, ignore)
+    groups = _by_comparison(corpora, held_out, schema, ignore)
 
     def find() -> np.ndarray:
-        theirs = [h for c in held_out for h in _hashes(c, schema.fields, by_text)]
-        empty = np.empty((0, 2), np.uint64)
-        known = {
-            field: np.concatenate([empty, *(h.get(field, empty) for h in theirs)])
-            for field in schema.fields
-        }
-        marks = [
-            np.any([is_among(found[field], known[field]) for field in found], axis=0)
-            for corpus in corpora
-            for found in _hashes(corpus, schema.fields, by_text)
-        ]
-        return np.concatenate([np.empty(0, bool), *marks])
+        marks = {}
+        for comparison, group in groups:
+            known = comparison.hashes_by_language(held_out)
+            marks |= {id(c): comparison.rows_among(c, known) for c in group}
+        return np.concatenate([marks[id(corpus)] for corpus in corpora])
 
-    return _without(corpora, "not_in", [len(corpora)], compared, find, schema)
+    pair = corpora[0].pair
+    is_as_before = (
+        len(groups) == 1
+        and all(corpus.pair == pair and not has_lines(corpus) for corpus in compared)
+        and (pair is None or pair[0] != pair[1])
+    )
+    key = _cache_key("not_in", [len(corpora)], compared, ignore, is_as_before)
+    return _without(corpora, "not_in", key, compared, find, schema)
 
 
-def _all_have_text(corpora: Sequence[Corpus]) -> bool:
+def count_leaks(
+    training: Sequence[Corpus],
+    held_out: Sequence[Corpus],
+    schema: Schema,
+    ignore: Sequence[str],
+) -> int:
+    """Count the held-out rows for which ``not_in`` would drop a row of training.
+
+    Blank text is no leak.
+    """
+    marks = [np.zeros(len(corpus.rows), bool) for corpus in held_out]
+    for comparison, group in _by_comparison(training, held_out, schema, ignore):
+        shared = comparison.shared(group, comparison.hashes_by_language(held_out))
+        for corpus, is_leaked in zip(held_out, marks, strict=True):
+            is_leaked |= comparison.rows_among(corpus, shared)
+    return sum(int(is_leaked.sum()) for is_leaked in marks)
+
+
+def _by_comparison(
+    corpora: Sequence[Corpus],
+    held_out: Sequence[Corpus],
+    schema: Schema,
+    ignore: Sequence[str],
+) -> list[tuple[Comparison, list[Corpus]]]:
+    """Group corpora by whether they are compared with ``held_out`` by text or ids."""
+    groups: dict[bool, list[Corpus]] = {}
+    is_possible = has_text(held_out)
+    for corpus in corpora:
+        groups.setdefault(is_possible and has_text([corpus]), []).append(corpus)
+    return [
+        (Comparison(schema, by_text, ignore), group)
+        for by_text, group in groups.items()
+    ]
+
+
+def _check_comparable(corpora: Sequence[Corpus], ignore: Sequence[str]) -> None:
     for corpus in corpora:
         if corpus.rows.traits.rows_vary:
             raise ValueError(
@@ -104,59 +154,50 @@ def _all_have_text(corpora: Sequence[Corpus]) -> bool:
                 f"{corpus.node.name!r} are new in each epoch. Put the filter on the "
                 "other corpora"
             )
-    return all(corpus.original and corpus.original.texts for corpus in corpora)
-
-
-def _hashes(
-    corpus: Corpus, fields: Sequence[str], by_text: bool
-) -> Iterator[dict[str, np.ndarray]]:
-    """Yield, for each block of rows, the hashes of those fields that the corpus has."""
-    original = corpus.original
-    is_swapped = corpus.is_swapped if original else False
-    names = {field: _OTHER_SIDE[field] if is_swapped else field for field in fields}
-    texts = original.hashes if original and by_text else {}
-    is_fetched = not texts or "label" in fields
-    for rows in blocks(
-        0, len(corpus.rows), _FETCHED_ROWS if is_fetched else _TEXT_ROWS
-    ):
-        rows = original_rows(corpus.rows, rows) if original else rows
-        samples = None
-        if is_fetched:
-            samples = as_rows((original or corpus).rows.fetch(rows, 1))
-        found = {}
-        for field, name in names.items():
-            if name in texts:
-                found[field] = texts[name].take(rows)
-            elif samples is None or name not in samples.columns:
-                continue
-            elif name == "label":
-                values = np.asarray(samples.columns[name]).reshape(len(rows), -1)
-                widths = np.full(len(rows), values.shape[1])
-                found[field] = hash_numbers(values.ravel(), widths)
-            elif corpus.is_finished and samples[0][name] is None:
-                continue  # A stock test set with no target.
-            else:
-                tokens = token_column(samples, name)
-                found[field] = hash_numbers(tokens.flat(), tokens.lengths)
-        if not found:
+        if ignore and not has_text([corpus]):
             raise ValueError(
-                f"corpus {corpus.node.name!r} has no field "
-                f"{' or '.join(fields) or 'of text'} to compare rows by"
+                f"`ignore` needs text, but corpus {corpus.node.name!r} has only token "
+                "ids. Give it as `text` or `records`, or remove `ignore`"
             )
-        yield found
+
+
+def _cache_key(
+    reason: str,
+    settings: object,
+    compared: Sequence[Corpus],
+    ignore: Sequence[str],
+    is_as_before: bool,
+) -> str | None:
+    """Return the key of a filter's result, if all the corpora are read from files.
+
+    Release 0.2.0 compared each field with the same field, in any direction, and knew
+    no Unicode forms or lines. Its entry is used only where it must have this result.
+
+    Args:
+        is_as_before: Whether directions and lines make no difference to these corpora.
+    """
+    rows = [c.original and (c.original.key(c.rows), c.is_swapped) for c in compared]
+    if not all(rows):
+        return None
+    former = digest(1, reason, settings, rows)
+    if is_as_before and not ignore and existing_entry("selections", former):
+        sides = [files for corpus in compared for files in texts_of(corpus).values()]
+        texts = (text for files in sides for text in files)
+        if not has_text(compared) or all(map(is_normalized, texts)):
+            return former
+    layouts = [(corpus.pair, corpus.has_documents) for corpus in compared]
+    return digest(HASHES_VERSION, reason, settings, rows, layouts, sorted(ignore))
 
 
 def _without(
     corpora: Sequence[Corpus],
     reason: str,
-    settings: object,
+    key: str | None,
     compared: Sequence[Corpus],
     find: Callable[[], np.ndarray],
     schema: Schema,
 ) -> list[Corpus]:
     """Drop the rows that ``find`` marks in the corpora, laid end to end."""
-    keys = [c.original and (c.original.key(c.rows), c.is_swapped) for c in compared]
-    key = digest(HASHES_VERSION, reason, settings, keys) if all(keys) else None
     files = [file for corpus in compared for file in corpus.files]
     dropped = cached_integers(key, lambda: np.flatnonzero(find()), files)
     starts = offsets_of([len(corpus.rows) for corpus in corpora])
@@ -164,7 +205,7 @@ def _without(
     for corpus, part, start in zip(corpora, parts, starts, strict=False):
         part = part - start if start else part
         if schema.break_mode == "complete_doc" and not corpus.has_documents:
-            # A blank line ends a document, however many there have been before.
+            # Blank lines separate documents, so a repeated or held-out one must stay.
             part = part[longest(corpus.rows.max_lengths(part)) > 1]
         rows = Selection(corpus.rows, part, reason) if len(part) else corpus.rows
         kept.append(dataclasses.replace(corpus, rows=rows))

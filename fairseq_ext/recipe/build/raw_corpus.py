@@ -1,4 +1,4 @@
-"""A corpus as its files have it, below its slices, filters and maps."""
+"""A corpus as it was read from its files, before any slice, filter or map."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,34 +23,40 @@ from fairseq_ext.formats.texts import Text
 
 @dataclass(eq=False)
 class Original:
-    """What a node's files gave.
+    """The rows and the text of a node's files.
 
     Attributes:
         rows: A row for each line or record that was read.
-        content: Gives a value that JSON can hold, and that changes with the rows.
+        content: Returns a part for cache keys: a JSON value that changes with the rows.
         texts: For each field, the text that it was tokenised from, if there is any.
     """
 
     rows: DatasetView
-    content: Callable[[], Any]
+    content: Callable[[], object]
     texts: Mapping[str, Sequence[Text]] = field(default_factory=dict)
 
     @cached_property
-    def hashes(self) -> dict[str, TextHashes]:
+    def hashes(self) -> dict[str, TextHashes]:  # SHIM
         return {name: TextHashes(texts) for name, texts in self.texts.items()}
 
+    def cache_hashes(self, ignore: Sequence[str]) -> None:
+        """Fill the cache with the hashes that cleaning will compare."""
+        for texts in self.texts.values():
+            TextHashes(texts, ignore)
+
     def key(self, view: DatasetView) -> str:
-        """Return a key for the rows that ``view``, which is built on this, has kept."""
+        """Return a cache key for those of the rows that are left in ``view``."""
         numbers, below = hashlib.sha256(), view
         while isinstance(below, RowWise):
             below = below.inner
-        for rows in blocks(0, len(view)) if isinstance(below, Wrapper) else ():
-            numbers.update(original_rows(view, rows).tobytes())
+        if isinstance(below, Wrapper):  # It may leave out or reorder rows.
+            for rows in blocks(0, len(view)):
+                numbers.update(original_rows(view, rows).tobytes())
         return digest(self.content(), len(view), numbers.hexdigest())
 
 
 def original_rows(view: DatasetView, rows: np.ndarray) -> np.ndarray:
-    """Follow rows down through the slices, filters and maps of one corpus."""
+    """Return the rows' numbers before the corpus's slices, filters and maps."""
     while isinstance(view, Wrapper):
         view, rows = view.inner, view.route(rows, 1)[1]
     return rows
@@ -60,7 +65,7 @@ def original_rows(view: DatasetView, rows: np.ndarray) -> np.ndarray:
 def cached_integers(
     key: str | None, compute: Callable[[], np.ndarray], sources: Sequence[Path]
 ) -> np.ndarray:
-    """Return a flat int64 array, which is worked out once if it has a key."""
+    """Return a flat int64 array, which is cached unless ``key`` is None."""
     if key is None:
         return compute()
 
