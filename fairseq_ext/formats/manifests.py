@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.formats.texts import FileText
 
-# No name holds a tab, so `a.wav <tab> 16,000` is refused and not read as 0 samples.
-# A table library may add quotes, or write 16000.0.
+# A file name may not hold a tab, so `a.wav <tab> 16,000` is refused, and not read
+# as 0 samples. A table library may add quotes, or write 16000.0.
 _CLIP = r'^"?(?P<name>[^\t]*[^\t ,;"])[\t ,;"]+(?P<samples>\d{1,18})(?:\.0)?"?$'
 
 
@@ -23,12 +23,12 @@ class Manifest(NamedTuple):
     path: Path
     #: The number of samples in each clip.
     sizes: np.ndarray
-    #: The same rows, under the same name, in the one spelling that fairseq reads.
+    #: A file of the same name and rows in the exact form that fairseq reads.
     clean: Path
 
 
 def read_manifest(path: Path) -> Manifest:
-    """Check a manifest. Blank lines, a byte-order mark and the separator are free."""
+    """Check a manifest. Blank lines, a byte-order mark and any separator are fine."""
     if not path.is_file():
         present = sorted(other.name for other in path.parent.glob("*.tsv"))
         raise FileNotFoundError(
@@ -40,8 +40,12 @@ def read_manifest(path: Path) -> Manifest:
         lines = pc.utf8_trim(block, " \t\r")
         filled = np.flatnonzero(pc.binary_length(lines).to_numpy())
         if len(filled) and not text:
-            text += _root(path, lines[filled[0]].as_py()).encode() + b"\n"
-            filled = filled[1:]
+            first = lines[filled[0]].as_py()
+            if start + filled[0] > 0 and _is_clip(first):
+                text += b"\n"  # The folder's line is empty: the clips have whole paths.
+            else:
+                text += _root(path, first).encode() + b"\n"
+                filled = filled[1:]
         clips = pc.extract_regex(lines.take(filled), _CLIP)
         if clips.null_count:
             at = filled[pc.index(clips.is_null(), True).as_py()]
@@ -63,10 +67,15 @@ def read_manifest(path: Path) -> Manifest:
     return Manifest(path, np.concatenate(sizes), clean)
 
 
+def _is_clip(line: str) -> bool:
+    return "\t" in line or bool(re.search(r"(?i)\.(wav|flac|ogg|mp3)[ ,;]+\d+$", line))
+
+
 def _root(path: Path, line: str) -> str:
-    if "\t" in line or re.search(r"\.(wav|flac|ogg|mp3)[ ,;]+\d+$", line, re.I):
+    if _is_clip(line):
         raise ValueError(
             f"{path}: the first line must be the folder that holds the audio, but it "
-            f"is {line[:80]!r}. Put that folder on a line before the clips"
+            f"is {line[:80]!r}. Put that folder on a line before the clips, or "
+            "an empty line if they have whole paths"
         )
     return line.rstrip(",;").strip('"')

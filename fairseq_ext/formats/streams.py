@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from xopen import xopen
 
@@ -17,7 +17,7 @@ from fairseq_ext.core.files import PathLike
 BLOCK_BYTES = 1 << 20
 Progress = Callable[[int], object]
 
-COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
+COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst", ".gzip", ".bzip2", ".zstd")
 _ARCHIVES = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive",
@@ -81,14 +81,14 @@ def read_bytes(path: PathLike, *, progress: Progress | None = None) -> Iterator[
                 progress(raw.tell() - position)
                 position = raw.tell()
             yield block
-        # bz2 and lzma stop without a word at a later stream that is damaged.
+        # bz2 and lzma stop silently if a stream after the first is damaged.
         if stream is not raw and raw.read(1):
             raise _damaged(path, "it has unreadable data after the first part")
 
 
 def _open(path: PathLike) -> io.BufferedReader:
     try:
-        # By descriptor it has no name, so that xopen goes by its content.
+        # Opened by descriptor, the file has no name, so xopen looks at its content.
         return open(os.open(path, os.O_RDONLY), "rb")
     except FileNotFoundError:
         raise _missing(path) from None
@@ -96,7 +96,7 @@ def _open(path: PathLike) -> io.BufferedReader:
         raise ValueError(f"{path} is a folder. Give the path of a file") from None
 
 
-def _decompressed(raw: io.BufferedReader, path: PathLike) -> Any:
+def _decompressed(raw: io.BufferedReader, path: PathLike) -> IO[bytes]:
     head = raw.peek(16)
     if len(head) < 10 and os.fspath(path).lower().endswith(COMPRESSED_SUFFIXES):
         raise _damaged(path, f"it has only {len(head)} bytes")
@@ -107,10 +107,10 @@ def _decompressed(raw: io.BufferedReader, path: PathLike) -> Any:
     return xopen(raw, "rb", threads=0, format="zst" if is_zstd else None)
 
 
-def _read(stream: Any, path: PathLike) -> bytes:
+def _read(stream: IO[bytes], path: PathLike) -> bytes:
     try:
         block: bytes = stream.read(BLOCK_BYTES)
-    except Exception as error:  # Each library behind xopen has a class of its own.
+    except Exception as error:  # Each library behind xopen has its own error class.
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise _damaged(path, str(error)) from None

@@ -14,9 +14,12 @@ from fairseq_ext.cache.file_digests import file_digest, unchanged_check
 from fairseq_ext.formats.lines import lines_array, read_blocks
 from fairseq_ext.formats.streams import Progress
 
+#: Values that JSON can hold.
+Content = list[object]
+
 
 class Text(ABC):
-    """What tokenising, hashing and counting words read."""
+    """One file's rows of text, to be tokenised, hashed or counted."""
 
     file: Path
 
@@ -26,8 +29,8 @@ class Text(ABC):
 
     @property
     @abstractmethod
-    def content(self) -> Any:
-        """A value that JSON can hold, and that changes whenever the rows do."""
+    def content(self) -> Content:
+        """Stands for the text in cache keys: it changes whenever the rows do."""
 
     @property
     @abstractmethod
@@ -55,7 +58,7 @@ class FileText(Text):
         self._check_unchanged = unchanged_check(file)
 
     @cached_property
-    def content(self) -> Any:
+    def content(self) -> Content:
         return [[file_digest(self.file)], self._encoding]
 
     def joined_content(self, contents: Sequence[Any]) -> Any:  # SHIM

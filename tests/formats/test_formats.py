@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from fairseq.data import FileAudioDataset
 from hypothesis import given
 from hypothesis import strategies as st
 from xopen import xopen
@@ -17,6 +18,7 @@ from xopen import xopen
 from fairseq_ext import Feature, RecordDataset
 from fairseq_ext.formats import streams
 from fairseq_ext.formats.lines import read_lines
+from fairseq_ext.formats.manifests import read_manifest
 from fairseq_ext.formats.tables import writer
 
 PAIR = {"de": Feature("de", str), "en": Feature("en", str)}
@@ -282,3 +284,83 @@ def test_over_a_tenth_of_bad_rows_is_an_error_each_time(load):
     for _ in ("cold", "warm"):
         with pytest.raises(ValueError, match="1 of 9 rows are bad.*a.csv, line 10"):
             load("a.csv", "de,en\n" + "a,b\n" * 8 + "a\n", bad_rows="skip")
+
+
+@pytest.mark.parametrize(
+    ("segment", "text"),
+    [
+        ('Ende<ph type="lb">&lt;br/&gt;</ph>Anfang', "Ende Anfang"),
+        ("Ende.<ph>&lt;BR&gt;</ph><ut>\\par</ut>Anfang", "Ende. Anfang"),
+        ('eins.<ept i="1">&lt;/p&gt;</ept><bpt i="2">&lt;p&gt;</bpt>2', "eins. 2"),
+        ('<ph type="lb"/>Ende <ph type="lb"/>Anfang<ph type="lb"/>', "Ende Anfang"),
+        ('Ende<ph x="1"/>Anfang', "Ende Anfang"),
+        ('Wort<ph type="fnote">1<sub>Fußnote</sub></ph>.', "Wort."),
+        ('<bpt i="1" type="bold"/>H<ept i="1"/>und', "Hund"),
+        ("H<ph>&lt;sub&gt;</ph>2<ph>&lt;/sub&gt;</ph>O", "H2O"),
+        ('Haus<it pos="begin">{\\b </it>tür', "Haustür"),
+    ],
+)
+def test_a_tmx_code_parts_words_unless_it_is_a_style(load, segment, text):
+    assert load("a.tmx", memory(unit(de=segment, en="x")), PAIR)[0]["de"] == text
+
+
+@pytest.mark.parametrize("dtype", [str, None])
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_units_id_is_not_indonesian(load, small_blocks, dtype, at):
+    units = [f'<tu id="17">{unit(en="dog", id="anjing")}</tu>']
+    units.insert(at, f'<tu id="18">{unit(en="door")}</tu>')
+    text, features = (
+        "<tmx>\n" + "\n".join(units) + "</tmx>",
+        {"x": Feature("id", dtype)},
+    )
+    with pytest.raises(ValueError, match=f"line {at + 2}, column 'id': .*missing"):
+        load("a.tmx", text, features)
+    rows = load("a.tmx", text, features, where={"id": {"not": None}})
+    assert values(rows) == [("anjing",)]
+
+
+def test_without_indonesian_the_id_serves_where_but_no_field_of_text(load):
+    text = f'<tmx><tu id="18">{unit(en="door")}</tu></tmx>'
+    assert values(load("a.tmx", text, {"n": "id"}, where={"id": 18})) == [("18",)]
+    with pytest.raises(ValueError, match="column 'id': .*missing"):
+        load("a.tmx", text, {"x": Feature("id", str)})
+
+
+@pytest.mark.parametrize(
+    ("test", "kept"), [("law", "a"), ("web", "ab"), ({"not": "law"}, "bc")]
+)
+def test_where_tests_each_of_a_units_repeated_properties(load, test, kept):
+    law, web = (f'<prop type="domain">{name}</prop>' for name in ("law", "web"))
+    text = memory(law + web + unit(de="a"), web + unit(de="b"), unit(de="c"))
+    rows = load("a.tmx", text, {"de": "de"}, where={"domain": test})
+    assert "".join(row["de"] for row in rows) == kept
+
+
+WRAPPED = {"version": 1, "data": [{"de": "a", "en": "b"}] * 2}
+
+
+@pytest.mark.parametrize("bad_rows", ["error", "skip"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(WRAPPED, indent=2),
+        json.dumps(WRAPPED),
+        '{"version": 1, "data": [\r\n{"de": "a", "en": "b"}\r\n]}',
+        json.dumps(WRAPPED["data"][0], indent=1) * 2,
+    ],
+)
+def test_rows_below_the_top_level_of_json_are_explained(load, text, bad_rows):
+    with pytest.raises(ValueError, match="must be the file's top level") as caught:
+        load("a.json", text, PAIR, bad_rows=bad_rows)
+    assert "bad_rows" not in str(caught.value)
+
+
+def test_a_manifests_first_line_may_be_empty(tmp_path):
+    path, clips = tmp_path / "train.tsv", "/audio/a.wav\t100\n/audio/b.wav\t200\n"
+    path.write_text(f"\n{clips}")
+    manifest = read_manifest(path)
+    assert (manifest.sizes.tolist(), manifest.clean) == ([100, 200], path)
+    assert FileAudioDataset(str(path), 16_000).sizes.tolist() == [100, 200]
+    path.write_text(clips)
+    with pytest.raises(ValueError, match="first line must be the folder"):
+        read_manifest(path)

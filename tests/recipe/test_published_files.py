@@ -147,6 +147,54 @@ def test_hugging_faces_translation_layout(raw, name):
     assert raw.write({}, "Hund dog").rows(NESTED % name) == [("Hund", "dog")]
 
 
+def test_zstd_may_be_spelled_out(raw):
+    with xopen(raw.path / "a.jsonl.zstd", "w", format="zst", threads=0) as file:
+        json.dump({"de": "Hund", "en": "dog"}, file)
+    rows = raw.write({}, "Hund dog").rows(BY_NAME % ("a.jsonl.zstd", ""))
+    assert rows == [("Hund", "dog")]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_column_of_lists_is_refused_with_a_fix_for_the_recipe(raw, name):
+    row = {"de": ["Hund", "Tür"], "en": ["dog", "door"]}
+    raw.write({"a.jsonl": json.dumps(row)}, "Tür")
+    pq.write_table(pa.Table.from_pylist([row]), raw.path / "a.parquet")
+    with pytest.raises(ValueError, match="column 'de': it holds a list.*'de.0'") as e:
+        raw.rows(BY_NAME % (name, ""))
+    assert "Feature" not in str(e.value)
+    recipe = f"train: {{records: {name}, fields: {{source: de.1, target: en.1}}}}"
+    assert raw.rows(recipe) == [("Tür", "door")]
+
+
+def test_positions_serve_labels_and_where(raw):
+    rows = [
+        {"t": [t], "votes": [{"y": y}, {"y": 1 - y}]}
+        for t, y in zip("abc", (0, 1, 1), strict=True)
+    ]
+    raw.write({"a.json": json.dumps(rows)})
+    recipe = (
+        "train: {records: a.json, fields: {input0: t.0, label: votes.1.y}, "
+        "where: {t.0: {not: b}}}"
+    )
+    flags = "--task ext_sentence_prediction --arch roberta --num-classes 2"
+    rows = raw.task(recipe, flags).dataset("train")
+    assert rows.collater(list(rows))["target"].ravel().tolist() == [1, 0]
+
+
+def test_a_memory_without_the_runs_languages_or_without_text(raw):
+    unit = '<tuv xml:lang="de-DE">%s</tuv><tuv xml:lang="en-US">%s</tuv>'
+    memory = f"<tmx><body><tu>{unit}</tu></body></tmx>"
+    raw.write({"a.tmx": memory % ("<seg>Hund</seg>", "<seg>dog</seg>")})
+    recipe = "train: {records: a.tmx, pair: deu_Latn-eng_Latn%s}"
+    fix = "fields: {source: de-DE, target: en-US}"
+    with pytest.raises(ValueError, match=f"no column 'deu_Latn', .*`{fix}`"):
+        raw.rows(recipe % "")
+    assert raw.rows(recipe % f", {fix}") == [("Hund", "dog")]
+    raw.write({"a.tmx": memory % ("Hund", "dog")})
+    with pytest.raises(ValueError, match="line 1: no unit has a <seg>"):
+        raw.rows("train: {records: a.tmx}")
+
+
 def test_a_json_array_over_several_lines(raw):
     raw.write({"a.json": '[\n {"q":"x","a":"y"}\n]\n'})
     recipe = "train: {records: a.json, fields: {source: q, target: a}}"
@@ -187,7 +235,7 @@ def test_a_translation_memory_is_read_by_the_nodes_languages(raw):
 def test_arguments_are_typed_as_other_keys_are(tmp_path):
     path = tmp_path / "mix.yaml"
     path.write_text('train: {python: "a:b", args: {lang: no, p: 1e-3, on: true}}')
-    arguments = load_recipe(path).splits["train"].options["args"]
+    arguments = load_recipe(path).splits["train"].args
     assert arguments == {"lang": "no", "p": 0.001, "on": True}
 
 

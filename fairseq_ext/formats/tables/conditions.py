@@ -2,22 +2,40 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairseq_ext.formats.numbers import Notation, is_absent, is_numeric, refuse
-from fairseq_ext.formats.tables.columns import TEXT, is_blank
-from fairseq_ext.formats.tables.conversion import as_text, is_number, truth_values
+from fairseq_ext.formats.numbers import (
+    CellError,
+    Notation,
+    is_absent,
+    is_numeric,
+    refuse,
+)
+from fairseq_ext.formats.tables.cell_types import (
+    TEXT,
+    NestedValueError,
+    as_text,
+    is_blank,
+    is_number,
+    text_of,
+    truth_values,
+    without_nan,
+)
 
 _BOUNDS = {"min": np.greater_equal, "max": np.less_equal}
 
+#: A value, any of a list of tests, or a mapping with `min`, `max` and `not`.
+Test = str | float | bool | None | list["Test"] | dict[str, "Test"]
 
-def checked_test(test: Any) -> Any:
-    """Return a test as values that JSON can hold, or raise if it is none."""
+
+def checked_test(test: object) -> Test:
+    """Return a user's test in one fixed order, as it goes into cache keys."""
     if isinstance(test, Mapping):
         if not test or set(test) - {*_BOUNDS, "not"}:
             raise ValueError(f"a test has `min`, `max` or `not`, but is {test!r}")
@@ -25,7 +43,7 @@ def checked_test(test: Any) -> Any:
         for key in set(checked) & set(_BOUNDS):
             if type(checked[key]) not in (int, float):
                 raise ValueError(f"`{key}` must be a number, not {test[key]!r}")
-        if checked.get("min", -np.inf) > checked.get("max", np.inf):
+        if test.get("min", -np.inf) > test.get("max", np.inf):
             raise ValueError(f"`min` is more than `max` in {test!r}")
         return checked
     if isinstance(test, (list, tuple, set, frozenset)) and test:
@@ -38,50 +56,95 @@ def checked_test(test: Any) -> Any:
     )
 
 
-def _plain(cells: pa.Array) -> pa.Array:
+def _normalized(cells: pa.Array) -> pa.Array:
     """Return text without letter case, Unicode form or spaces around it."""
     return pc.utf8_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(cells, "NFKD")))
 
 
-class Condition:
-    """Tests one column of one file. A missing cell equals null, and nothing else."""
+class _Values(NamedTuple):
+    """The single values in some cells: each cell's own, or the items of its list."""
 
-    def __init__(self, test: Any, notation: Notation) -> None:
+    items: pa.Array
+    #: Where each cell's items start, if any cell is a list. Each has at least one.
+    starts: np.ndarray | None = None
+
+    def any_by_cell(self, matches: np.ndarray) -> np.ndarray:
+        if self.starts is None or not len(matches):
+            return matches
+        by_cell: np.ndarray = np.logical_or.reduceat(matches, self.starts)
+        return by_cell
+
+
+class Condition:
+    """Tests one column of one file.
+
+    A missing cell equals null, and nothing else. A list matches if one of its items
+    does. An object can only be compared with null.
+    """
+
+    def __init__(self, test: Test, notation: Notation) -> None:
         self._test, self.notation = test, notation
 
-    def __call__(self, cells: pa.Array) -> np.ndarray:
-        return self._matches(cells, self._test)
+    def __call__(self, cells: pa.Array, is_json: np.ndarray | None) -> np.ndarray:
+        """Mark the cells that match. ``is_json`` is the batch's ``nested`` mask."""
+        if is_json is None and not pa.types.is_nested(cells.type):
+            return self._matches(_Values(without_nan(cells)), self._test)
+        items, starts = self._items(cells, is_json)
+        try:
+            return self._matches(_Values(items, starts), self._test)
+        except CellError as error:
+            row = int(starts.searchsorted(error.row, "right")) - 1
+            raise CellError(row, str(error)) from None
 
-    def _matches(self, cells: pa.Array, test: Any) -> np.ndarray:
+    def _items(
+        self, cells: pa.Array, is_json: np.ndarray | None
+    ) -> tuple[pa.Array, np.ndarray]:
+        items: list[str | None] = []
+        starts = np.empty(len(cells), np.int64)
+        for row, cell in enumerate(cells.to_pylist()):
+            value = json.loads(cell) if is_json is not None and is_json[row] else cell
+            listed = (value or [None]) if isinstance(value, list) else [value]
+            is_nested = any(isinstance(item, (dict, list, tuple)) for item in listed)
+            if is_nested and self._test not in (None, {"not": None}):
+                raise NestedValueError(row, value)
+            starts[row] = len(items)
+            items += map(text_of, listed)
+        return pa.array(items, TEXT), starts
+
+    def _matches(self, values: _Values, test: Test) -> np.ndarray:
         if not isinstance(test, dict):
-            return self._is_among(cells, test if isinstance(test, list) else [test])
-        matches = np.ones(len(cells), bool)
-        if "not" in test:
-            matches &= ~self._matches(cells, test["not"])
+            return self._is_among(values, test if isinstance(test, list) else [test])
+        in_range = np.ones(len(values.items), bool)
         if bounds := [key for key in _BOUNDS if key in test]:
-            values, known = self._numbers(cells, strict=True)
+            numbers, known = self._numbers(values.items, strict=True)
             for key in bounds:
-                matches &= known & _BOUNDS[key](values, test[key])
+                in_range &= known & _BOUNDS[key](numbers, test[key])
+        matches = values.any_by_cell(in_range)
+        if "not" in test:
+            matches &= ~self._matches(values, test["not"])
         return matches
 
-    def _is_among(self, cells: pa.Array, tests: list[Any]) -> np.ndarray:
-        matches = np.zeros(len(cells), bool)
+    def _is_among(self, values: _Values, tests: list[Test]) -> np.ndarray:
+        cells = values.items
+        equals = np.zeros(len(cells), bool)
         if texts := [test for test in tests if isinstance(test, str)]:
-            wanted = _plain(pa.array(texts, TEXT))
-            matches |= np.asarray(pc.is_in(_plain(as_text(cells)), wanted))
-        if numbers := [test for test in tests if type(test) in (int, float)]:
-            values, known = self._numbers(cells, strict=False)
+            wanted = _normalized(pa.array(texts, TEXT))
+            equals |= np.asarray(pc.is_in(_normalized(as_text(cells)), wanted))
+        if wanted_numbers := [test for test in tests if type(test) in (int, float)]:
+            numbers, known = self._numbers(cells, strict=False)
             # A float32 cell of 0.1 is not the float64 0.1.
-            kind = values.dtype if values.dtype.kind == "f" else None
-            matches |= known & np.isin(values, np.array(numbers, kind))
+            kind = numbers.dtype if numbers.dtype.kind == "f" else None
+            equals |= known & np.isin(numbers, np.array(wanted_numbers, kind))
         for test in tests:
             if test is None:
-                matches |= is_blank(as_text(cells))
+                equals |= is_blank(as_text(cells))
             elif isinstance(test, bool):
                 found = pc.equal(truth_values(cells), test)
-                matches |= np.asarray(found.fill_null(False))
-            elif isinstance(test, (dict, list)):
-                matches |= self._matches(cells, test)
+                equals |= np.asarray(found.fill_null(False))
+        matches = values.any_by_cell(equals)
+        for test in tests:
+            if isinstance(test, (dict, list)):
+                matches |= self._matches(values, test)
         return matches
 
     def _numbers(self, cells: pa.Array, strict: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,29 +1,32 @@
-"""From a column as the file has it to the type that a feature asks for."""
+"""Converting a column from the file's own type to the type of its feature."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.formats.numbers import CellError, Notation, narrow, refuse
-from fairseq_ext.formats.tables.columns import TEXT, is_blank, widened
+from fairseq_ext.formats.tables.cell_types import (
+    BYTES,
+    TEXT,
+    NestedValueError,
+    as_text,
+    is_blank,
+    is_number,
+    nulled,
+    text_of,
+    truth_values,
+    widened,
+    without_nan,
+)
 from fairseq_ext.formats.tables.features import Feature, ImageFeature
 
 Shape = tuple[int | None, ...] | None
 
 MISSING = "the value is missing"
-_BYTES = pa.large_binary()
-_TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
-
-
-def is_number(kind: pa.DataType) -> bool:
-    types = pa.types
-    return bool(types.is_integer(kind) or types.is_floating(kind) or kind == pa.bool_())
 
 
 class Converter:
@@ -34,10 +37,11 @@ class Converter:
     Args:
         has_blanks: Whether the format, like CSV, has no other way to leave a cell out.
         required: Whether a blank cell is a missing value even in a field of text.
-        least: A type to widen the result to.
+        least: A type to widen the result to, so that all files of a table share it.
 
     Attributes:
-        has_changed: Whether the batches of this pass differ in type.
+        has_changed: Whether the batches of this pass differ in type, so that the file
+            must be read again.
     """
 
     def __init__(
@@ -56,8 +60,13 @@ class Converter:
         self._result = least
         self.has_changed = self._is_rereading = self._has_results = False
 
+    @property
+    def parses_lists(self) -> bool:
+        """Whether the feature has a shape, so that a cell of text is read as a list."""
+        return isinstance(self._feature, Feature) and bool(self._feature.shape)
+
     def settle(self) -> bool:
-        """End a pass over the file, and say whether all that it assumed has held."""
+        """End a pass over the file. Return whether its types and notation held."""
         if not self.notation.settle() or self._is_rereading:
             self._result, self.has_changed = self._least, True
         has_held = not self.has_changed
@@ -67,18 +76,23 @@ class Converter:
     def prepare(self, cells: pa.Array, untyped: bool) -> pa.Array:
         """Return the cells in the column's type so far, null where one is missing."""
         feature, default = self._feature, getattr(self._feature, "default", None)
+        dtype, shape = getattr(feature, "dtype", "bytes"), getattr(feature, "shape", ())
+        if dtype == "str":
+            cells = without_nan(cells)
         before = self._given or (cells.type, untyped)
         kind = widened(before[0], cells.type) or TEXT
-        cells = as_text(cells) if kind == TEXT else cells.cast(kind, safe=False)
-        dtype, shape = getattr(feature, "dtype", "bytes"), getattr(feature, "shape", ())
+        if kind == TEXT:
+            cells = as_text(cells, lists_as_json=self.parses_lists)
+        else:
+            cells = cells.cast(kind, safe=False)
         may_be_text = dtype in (None, "str") and not shape
         blank = is_blank(cells) if self._has_blanks else None
         if blank is not None and (
             self._required or default is not None or not may_be_text
         ):
-            cells, blank = _without(cells, blank), None
+            cells, blank = nulled(cells, blank), None
         if default is not None and cells.null_count:
-            cells = _filled(cells, default)
+            cells = _filled(cells, default, self.parses_lists)
             kind = kind if pa.types.is_null(kind) else cells.type
         given = kind, untyped or before[1]
         if self._given and (
@@ -88,11 +102,11 @@ class Converter:
         self._given = given
         self._see(cells, dtype, shape)
         if blank is not None and dtype is None and self._holds_numbers():
-            return _without(cells, blank)
+            return nulled(cells, blank)
         return cells
 
     def _see(self, cells: pa.Array, dtype: str | None, shape: Shape) -> None:
-        """Show the notation those cells that are single numbers, or may be, as text."""
+        """Let the notation learn from the cells that will be parsed as numbers."""
         if shape or pa.types.is_nested(cells.type) or is_number(cells.type):
             return
         if dtype is None and not pa.types.is_decimal(cells.type):
@@ -133,11 +147,11 @@ class Converter:
         if dtype is None:
             return self._inferred(cells)
         if dtype in ("str", "bytes"):
-            keep = dtype == "bytes" and cells.type == _BYTES
+            keep = dtype == "bytes" and cells.type == BYTES
             return (
                 cells
                 if keep
-                else as_text(cells).cast(TEXT if dtype == "str" else _BYTES)
+                else as_text(cells).cast(TEXT if dtype == "str" else BYTES)
             )
         if dtype == "bool":
             found = truth_values(cells)
@@ -161,7 +175,9 @@ class Converter:
             raise CellError(error.row, f"{error}. {fix}") from None
 
     def _lists(self, cells: pa.Array, dtype: str | None, shape: Shape) -> pa.Array:
-        lists = cells if pa.types.is_large_list(cells.type) else _parsed_lists(cells)
+        lists = cells
+        if not pa.types.is_large_list(cells.type):
+            lists = _parsed_lists(cells, holds_lists=len(shape or ()) > 1)
         lengths = np.asarray(lists.value_lengths())
         if shape and shape[0] is not None:
             problem = f"{{}} does not have {shape[0]} values. Correct it, or the shape"
@@ -169,10 +185,13 @@ class Converter:
         offsets = offsets_of(lengths)
         try:
             items, inner = lists.flatten(), shape and shape[1:]
+            items = without_nan(items) if dtype == "str" else items
             self._see(items, dtype, inner)
             values = self._convert(items, dtype, inner)
         except CellError as error:
             row = int(offsets.searchsorted(error.row, "right")) - 1
+            if isinstance(error, NestedValueError) and shape is None:
+                raise NestedValueError(row, cells[row].as_py()) from None
             raise CellError(row, str(error)) from None
         return pa.LargeListArray.from_arrays(offsets, values)
 
@@ -198,53 +217,15 @@ def _as_numbers(cells: pa.Array) -> np.ndarray:
     return narrow(values, np.dtype("f8" if values.dtype.kind == "f" else "i8"), cells)
 
 
-def truth_values(cells: pa.Array) -> pa.Array:
-    """Return true, false or, for a cell that says neither, null."""
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(cells)))
-    found = pc.index_in(words, value_set=pa.array(list(_TRUTH), TEXT))
-    return pa.array(list(map(bool, _TRUTH.values()))).take(found)
-
-
-def as_text(cells: pa.Array) -> pa.Array:
-    """Return the cells as text. A float keeps its point, as Python writes it."""
-    if cells.type == TEXT:
-        return cells
-    if pa.types.is_integer(cells.type) or cells.type == pa.bool_():
-        return cells.cast(TEXT)
-    if pa.types.is_floating(cells.type) and not cells.null_count:
-        return pa.array(np.asarray(cells).astype(str), pa.string()).cast(TEXT)
-    texts = []
-    for row, value in enumerate(cells.to_pylist()):
-        try:
-            texts.append(_text_of(value))
-        except UnicodeDecodeError:
-            raise CellError(
-                row, "the bytes are not UTF-8. Read them as bytes"
-            ) from None
-    return pa.array(texts, TEXT)
-
-
-def _text_of(value: Any) -> str | None:
-    if isinstance(value, (list, tuple, dict, bool)):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, bytes):
-        return value.decode()
-    return None if value is None else str(value)
-
-
 def _refuse_missing(cells: pa.Array) -> None:
     if cells.null_count:
         fix = "Fill it in or, to drop and count such rows, give `bad_rows: skip`"
         refuse(cells, cells.is_null(), f"{MISSING}. {fix}")
 
 
-def _without(cells: pa.Array, blank: np.ndarray) -> pa.Array:
-    return pc.if_else(blank, None, cells) if blank.any() else cells
-
-
-def _filled(cells: pa.Array, default: Any) -> pa.Array:
+def _filled(cells: pa.Array, default: object, parses_lists: bool) -> pa.Array:
     if pa.types.is_null(cells.type):
-        return pa.array([_text_of(default)] * len(cells), TEXT)
+        return pa.array([text_of(default)] * len(cells), TEXT)
     if cells.type != TEXT:
         try:
             filler = pa.scalar(default, cells.type)
@@ -252,18 +233,23 @@ def _filled(cells: pa.Array, default: Any) -> pa.Array:
                 return cells.fill_null(filler)
         except (pa.ArrowException, OverflowError):
             pass  # It does not fit the column's type, but both fit text.
-    return as_text(cells).fill_null(_text_of(default))
+    return as_text(cells, lists_as_json=parses_lists).fill_null(text_of(default))
 
 
-def _parsed_lists(cells: pa.Array) -> pa.Array:
+def _parsed_lists(cells: pa.Array, holds_lists: bool) -> pa.Array:
+    """Parse cells such as ``[1, 2]`` and ``1 2`` into lists of text."""
     rows = []
     for row, text in enumerate(as_text(cells).to_pylist()):
         if not text.lstrip().startswith("["):
             rows.append(text.split())
             continue
         try:
-            rows.append([_text_of(item) for item in json.loads(text)])
+            items = json.loads(text)
         except (ValueError, RecursionError):
             problem = f"{text!r:.60} is not a list. Write it as [1, 2, 3] or 1 2 3"
             raise CellError(row, problem) from None
+        for item in items:
+            if isinstance(item, dict if holds_lists else (dict, list)):
+                raise CellError(row, str(NestedValueError(row, item)))
+        rows.append(list(map(text_of, items)))
     return pa.array(rows, pa.large_list(TEXT))

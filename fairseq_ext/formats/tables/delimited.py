@@ -1,11 +1,11 @@
-"""CSV and TSV."""
+"""CSV and TSV: finding the header, and the rows that fit it."""
 
 from __future__ import annotations
 
 import itertools
 import logging
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.formats.tables.cells import Cells, Dialect, read_cells
-from fairseq_ext.formats.tables.columns import Batch, Reading, find_column, is_blank
+from fairseq_ext.formats.tables.cell_types import is_blank
+from fairseq_ext.formats.tables.column_names import find_column
 from fairseq_ext.formats.tables.dialects import (
     SAMPLE_LINES,
     find_dialect,
     has_names,
     is_blank_row,
 )
+from fairseq_ext.formats.tables.reading import Batch, Batches, Reading
+from fairseq_ext.formats.tables.splitting import Cells, Dialect, read_cells
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +32,7 @@ _TITLE_FIX = "If a title is above the header, remove it or give skip_lines"
 Record = tuple[int, list[str]]
 
 
-def read_delimited(reading: Reading) -> Iterator[Batch]:
+def read_delimited(reading: Reading) -> Batches:
     """Yield columns as text, each cell as it was typed."""
     has_header, is_whole = reading.options.header is not False, reading.wanted is None
     asked = [*(reading.wanted or ()), *reading.tested]
@@ -42,10 +44,10 @@ def read_delimited(reading: Reading) -> Iterator[Batch]:
         )
     dialect = find_dialect(reading, names)
     reading.delimiter = dialect.delimiter
-    head = _head(reading, dialect)
+    head = _first_rows(reading, dialect)
     is_assumed = reading.options.header is None and not (names or is_whole)
     reading.header_note = _header_note(head[0], dialect) if is_assumed else None
-    top = _top(reading, head, names)
+    top = _header_row(reading, head, names)
     reading.header_note = _header_note(top, dialect) if is_assumed else None
     header = [cell.strip() if has_header else "" for cell in top[1]]
     # Spreadsheets leave unnamed, empty columns on the right.
@@ -78,7 +80,7 @@ def _header_note(top: Record, dialect: Dialect) -> str:
     )
 
 
-def _head(reading: Reading, dialect: Dialect) -> list[Record]:
+def _first_rows(reading: Reading, dialect: Dialect) -> list[Record]:
     """Return the first rows, from the first that is not blank."""
     records = (
         (int(line), row.as_py())
@@ -92,7 +94,7 @@ def _head(reading: Reading, dialect: Dialect) -> list[Record]:
     return head
 
 
-def _top(reading: Reading, head: list[Record], names: Sequence[str]) -> Record:
+def _header_row(reading: Reading, head: list[Record], names: Sequence[str]) -> Record:
     """Return the header or, if there is none, the row that tells the table's width."""
     if reading.options.header is False:
         filled = [record for record in head if not is_blank_row(record[1])]
@@ -111,7 +113,7 @@ def _top(reading: Reading, head: list[Record], names: Sequence[str]) -> Record:
 
 
 def _after_title(path: Path, head: list[Record]) -> int:
-    """Return where the header is, when no column's name gives it away."""
+    """Return where the header is, when no column is asked for by name."""
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
     start = next((at for at, count in enumerate(filled) if count > 1), 0)
     if not start or filled[start - 1]:
@@ -129,7 +131,7 @@ def _after_title(path: Path, head: list[Record]) -> int:
 
 
 class _Rows:
-    """Finds the rows that hold anything, with values in ``known`` columns at most."""
+    """Finds the good rows: not blank, and with no value past the ``known`` columns."""
 
     def __init__(self, reading: Reading, top: Record, known: int) -> None:
         self._reading, self._top, self._known = reading, top, known
@@ -150,8 +152,9 @@ class _Rows:
             self._check_gaps(cells.lines, is_row)
         is_row &= cells.lines > self._header_line
         if self._header_line and len(header) > 1:
-            is_row[self._repeats(cells, is_row & (widths == len(header)))] = False
-        # A value under no name is what an unquoted delimiter pushes out.
+            as_wide = is_row & (widths == len(header))
+            is_row[self._repeated_headers(cells, as_wide)] = False
+        # An unquoted delimiter in a cell pushes a value past the last named column.
         is_pushed = before[ends] > before[np.minimum(starts + self._known, ends)]
         is_good = is_row & ~is_pushed & (widths >= self._known)
         # Some programs end every row, or just the header, with a delimiter.
@@ -169,7 +172,7 @@ class _Rows:
             )
         return np.flatnonzero(is_good)
 
-    def _repeats(self, cells: Cells, candidates: np.ndarray) -> np.ndarray:
+    def _repeated_headers(self, cells: Cells, candidates: np.ndarray) -> np.ndarray:
         rows, header = np.flatnonzero(candidates), self._top[1]
         for at, name in enumerate(header):
             found = cells.rows.values.take(np.asarray(cells.rows.offsets)[rows] + at)
@@ -180,7 +183,7 @@ class _Rows:
         return rows
 
     def _check_gaps(self, lines: np.ndarray, is_row: np.ndarray) -> None:
-        """Blank lines at the end are no fault, so each waits for a value after it."""
+        """Reject blank lines once a value follows. At the end they are fine."""
         last = lines[is_row].max(initial=0)
         blank = lines[~is_row & (lines > self._top[0])]
         inside = blank[blank < last]

@@ -1,4 +1,4 @@
-"""Telling how a CSV or TSV file is cut into cells."""
+"""Detecting the delimiter and the quoting of a CSV or TSV file."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import re
 from collections.abc import Sequence
 
 from fairseq_ext.formats.lines import MAX_LINE_CHARACTERS, without_cr
-from fairseq_ext.formats.tables.cells import Dialect, blocks_of, quoted_rows
-from fairseq_ext.formats.tables.columns import Reading, bare
+from fairseq_ext.formats.tables.column_names import bare
+from fairseq_ext.formats.tables.reading import Reading
+from fairseq_ext.formats.tables.splitting import Dialect, blocks_of, quoted_rows
 
 SAMPLE_LINES = 100
 _DELIMITERS = ",;\t|"
@@ -26,7 +27,7 @@ def has_names(cells: list[str], names: Sequence[str]) -> bool:
 
 
 def find_dialect(reading: Reading, names: Sequence[str]) -> Dialect:
-    """Work out what the options leave open. ``names`` must be in the header."""
+    """Detect whatever the options do not give. The header must have ``names``."""
     options = reading.options
     skip, delimiter = options.skip_lines, options.delimiter
     lines = (without_cr(b)[:-1].split("\n") for b in blocks_of(reading, skip))
@@ -42,7 +43,7 @@ def find_dialect(reading: Reading, names: Sequence[str]) -> Dialect:
     spaced = delimiter not in "\t " and all(
         cell[:1] in (" ", "") for cells in split[:1] for cell in cells[1:]
     )
-    # Without a header, the first row's space may be its own.
+    # Without a header, a space in the first row alone may be part of a cell.
     spaced = spaced and bool(split) and all(" " in cells[1][:1] for cells in split[:3])
     return Dialect(delimiter, quoting, spaced and quoting, skip)
 
@@ -55,10 +56,10 @@ def _choose_delimiter(reading: Reading, sample: list[str], names: Sequence[str])
             for delimiter, rows in tables.items():
                 if row < len(rows) and has_names(rows[row], names):
                     return delimiter
-    # With no names to go by, commas in a TSV of one column are text.
+    # With no column names to look for, commas in a TSV of one column are text.
     if usual == "\t" and not names:
         return usual
-    even = [d for d, rows in tables.items() if _is_even(rows)]
+    even = [d for d, rows in tables.items() if _has_one_width(rows)]
     if not even:
         widths = {d: [len(row) > 1 for row in rows] for d, rows in tables.items()}
         best = max(widths, key=lambda d: (widths[d][:1], sum(widths[d])))
@@ -86,7 +87,7 @@ def _sample_rows(sample: list[str], delimiter: str) -> list[list[str]]:
     return [row for row in rows if not is_blank_row(row)]
 
 
-def _is_even(rows: list[list[str]]) -> bool:
+def _has_one_width(rows: list[list[str]]) -> bool:
     widths = set(map(len, rows))
     return len(widths) == 1 and widths != {1}
 
@@ -95,7 +96,7 @@ def _spreadsheet_quoted(reading: Reading, skip: int) -> bool:
     """Say whether the quotes in a TSV are a spreadsheet's, and not the text's own.
 
     They are if every quote in the file is where a spreadsheet would put it, and
-    something shows that one was at work: a doubled quote, a quoted header, quotes
+    something shows that one wrote it: a doubled quote, a quoted header, quotes
     around every cell, or rows that have their cells only when read that way. A file
     with signs of both is refused.
     """
@@ -137,7 +138,13 @@ def _spreadsheet_quoted(reading: Reading, skip: int) -> bool:
 
 
 def _signs(cells: list[str], typed: list[str], width: int, header: bool) -> list[str]:
-    """Name what one row, read with quoting, shows about the quotes in its file."""
+    """Return the signs that one row, read with quoting, gives about its file's quotes.
+
+    Signs of a spreadsheet: ``header`` (a quoted one), ``doubled`` (a quote), ``broken``
+    (the lines are no whole rows unless quotes are honoured). Signs against: ``loose``
+    (a quote where no spreadsheet puts one), ``whole lines``. A ``bare cell`` has no
+    quotes around it.
+    """
     record = "\n".join(typed).removesuffix("\r")
     if '"' not in record:
         return ["bare cell"]

@@ -17,11 +17,13 @@ from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.rules import flag
 from fairseq_ext.formats.numbers import check_decimal
 from fairseq_ext.formats.streams import plain_suffix
+from fairseq_ext.formats.tables.conditions import Test, checked_test
 from fairseq_ext.formats.tables.features import (
     ColumnName,
     Feature,
     Features,
     ImageFeature,
+    checked_column,
 )
 
 _EXTENSIONS = {
@@ -82,9 +84,22 @@ class TableOptions:
 class RowRules:
     """Which rows of a table are kept. ``RecordDataset`` describes the fields."""
 
-    where: Mapping[ColumnName, object] = field(default_factory=dict)
+    where: Mapping[ColumnName, Test] = field(default_factory=dict)
     bad_rows: str = "error"
     required: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.bad_rows not in ("error", "skip"):
+            raise ValueError(
+                f"bad_rows must be 'error' or 'skip', not {self.bad_rows!r}"
+            )
+        if not isinstance(self.where, Mapping):
+            raise ValueError(f"where must map columns to tests, not {self.where!r}")
+        # Sorted, so that the order in which they were given does not change the keys.
+        columns = sorted(map(checked_column, self.where), key=repr)
+        where = {column: checked_test(self.where[column]) for column in columns}
+        object.__setattr__(self, "where", where)
+        object.__setattr__(self, "required", sorted(self.required))
 
     @property
     def may_drop_rows(self) -> bool:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +16,45 @@ from fairseq_ext.cache.file_digests import remembered
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import map_file
 from fairseq_ext.formats.streams import BLOCK_BYTES, Progress
-from fairseq_ext.formats.texts import Text
+from fairseq_ext.formats.texts import Content, Text
+
+
+class Notes(NamedTuple):
+    """What the reader noted about a file. An older entry lacks some or all of it."""
+
+    #: How many rows were dropped, by `where` and as bad.
+    where: int = 0
+    bad_rows: int = 0
+    first_fault: str | None = None
+    header: str | None = None
+    revision: int = 0
+
+
+class _Survey(NamedTuple):
+    """What one pass over a column of text finds."""
+
+    lengths_hash: str
+    text_hash: str
+    size: int
+    has_line_breaks: bool
 
 
 class TablePart:
-    """The rows of one file or, if release 0.1.0 made it, of all files of a glob."""
+    """One entry: the rows of one file or, in an old entry, of all files of a glob.
+
+    Attributes:
+        counts, units, delimiters: For each file, its number of rows, and its
+            ``Reading.unit`` and ``Reading.delimiter``.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.counts, self.units, self.delimiters = self._read("files.json")
-        has_notes = (folder / "notes.json").exists()
-        self.notes: dict[str, Any] = self._read("notes.json") if has_notes else {}
-
-    def _read(self, name: str) -> Any:
-        return json.loads((self.folder / name).read_bytes())
+        by_file = json.loads((folder / "files.json").read_bytes())
+        self.counts: list[int] = by_file[0]
+        self.units: list[str] = by_file[1]
+        self.delimiters: list[str | None] = by_file[2]
+        notes = folder / "notes.json"
+        self.notes = Notes(**json.loads(notes.read_bytes()) if notes.exists() else {})
 
     def __len__(self) -> int:
         return int(sum(self.counts))
@@ -37,7 +62,7 @@ class TablePart:
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return TablePart, (self.folder,)
 
-    def _open(self) -> Any:
+    def _open(self) -> pa.ipc.RecordBatchFileReader:
         return pa.ipc.open_file(pa.py_buffer(map_file(self.folder / "table.arrow")))
 
     @cached_property
@@ -51,7 +76,7 @@ class TablePart:
     def blocks(self, field: str) -> Iterator[pa.Array]:
         """Yield a field's cells, about a megabyte at a time."""
         for number in range(self._open().num_record_batches):
-            # Each chunk has its own mapping, whose pages leave the process with it.
+            # A new mapping for each chunk, so that its pages are freed after use.
             chunk = self._open().get_batch(number)[field]
             step = max(1, len(chunk) * BLOCK_BYTES // max(chunk.nbytes, 1))
             for start in range(0, len(chunk), step):
@@ -67,9 +92,7 @@ class ColumnText(Text):
         self._part, self._field, self.file, self._locate = part, field, file, locate
 
     @cached_property
-    def _survey(self) -> list[Any]:
-        """Hashes of the lengths and of the text; its size; whether it has an LF."""
-
+    def _survey(self) -> _Survey:
         def compute() -> str:
             lengths, content = hashlib.sha256(), hashlib.sha256()
             size, has_breaks = 0, False
@@ -82,24 +105,26 @@ class ColumnText(Text):
             hashes = lengths.hexdigest(), content.hexdigest()
             return json.dumps([*hashes, size, has_breaks])
 
-        key = digest("column", self._part.folder.name, self._field)
-        return list(json.loads(remembered(key, compute)))
+        # An entry that a corrected reader has rebuilt keeps its name, but not its text.
+        revision = [self._part.notes.revision] if self._part.notes.revision else []
+        key = digest("column", self._part.folder.name, self._field, *revision)
+        return _Survey(*json.loads(remembered(key, compute)))
 
     @property
-    def content(self) -> Any:
-        return ["column", *self._survey[:2]]
+    def content(self) -> Content:
+        return ["column", self._survey.lengths_hash, self._survey.text_hash]
 
     @property
     def has_line_breaks(self) -> bool:
-        return bool(self._survey[3])
+        return self._survey.has_line_breaks
 
     @property
     def size(self) -> int:
-        return int(self._survey[2])
+        return self._survey.size
 
     def blocks(self, progress: Progress | None = None) -> Iterator[pa.Array]:
         for cells in self._part.blocks(self._field):
-            # A slice would take its whole chunk with it to a worker.
+            # A copy, since pickling a slice for a worker would send its whole chunk.
             yield pa.concat_arrays([cells])
             if progress:
                 progress(cells.nbytes)

@@ -7,7 +7,6 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +19,17 @@ from fairseq_ext.cache.token_files import by_part
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.formats.numbers import CellError, Notation
 from fairseq_ext.formats.origin import Origin
-from fairseq_ext.formats.tables.columns import TEXT, widened
-from fairseq_ext.formats.tables.conditions import checked_test
-from fairseq_ext.formats.tables.conversion import column_numbers, is_number
+from fairseq_ext.formats.tables.cell_types import (
+    TEXT,
+    NestedValueError,
+    is_number,
+    widened,
+)
+from fairseq_ext.formats.tables.conversion import column_numbers
 from fairseq_ext.formats.tables.features import (
     Feature,
     Features,
     ImageFeature,
-    checked_column,
 )
 from fairseq_ext.formats.tables.options import (
     RowRules,
@@ -36,7 +38,8 @@ from fairseq_ext.formats.tables.options import (
     table_key,
 )
 from fairseq_ext.formats.tables.parts import ColumnText, TablePart
-from fairseq_ext.formats.tables.writer import TableWriter
+from fairseq_ext.formats.tables.rechecking import is_current
+from fairseq_ext.formats.tables.writer import TableReader
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +48,7 @@ ASSUMED_HEADER = "assumed header (no `header: false`)"
 
 
 class TooManyBadRowsError(ValueError):
-    """The files are in the cache, but together they are not fit to be used."""
+    """Each file could be read, but the table as a whole has too many bad rows."""
 
 
 class Table:
@@ -63,13 +66,20 @@ class Table:
         options: TableOptions,
         rules: RowRules,
     ) -> None:
-        rules, self._decimal = _checked(rules), options.decimal
+        self._decimal = options.decimal
         sources = shared_map(lambda file: _Source(file, options, rules), files)
         hashes = [source.digest for source in sources]
         formats = [source.options.format for source in sources]
         self.key = table_key(hashes, formats, features, options, rules)
-        released = old_releases.whole_table(self.key, lambda entry: True)
-        self._parts = [TablePart(released)] if released else _parts(sources, features)
+
+        def is_usable(entry: Path) -> bool:
+            part = TablePart(entry)
+            types = dict(zip(part.schema.names, part.schema.types, strict=True))
+            fields = features or {name: Feature(name) for name in types}
+            return is_current(part, [s.reader(fields, types) for s in sources])
+
+        whole = old_releases.whole_table(self.key, is_usable)
+        self._parts = [TablePart(whole)] if whole else _parts(sources, features)
         self._features, self.fields = features or {}, self._parts[0].schema.names
         self.origin = Origin(
             files,
@@ -77,22 +87,20 @@ class Table:
             lines=[(part.folder / "lines", len(part)) for part in self._parts],
             units=[unit for part in self._parts for unit in part.units],
         )
+        notes = [part.notes for part in self._parts]
         self.dropped = {
-            reason: sum(part.notes.get(reason, 0) for part in self._parts)
-            for reason in ("bad_rows", "where")
+            "bad_rows": sum(note.bad_rows for note in notes),
+            "where": sum(note.where for note in notes),
         }
-        if note := self._first("header", files, ": "):
-            logger.warning("%s", note)
-        self._judge(self._first("first_fault", files, ""))
-        self.dropped[ASSUMED_HEADER] = sum(
-            bool(part.notes.get("header")) for part in self._parts
-        )
+        noted = list(zip(files, notes, strict=False))
+        headers = [f"{file}: {note.header}" for file, note in noted if note.header]
+        faults = [f"{file}{n.first_fault}" for file, n in noted if n.first_fault]
+        if headers:
+            logger.warning("%s", headers[0])
+        self._check_bad_rows(faults[0] if faults else None)
+        self.dropped[ASSUMED_HEADER] = len(headers)
 
-    def _first(self, note: str, files: Sequence[Path], joint: str) -> str | None:
-        notes = zip(files, (part.notes.get(note) for part in self._parts), strict=False)
-        return next((f"{file}{joint}{text}" for file, text in notes if text), None)
-
-    def _judge(self, fault: str | None) -> None:
+    def _check_bad_rows(self, fault: str | None) -> None:
         bad, rows = self.dropped["bad_rows"], len(self) + sum(self.dropped.values())
         if bad > MAX_BAD_SHARE * rows:
             raise TooManyBadRowsError(
@@ -106,7 +114,7 @@ class Table:
     def __len__(self) -> int:
         return sum(self.origin.counts)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "columns"}
 
     @cached_property
@@ -116,7 +124,7 @@ class Table:
 
     @cached_property
     def _filled(self) -> list[TablePart]:
-        """The parts whose types count: a file with no rows shows none."""
+        """The parts that have rows. An empty file's column types mean nothing."""
         return [part for part in self._parts if len(part)] or self._parts[:1]
 
     def type_of(self, field: str) -> pa.DataType:
@@ -168,6 +176,12 @@ class Table:
 
     def texts(self, field: str) -> list[ColumnText]:
         """Return a text field, file by file."""
+        if pa.types.is_nested(self.type_of(field)) and len(self):
+            column = self._features.get(field, Feature(field)).column
+            error = NestedValueError(0, self.columns[field][0].as_py())
+            raise ValueError(
+                f"{self.origin(0)}, column {column!r}: {error.advice(column)}"
+            )
         if self.type_of(field) != TEXT:
             raise ValueError(
                 f"field {field!r} of {self.origin.files[0]} holds "
@@ -175,13 +189,13 @@ class Table:
             )
         starts = offsets_of(list(map(len, self._parts))).tolist()
         return [
-            ColumnText(part, field, Path(file), functools.partial(self._at, start))
+            ColumnText(part, field, Path(file), functools.partial(self._locate, start))
             for part, file, start in zip(
                 self._parts, self.origin.files, starts, strict=False
             )
         ]
 
-    def _at(self, start: int, row: int) -> str:
+    def _locate(self, start: int, row: int) -> str:
         return self.origin(start + row)
 
     def numbers(self, field: str) -> np.ndarray | None:
@@ -204,24 +218,33 @@ class Table:
 
 
 class _Source:
-    """A file as it is now, and how to read it."""
+    """One of a table's files, with its hash and its options."""
 
     def __init__(self, file: Path, options: TableOptions, rules: RowRules) -> None:
         self.file, self.options = file, options.for_file(file)
         self._rules, self._check_unchanged = rules, unchanged_check(file)
         self.digest = file_digest(file)
 
+    def reader(
+        self, features: Features | None, kinds: Mapping[str, pa.DataType]
+    ) -> TableReader:
+        return TableReader(self.file, features, self.options, self._rules, kinds)
+
     def part(
         self, features: Features | None, kinds: Mapping[str, pa.DataType]
     ) -> TablePart:
+        reader = self.reader(features, kinds)
+
         def build(folder: Path) -> None:
-            TableWriter(self.file, features, self.options, self._rules, kinds).write(
-                folder
-            )
+            reader.write(folder)
             self._check_unchanged()
 
+        def is_usable(entry: Path) -> bool:
+            return is_current(TablePart(entry), [reader])
+
         key = file_key(self.digest, features, self.options, self._rules, kinds)
-        return TablePart(cached_entry("tables", key, build, [self.file]))
+        entry = cached_entry("tables", key, build, [self.file], accept=is_usable)
+        return TablePart(entry)
 
 
 def _parts(sources: Sequence[_Source], features: Features | None) -> list[TablePart]:
@@ -230,7 +253,7 @@ def _parts(sources: Sequence[_Source], features: Features | None) -> list[TableP
     fields = dict(features or {name: Feature(name) for name in first[0].schema.names})
     rest = sources[len(first) :]
     parts = first + shared_map(lambda source: source.part(fields, {}), rest)
-    kinds, odd = {}, set()
+    kinds, to_reread = {}, set()
     for name, feature in fields.items():
         if feature == Feature(feature.column, str):
             continue
@@ -241,7 +264,7 @@ def _parts(sources: Sequence[_Source], features: Features | None) -> list[TableP
         if (wide := widened(*types)) is not None:
             kinds[name] = wide
         elif all(is_number(kind) or kind == TEXT for kind in types):
-            # Class names in one file may all look like numbers.
+            # One file's class names may all look like numbers, and another's not.
             fields[name], wide = Feature(feature.column, str), TEXT
         else:
             raise ValueError(
@@ -249,18 +272,8 @@ def _parts(sources: Sequence[_Source], features: Features | None) -> list[TableP
                 f"({sorted(map(str, types))}) in {sources[0].file} and the files after "
                 "it. Give it a dtype and a shape"
             )
-        odd |= {number for number, kind in found.items() if kind != wide}
+        to_reread |= {number for number, kind in found.items() if kind != wide}
     return [
-        sources[number].part(fields, kinds) if number in odd else part
+        sources[number].part(fields, kinds) if number in to_reread else part
         for number, part in enumerate(parts)
     ]
-
-
-def _checked(rules: RowRules) -> RowRules:
-    if rules.bad_rows not in ("error", "skip"):
-        raise ValueError(f"bad_rows must be 'error' or 'skip', not {rules.bad_rows!r}")
-    if not isinstance(rules.where, Mapping):
-        raise ValueError(f"where must map columns to tests, not {rules.where!r}")
-    columns = sorted(map(checked_column, rules.where), key=repr)
-    where = {column: checked_test(rules.where[column]) for column in columns}
-    return RowRules(where, rules.bad_rows, sorted(rules.required))

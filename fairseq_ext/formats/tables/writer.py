@@ -2,27 +2,29 @@
 
 An entry holds ``table.arrow`` (one column for each field), ``lines`` (int64: where
 each row starts in its file), ``files.json`` (the file's rows, unit and delimiter) and
-``notes.json`` (what was dropped, and the header that was assumed).
+``notes.json`` (what was dropped, any assumed header, and the reader's revision).
 
 Some things are known only at the end of a column: its type, and its decimal mark.
-The first batch settles them for the time being, and in the rare case that a later one
-shows otherwise, the file is read again. So memory never holds more than a few batches.
+They are guessed from the first batch. In the rare case that a later batch disagrees,
+the file is read again. So memory never holds more than a few batches.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.formats.numbers import CellError, Notation
-from fairseq_ext.formats.tables.columns import Batch, Reading
+from fairseq_ext.formats.streams import Progress
+from fairseq_ext.formats.tables.cell_types import NestedValueError
 from fairseq_ext.formats.tables.conditions import Condition
 from fairseq_ext.formats.tables.conversion import MISSING, Converter
 from fairseq_ext.formats.tables.delimited import read_delimited
@@ -30,18 +32,30 @@ from fairseq_ext.formats.tables.features import ColumnName, Feature, Features
 from fairseq_ext.formats.tables.jsonl import read_jsonl
 from fairseq_ext.formats.tables.options import RowRules, TableOptions
 from fairseq_ext.formats.tables.parquet import read_parquet
+from fairseq_ext.formats.tables.reading import Batch, Batches, Reading
 from fairseq_ext.formats.tables.tmx import read_tmx
 
-_READERS = {"parquet": read_parquet, "jsonl": read_jsonl, "tmx": read_tmx}
+#: Raise this when a reader is corrected, and tell rechecking.py what was wrong.
+READER_REVISION = 1
+_READERS: dict[str | None, Callable[[Reading], Batches]] = {
+    "parquet": read_parquet,
+    "jsonl": read_jsonl,
+    "tmx": read_tmx,
+}
 _CHUNK_BYTES = 1 << 22
 
 
 class _ProvisionalError(ValueError):
-    """A fault that is none if the rest of the column shows another notation."""
+    """A bad number, which may be fine if the column proves to have another notation."""
 
 
-class TableWriter:
-    """Writes one file's entry. ``kinds`` are types that fields must widen to."""
+class Output(Protocol):
+    def add(self, table: pa.Table, lines: np.ndarray) -> None:
+        """Take some rows, and the line where each starts."""
+
+
+class TableReader:
+    """Reads one file into typed columns. ``kinds`` are types to widen fields to."""
 
     def __init__(
         self,
@@ -51,18 +65,23 @@ class TableWriter:
         rules: RowRules,
         kinds: Mapping[str, pa.DataType],
     ) -> None:
-        self._file, self._features, self._options = file, features, options
-        self._rules, self._kinds = rules, kinds
+        self.file, self._features, self._kinds = file, features, kinds
+        self.options, self.rules = options, rules
         self._converters: dict[str, Converter] = {}
         self._conditions: dict[ColumnName, Condition] = {}
-        self._unmatched = 0
+        self._rows = self._unmatched = 0
 
-    def write(self, folder: Path) -> None:
+    def read(
+        self, open_output: Callable[[], contextlib.AbstractContextManager[Output]]
+    ) -> Reading:
+        """Give the file's rows to an output, opening a new one for each pass."""
+        self._converters, self._conditions = {}, {}
         while True:
-            with progress_bar("reading", self._file, self._file.stat().st_size) as bar:
+            with progress_bar("reading", self.file, self.file.stat().st_size) as bar:
                 reading = self._reading(bar.update)
                 try:
-                    rows, fault = self._write_once(folder, reading)
+                    with open_output() as output:
+                        fault = self._read_once(output, reading)
                 except ValueError as error:
                     if reading.header_note is None:
                         raise
@@ -73,38 +92,44 @@ class TableWriter:
                 break
         if fault:
             raise ValueError(". ".join(filter(None, [fault, reading.header_note])))
-        by_file = [[rows], [reading.unit], [reading.delimiter]]
+        return reading
+
+    def write(self, folder: Path) -> None:
+        """Fill a cache entry."""
+        reading = self.read(lambda: _ArrowOutput(folder))
+        by_file = [[self._rows], [reading.unit], [reading.delimiter]]
         (folder / "files.json").write_text(json.dumps(by_file))
         notes = {
             "where": self._unmatched,
             "bad_rows": reading.bad_rows,
-            # Without the path, for the entry serves any copy of the file.
-            "first_fault": (reading.first_fault or "").removeprefix(str(self._file)),
+            # The path is left out, since the entry serves any copy of the file.
+            "first_fault": (reading.first_fault or "").removeprefix(str(self.file)),
             "header": reading.header_note,
+            "revision": READER_REVISION,
         }
         (folder / "notes.json").write_text(json.dumps(notes))
 
-    def _reading(self, progress: Any) -> Reading:
+    def _reading(self, progress: Progress) -> Reading:
         used = list((self._features or {}).values())
         wanted = list(dict.fromkeys(feature.column for feature in used))
         typed = {f.column for f in used if f != Feature(f.column, str)}
         needed = {f.column for f in used if getattr(f, "default", None) is None}
         return Reading(
-            self._file,
-            self._options,
+            self.file,
+            self.options,
             wanted or None,
-            tested=list(self._rules.where),
+            tested=list(self.rules.where),
             as_text=set(wanted) - typed,
             optional=set(wanted) - needed,
-            skips_bad_rows=self._rules.bad_rows == "skip",
+            skips_bad_rows=self.rules.bad_rows == "skip",
             progress=progress,
         )
 
-    def _write_once(self, folder: Path, reading: Reading) -> tuple[int, str | None]:
-        """Return the number of rows, and the first fault that is provisional."""
-        read: Any = _READERS.get(self._options.format or "", read_delimited)
-        self._unmatched, rows, fault = 0, 0, None
-        with _Output(folder) as output, contextlib.closing(read(reading)) as batches:
+    def _read_once(self, output: Output, reading: Reading) -> str | None:
+        """Make one pass over the file, and return its first provisional fault."""
+        self._unmatched, self._rows, fault = 0, 0, None
+        read = _READERS.get(self.options.format, read_delimited)
+        with contextlib.closing(read(reading)) as batches:
             for batch in batches:
                 if not self._converters:
                     self._begin(reading)
@@ -115,25 +140,25 @@ class TableWriter:
                     continue
                 if not any(c.has_changed for c in self._converters.values()):
                     output.add(pa.table(columns), lines)
-                    rows += len(lines)
-        return rows, fault
+                    self._rows += len(lines)
+        return fault
 
     def _begin(self, reading: Reading) -> None:
         features = self._features or {str(c): Feature(c) for c in reading.wanted or ()}
         if not features:
             raise ValueError(
-                f"{self._file} has no columns. Check that it is the right file"
+                f"{self.file} has no columns. Check that it is the right file"
             )
-        decimal, delimiter = self._options.decimal, reading.delimiter
+        decimal, delimiter = self.options.decimal, reading.delimiter
         for name, feature in features.items():
             self._converters[name] = Converter(
                 feature,
                 Notation(decimal, delimiter),
                 has_blanks=delimiter is not None,
-                required=name in self._rules.required,
+                required=name in self.rules.required,
                 least=self._kinds.get(name),
             )
-        for column, test in self._rules.where.items():
+        for column, test in self.rules.where.items():
             self._conditions[column] = Condition(test, Notation(decimal, delimiter))
 
     def _converted(
@@ -147,14 +172,18 @@ class TableWriter:
                 yield
             except CellError as error:
                 where = f"{reading.at(lines[error.row])}, column {column!r}"
+                if isinstance(error, NestedValueError):
+                    raise ValueError(f"{where}: {error.advice(column)}") from None
                 kind = _ProvisionalError if notation.is_used else ValueError
                 raise kind(f"{where}: {error}") from None
 
         kept = np.ones(len(lines), bool)
         for column, condition in self._conditions.items():
             with located(column, condition.notation):
-                kept &= condition(batch.columns[column])
+                kept &= condition(batch.columns[column], batch.nested.get(column))
         self._unmatched += int((~kept).sum())
+        for converter in converters.values():
+            kept &= ~_nested_rows(batch, converter, kept, reading)
         cells = {name: batch.columns[c.column] for name, c in converters.items()}
         cells, lines = _only(cells, lines, kept)
 
@@ -177,6 +206,26 @@ class TableWriter:
         return cells, lines
 
 
+def _nested_rows(
+    batch: Batch, converter: Converter, kept: np.ndarray, reading: Reading
+) -> np.ndarray:
+    """Mark the kept rows whose cell is the JSON of a list or an object.
+
+    They are an error, unless bad rows are skipped.
+    """
+    column = converter.column
+    cells, rows = batch.columns[column], kept & batch.nested.get(column, False)
+    if converter.parses_lists and rows.any():
+        rows &= np.asarray(pc.starts_with(cells, "{").fill_null(False))
+    for row in np.flatnonzero(rows)[:1].tolist():
+        problem = NestedValueError(row, json.loads(cells[row].as_py())).advice(column)
+        fault = f"{reading.at(batch.lines[row])}, column {column!r}: {problem}"
+        if not reading.skips_bad_rows:
+            raise ValueError(fault)
+        reading.reject(fault, int(rows.sum()))
+    return rows
+
+
 def _only(
     cells: dict[str, pa.Array], lines: np.ndarray, kept: np.ndarray
 ) -> tuple[dict[str, pa.Array], np.ndarray]:
@@ -185,14 +234,14 @@ def _only(
     return {name: column.filter(kept) for name, column in cells.items()}, lines[kept]
 
 
-class _Output(contextlib.ExitStack):
+class _ArrowOutput(contextlib.ExitStack):
     """Joins small batches into chunks of a few megabytes, and writes them."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._stream = self.enter_context(open(folder / "table.arrow", "wb"))  # noqa: SIM115
         self._lines = self.enter_context(open(folder / "lines", "wb"))  # noqa: SIM115
-        self._writer: Any = None
+        self._writer: pa.ipc.RecordBatchFileWriter | None = None
         self._tables: list[pa.Table] = []
         self._size = 0
 
@@ -210,5 +259,5 @@ class _Output(contextlib.ExitStack):
 
     def _flush(self) -> None:
         tables, self._tables, self._size = self._tables, [], 0
-        if tables:
+        if self._writer and tables:
             self._writer.write_table(pa.concat_tables(tables).combine_chunks())

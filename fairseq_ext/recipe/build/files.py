@@ -1,4 +1,4 @@
-"""The text that a node names: its files and columns."""
+"""Finding the files of a ``text`` node, and opening the table of a ``records`` node."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from fairseq_ext.formats.streams import (
     matching_files,
     plain_suffix,
 )
+from fairseq_ext.formats.tables.features import ColumnName, checked_column
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.nodes import Pair, RecordsNode, TextNode
+from fairseq_ext.recipe.nodes.table_keys import Column
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 
 _ENDINGS = ("", *COMPRESSED_SUFFIXES)
 
 
 def _existing(path: str) -> Path | None:
+    """Return the file at ``path``, or else a compressed file of that name."""
     found = [Path(path + end) for end in _ENDINGS if os.path.isfile(path + end)]
     return found[0] if found else None
 
@@ -41,6 +44,7 @@ def _suffixes(pair: Pair | None) -> list[str]:
 
 
 def text_prefixes(node: TextNode, pair: Pair | None) -> list[str]:
+    """Return the node's paths without a language's suffix, with globs expanded."""
     prefixes = []
     for path in node.paths:
         # Both sides are expanded, so that a file without its partner is noticed.
@@ -80,31 +84,49 @@ def text_files(
 def open_records(
     node: RecordsNode, schema: type[Schema], pair: Pair | None = None
 ) -> RecordDataset:
-    """Open a table with the task's fields as text; labels are ``label0`` and on."""
-    known = [*schema.fields, *["label"] * schema.has_labels()]
-    columns = dict(node.fields or {})
-    if len(known) == 1 and "text" in columns:
-        columns = {
-            known[0] if field == "text" else field: c for field, c in columns.items()
-        }
-    for field in columns:
+    """Open a table with the task's fields as text. Labels are ``label0`` and so on."""
+    fields = schema.fields
+    columns = _named_columns(node, [*fields, *["label"] * schema.has_labels()])
+    suffixes = {plain_suffix(path) for path in node.paths}
+    if pair and (node.format == "tmx" or suffixes == {".tmx"}):
+        columns = {**dict(zip(fields, pair, strict=False)), **columns}
+    features = {}
+    for field in fields:
+        if field in columns or field not in schema.optional_fields:
+            column, *others = _column_list(columns.get(field, field))
+            if others:
+                raise ValueError(
+                    f"field `{field}` takes one column, not {columns[field]}"
+                )
+            features[field] = Feature(column, str)
+    labels = {}
+    if schema.has_labels() and (
+        "label" in columns or "label" not in schema.optional_fields
+    ):
+        listed = _column_list(columns.get("label", "label"))
+        labels = {f"label{n}": Feature(column, str) for n, column in enumerate(listed)}
+    table = RecordDataset(
+        node.paths, features | labels, required=list(labels), **node.table_options
+    )
+    for field in table.fields:
+        table.texts(field)  # Raises for a column of lists.
+    return table
+
+
+def _named_columns(node: RecordsNode, known: list[str]) -> dict[str, Column]:
+    """Return the node's ``fields``. A task with one field also knows it as ``text``."""
+    columns = {}
+    for field, column in (node.fields or {}).items():
+        field = known[0] if field == "text" and len(known) == 1 else field
         if field not in known:
             raise ValueError(
                 f"this task has no field `{field}`. {suggestion(field, known)}"
             )
-    suffixes = {plain_suffix(path) for path in node.paths}
-    if pair and (node.format == "tmx" or suffixes == {".tmx"}):
-        columns = {**dict(zip(schema.fields, pair, strict=False)), **columns}
-    features = {}
-    for field in known:
-        if field in columns or field not in schema.optional_fields:
-            column = columns.get(field, field)
-            listed = column if isinstance(column, list) else [column]
-            if field != "label" and len(listed) > 1:
-                raise ValueError(f"field `{field}` takes one column, not {column}")
-            for number, name in enumerate(listed):
-                features[f"label{number}" if field == "label" else field] = Feature(
-                    name, str
-                )
-    labels = [field for field in features if field not in schema.fields]
-    return RecordDataset(node.paths, features, required=labels, **node.table_options)
+        columns[field] = column
+    return columns
+
+
+def _column_list(columns: Column) -> list[ColumnName]:
+    return list(
+        map(checked_column, columns if isinstance(columns, list) else [columns])
+    )

@@ -1,11 +1,10 @@
-"""Reading the keys of a table whose values have a structure."""
+"""Parsing ``fields``, ``labels`` and ``where`` of a ``records`` node."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
-from fairseq_ext.formats.tables.conditions import checked_test
+from fairseq_ext.formats.tables.conditions import Test, checked_test
 from fairseq_ext.recipe.nodes.values import (
     one_or_more,
     read_mapping,
@@ -26,9 +25,9 @@ def read_labels(value: Value) -> list[str] | Path:
     return read_texts(value) if value.is_list else value.path()
 
 
-def read_where(value: Value) -> dict[str | int, Any]:
+def read_where(value: Value) -> dict[str | int, Test]:
     """Return the test of each column, by the column's name or position."""
-    tests: dict[str | int, Any] = {}
+    tests: dict[str | int, Test] = {}
     keys = value.keys() if value.is_mapping else []
     positions = {key.text().strip() for key in keys if key.is_integer}
     for name, entry in value.entries().items():
@@ -46,7 +45,7 @@ def _read_column(value: Value) -> Column:
     return value.integer(0) if value.is_integer else value.text("a column")
 
 
-def _read_test(value: Value) -> Any:
+def _read_test(value: Value) -> object:
     if value.is_mapping:
         readers = {"min": read_signed, "max": read_signed, "not": _read_test}
         return read_mapping(value, readers)

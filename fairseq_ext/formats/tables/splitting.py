@@ -1,8 +1,8 @@
-"""Cutting the lines of CSV and TSV into cells.
+"""Splitting the lines of CSV and TSV into cells.
 
-Arrow cuts each block that has no quotes to honour. Python's ``csv`` cuts the others:
-unlike Arrow's CSV reader it tells where a row starts, and it refuses a quote that is
-never closed.
+Arrow splits each block that has no quotes to honour. Python's ``csv`` splits the
+others: unlike Arrow's CSV reader, it tells where a row starts, and it refuses a quote
+that is never closed.
 """
 
 from __future__ import annotations
@@ -24,11 +24,12 @@ from fairseq_ext.formats.lines import (
     without_lines,
 )
 from fairseq_ext.formats.streams import BLOCK_BYTES, Progress
-from fairseq_ext.formats.tables.columns import TEXT, Reading
+from fairseq_ext.formats.tables.cell_types import TEXT
+from fairseq_ext.formats.tables.reading import Reading
 
 
 class Dialect(NamedTuple):
-    """How a file is cut into cells."""
+    """How a file is split into cells."""
 
     delimiter: str
     quoting: bool
@@ -72,7 +73,7 @@ def read_cells(
         try:
             for cells, typed in quoted_rows(block, blocks, dialect):
                 if size > BLOCK_BYTES:
-                    yield Cells(_listed(rows), np.array(lines), empty)
+                    yield Cells(_cell_lists(rows), np.array(lines), empty)
                     rows, lines, empty, size = [], [], [], 0
                 if len(cells) == 1 and typed[0].strip() == '""':
                     empty.append(line)
@@ -87,10 +88,10 @@ def read_cells(
                 "double the quotes inside it, or give `quoting: false` if quotes are "
                 "just text"
             ) from None
-        yield Cells(_listed(rows), np.array(lines), empty)
+        yield Cells(_cell_lists(rows), np.array(lines), empty)
 
 
-def _listed(rows: list[list[str]]) -> pa.Array:
+def _cell_lists(rows: list[list[str]]) -> pa.Array:
     return pa.array(rows, pa.list_(TEXT))
 
 
