@@ -19,14 +19,14 @@ OFF_SWITCH = "FAIRSEQ_EXT_NO_COMPAT"
 
 
 def install() -> None:
-    """Starts watching for the import of fairseq, unless the off switch is set."""
+    """Start watching for the import of fairseq, unless the off switch is set."""
     watching = any(hasattr(finder, "patches_fairseq") for finder in sys.meta_path)
     if not watching and not _switched_off():
         sys.meta_path.insert(0, _Watcher())
 
 
 def require_fairseq() -> None:
-    """Imports fairseq and patches it, whether or not the start-up hook has run.
+    """Import fairseq and patch it, whether or not the start-up hook has run.
 
     Raises:
         ImportError: If fairseq is not installed.
@@ -59,7 +59,7 @@ def _patch_fairseq() -> None:
 
 
 class _Watcher:
-    """An import finder that leaves the finding to the others."""
+    """An import finder that asks the other finders, and wraps fairseq's loader."""
 
     patches_fairseq = True
 
@@ -86,7 +86,7 @@ class _Watcher:
 
     def _allow_defaults(self) -> None:
         self._defaults_allowed = True
-        from .dataclass_defaults import allow_instance_defaults
+        from .repairs.dataclass_defaults import allow_instance_defaults
 
         allow_instance_defaults()
 
@@ -110,6 +110,6 @@ def _importing_old_hydra() -> bool:
 
     fairseq-hydra-train does that, and so does every run of pytest, for which hydra
     1.0 registers a plug-in. pytest loads plug-ins with a finder of its own, so the
-    name "hydra" never reaches ours; the first module that hydra imports does.
+    name "hydra" never reaches this finder. The modules that hydra imports do.
     """
     return getattr(sys.modules.get("hydra"), "__version__", "").startswith("1.0.")

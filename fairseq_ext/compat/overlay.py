@@ -1,4 +1,4 @@
-"""Changes what one fairseq module sees of a library, and nobody else."""
+"""Changes a library's names for one module only, and leaves the library as it is."""
 
 import sys
 from types import ModuleType
@@ -17,7 +17,7 @@ class Overlay(ModuleType):
 
 
 def overlay(module_name: str, alias: str, **names: Any) -> None:
-    """Makes ``alias.name`` mean something else inside one imported module.
+    """Make ``alias.name`` mean something else inside one imported module.
 
     Unlike replacing fairseq's functions, this needs no copy of their code, and
     reaches callers that have already imported them by name.
@@ -25,7 +25,7 @@ def overlay(module_name: str, alias: str, **names: Any) -> None:
     Args:
         module_name: The fairseq module.
         alias: Its global name for the library, such as ``np``.
-        **names: What to add to the library or replace in it.
+        **names: The names to add to the library or replace in it, with their values.
     """
     namespace = vars(sys.modules[module_name])
     namespace[alias] = Overlay(namespace[alias], names)

@@ -8,10 +8,10 @@ from importlib import import_module
 
 
 def mentions(module_name: str, text: str) -> bool:
-    """Whether the source of a module contains ``text``."""
+    """Say whether the source of a module contains ``text``."""
     try:
         return text in inspect.getsource(import_module(module_name))
     except (ImportError, OSError):
-        # We run inside everyone's `import fairseq`, and must not break a version or
-        # fork that lacks this module.
+        # This runs in every `import fairseq`, so it must not fail on a version or a
+        # fork that lacks the module.
         return False

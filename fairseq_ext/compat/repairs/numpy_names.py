@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .overlay import Overlay, overlay
-from .source import mentions
+from ..overlay import Overlay, overlay
+from ..source import mentions
 
 
 def _percentile(*args: Any, interpolation: Any = "linear", **kwargs: Any) -> Any:
@@ -25,7 +25,7 @@ def _default_rng(seed: Any = None) -> _Generator:
 
 
 def restore_numpy_names() -> bool:
-    """Restores each name in the modules that use it, leaving NumPy itself alone."""
+    """Restore each name in the modules that use it, leaving NumPy itself alone."""
     random = Overlay(np.random, {"default_rng": _default_rng})
     compat = SimpleNamespace(long=int)
     # vars(), because asking NumPy for a removed name warns in some versions.

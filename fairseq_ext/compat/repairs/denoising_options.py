@@ -2,18 +2,18 @@
 
 DenoisingTask.add_args (0.12.2) declares ``--max-source-positions`` and
 ``--max-target-positions`` after the Transformer has, and argparse refuses the
-repeat. Later versions skip it.
+repeat. Later versions do not declare them twice.
 """
 
 import argparse
 from types import SimpleNamespace
 from typing import Any
 
-from .source import mentions
+from ..source import mentions
 
 
 def tolerate_repeated_options() -> bool:
-    """Makes the task's repeated options supply only their defaults."""
+    """Make the task's repeated options supply only their defaults."""
     if not mentions("fairseq.tasks.denoising", '"--max-source-positions"'):
         return False
     from fairseq.tasks.denoising import DenoisingTask

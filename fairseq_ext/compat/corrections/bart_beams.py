@@ -9,11 +9,11 @@ validation loss use the wrong sources, or fail if the beam does not divide the b
 import functools
 from typing import Any
 
-from .source import mentions
+from ..source import mentions
 
 
 def train_bart_without_beams() -> bool:
-    """Undoes that. Validation then decodes by the ordinary path, to the same result."""
+    """Reset the model's beam size. Validation still decodes to the same hypotheses."""
     if not mentions("fairseq.models.bart.model", "self.encoder._reorder_encoder_out"):
         return False
     from fairseq.models.bart import BARTModel

@@ -7,11 +7,11 @@ HubertEncoder.__init__ there reads ``cfg.autoregressive``, which only the settin
 import functools
 from typing import Any
 
-from .source import mentions
+from ..source import mentions
 
 
 class _WithAutoregressive:
-    """Settings that read and write through, since the encoder stores ``w2v_args``."""
+    """Settings plus ``autoregressive``. Writes, as of ``w2v_args``, go through."""
 
     def __init__(self, cfg: Any) -> None:
         is_on = getattr(cfg, "autoregressive", False)
@@ -25,7 +25,7 @@ class _WithAutoregressive:
 
 
 def build_hubert_ctc() -> bool:
-    """Makes the missing setting false."""
+    """Make ``autoregressive`` false where the settings lack it."""
     if not mentions("fairseq.models.hubert.hubert_asr", "not cfg.autoregressive"):
         return False
     from fairseq.models.hubert.hubert_asr import HubertEncoder

@@ -2,8 +2,8 @@
 
 Since torch 2.6, ``torch.load`` refuses any class that is not on an allow-list.
 fairseq 0.12.2 relies on the old default throughout, main in all but two calls, and so
-do their scripts, such as average_checkpoints.py. We list the plain data types that
-fairseq saves.
+do their scripts, such as average_checkpoints.py. This patch adds the plain data
+types that fairseq saves to that list.
 """
 
 import argparse
@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .overlay import overlay
-from .source import mentions
+from ..overlay import overlay
+from ..source import mentions
 
 _LOADING_MODULES = (
     "fairseq.checkpoint_utils",  # load_checkpoint_to_cpu, load_ema_from_checkpoint.
@@ -23,7 +23,7 @@ _LOADING_MODULES = (
 
 
 def allow_checkpoint_types() -> bool:
-    """Extends the allow-list of any process that imports fairseq."""
+    """Extend the allow-list of any process that imports fairseq."""
     if torch.__version__ < "2.6":  # A TorchVersion, which compares as a version.
         return False
     torch.serialization.add_safe_globals(_checkpoint_types())
@@ -34,8 +34,8 @@ def allow_checkpoint_types() -> bool:
 
 
 def _load(*args: Any, **kwargs: Any) -> Any:
-    # safe_globals forgets its entries on exit, even those that were listed before. So
-    # a user's block may have taken ours off the list, and we must not take theirs.
+    # On exit, safe_globals removes its types even if they were listed before. So a
+    # user's block may have removed ours, and only the missing ones may be added here.
     allowed = torch.serialization.get_safe_globals()
     extra = [entry for entry in _checkpoint_types() if entry not in allowed]
     with torch.serialization.safe_globals(extra):
@@ -52,7 +52,7 @@ def _checkpoint_types() -> list[Any]:
         Dictionary,  # In the task state of speech fine-tuning.
         *_numpy_types(),  # In the meters of --eval-bleu.
         *_config_types(),  # Options that were saved as they were, not as a dict.
-        # Old releases saved the meters themselves, from a module that has moved.
+        # Old versions of fairseq saved the meters themselves, from another module.
         *meters,
         *[(meter, f"fairseq.meters.{meter.__name__}") for meter in meters],
     ]
@@ -65,18 +65,18 @@ def _config_types() -> list[Any]:
         *(DictConfig, ListConfig, base.ContainerMetadata, base.Metadata),
         *(nodes.AnyNode, nodes.BooleanNode, nodes.FloatNode),
         *(nodes.IntegerNode, nodes.StringNode),
-        # What the metadata of those nodes refers to.
+        # The types that the metadata of those nodes refers to.
         *(bool, dict, float, int, list, str, defaultdict, (Any, "typing.Any")),
     ]
 
 
 def _numpy_types() -> list[Any]:
-    """What it takes to rebuild numeric arrays and scalars, but not object arrays."""
+    """Return the types and functions that rebuild numeric arrays, but no others."""
     codes = "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]
     types: list[Any] = [np.ndarray, np.dtype, *{type(np.dtype(c)) for c in codes}]
     for value in (np.zeros(1), np.float64(0)):
         rebuild: Any = value.__reduce__()[0]
-        # NumPy 2 renamed the module, and a checkpoint may be from either side.
+        # NumPy 2 renamed the module, and a checkpoint may have either name.
         for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
             types.append((rebuild, f"{module}.{rebuild.__name__}"))
     return types

@@ -13,7 +13,7 @@ _PACKAGES = ("fairseq", "hydra")
 
 
 def allow_instance_defaults() -> None:
-    """Restores Python 3.10's rule, only for classes that those packages define."""
+    """Restore Python 3.10's rule, only for classes that those packages define."""
     get_field = vars(dataclasses)["_get_field"]
     if sys.version_info < (3, 11) or hasattr(get_field, "patches_fairseq"):
         return
@@ -33,7 +33,7 @@ def allow_instance_defaults() -> None:
 
 
 def _refused_default_type(cls: type, name: str) -> Any:
-    """The type of a field's default if we have to get it past the check, or None."""
+    """Return the type of a default that Python 3.11 would refuse, or None."""
     if str(cls.__module__).partition(".")[0] not in _PACKAGES:
         return None
     default = getattr(cls, name, None)

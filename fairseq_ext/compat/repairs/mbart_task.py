@@ -6,11 +6,11 @@ In 0.12.2 and main it reads ``self.args``, which its base class has renamed ``cf
 import functools
 from typing import Any
 
-from .source import mentions
+from ..source import mentions
 
 
 def restore_mbart_args() -> bool:
-    """Gives the task that name again."""
+    """Give the task ``self.args`` as well."""
     module = "fairseq.tasks.translation_from_pretrained_bart"
     if not mentions(module, "self.args.") or mentions(module, "self.args = "):
         return False

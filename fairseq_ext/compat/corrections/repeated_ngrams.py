@@ -8,11 +8,11 @@ import math
 
 from torch import Tensor
 
-from .source import mentions
+from ..source import mentions
 
 
 def block_repeated_ngrams() -> bool:
-    """Replaces that method."""
+    """Replace the method by one that reads only the tokens written so far."""
     if not mentions("fairseq.ngram_repeat_block", "tokens.cpu().tolist()"):
         return False
     from fairseq.ngram_repeat_block import NGramRepeatBlock
@@ -22,7 +22,7 @@ def block_repeated_ngrams() -> bool:
 
 
 def _no_repeat_ngram(  # type: ignore[no-untyped-def]
-    self,  # noqa: ANN001  (TorchScript infers it, and refuses Any)
+    self,  # noqa: ANN001  (TorchScript infers this type, and refuses Any)
     tokens: Tensor,
     lprobs: Tensor,
     bsz: int,
@@ -33,8 +33,8 @@ def _no_repeat_ngram(  # type: ignore[no-untyped-def]
     if step >= size:
         written = tokens[:, 1 : step + 1]  # Column 0 only starts the decoder.
         ngrams = written.unfold(1, size, 1)
-        begun = written[:, step + 1 - size :].unsqueeze(1)
-        found = (ngrams[:, :, : size - 1] == begun).all(2).nonzero()
+        last_tokens = written[:, step + 1 - size :].unsqueeze(1)
+        found = (ngrams[:, :, : size - 1] == last_tokens).all(2).nonzero()
         rows, starts = found[:, 0], found[:, 1]
         lprobs[rows, written[rows, starts + size - 1]] = -math.inf
     return lprobs

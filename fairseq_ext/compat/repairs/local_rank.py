@@ -8,11 +8,11 @@ import argparse
 import functools
 from typing import Any
 
-from .source import mentions
+from ..source import mentions
 
 
 def accept_local_rank() -> bool:
-    """Adds the new spelling to every parser that has fairseq's distributed options."""
+    """Add the new spelling to every parser that has fairseq's distributed options."""
     configs = "fairseq.dataclass.configs"
     if mentions(configs, "--local-rank") or not mentions(configs, "--local_rank"):
         return False

@@ -1,0 +1,1 @@
+"""Patches that change fairseq's results, where it runs but computes the wrong thing."""

@@ -1,0 +1,1 @@
+"""Patches without which fairseq fails to run, or to read its own files."""
