@@ -1,4 +1,4 @@
-"""Holding a model to the dictionaries that it was trained with."""
+"""Checking a checkpoint against today's dictionaries, and growing it to fit them."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import Any
 
 import torch
 from fairseq.data import Dictionary
+from torch import Tensor
 
 from fairseq_ext.datasets.foreign.layouts import first_difference
 
 logger = logging.getLogger(__name__)
 
-#: Tasks put it after the file's last line, wherever that is.
+#: Tasks add this symbol after the file's last line, so its id moves as a file grows.
 _MASK = "<mask>"
 
 
 def pack_symbols(dictionary: Dictionary) -> bytes:
-    """Return a fingerprint from which the symbols can be read, to show a difference."""
+    """Return the symbols, compressed. A hash could not show which line has changed."""
     return zlib.compress(json.dumps(dictionary.symbols).encode(), 1)
 
 
@@ -45,10 +46,20 @@ def check_meanings(trained: list[str], dictionary: Dictionary, name: str) -> Non
 def add_rows(
     state: dict[str, Any], trainer: Any, trained: list[str], now: Dictionary
 ) -> None:
-    """Lengthen a checkpoint's embeddings for the symbols added since, in place.
+    """Lengthen a checkpoint's embeddings, in place, for the symbols added since.
 
-    The new rows start as those of a new model do.
+    The new rows take the values that the trainer's new model has for them.
     """
+    if len(now) <= len(trained):
+        return
+    if trainer.is_fsdp:
+        # There state_dict() is a collective, and only rank 0 has the checkpoint yet.
+        raise ValueError(
+            f"the dictionary has {len(now):,} symbols and the checkpoint "
+            f"{len(trained):,}, but a model cannot grow under --ddp-backend "
+            "fully_sharded. Run `fairseq-ext adopt` on the checkpoint, and start from "
+            "the model that it writes"
+        )
     fresh = trainer.get_model().state_dict()
     names = [
         name
@@ -57,31 +68,39 @@ def add_rows(
         and old.shape[:1] == (len(trained),)
         and fresh[name].shape == (len(now), *old.shape[1:])
     ]
-    if len(now) <= len(trained) or not names:
+    if not names:
         return
-    places = torch.arange(len(trained))
+    new_ids = torch.arange(len(trained))
     if trained[-1] == _MASK and _MASK in now:
-        places[-1] = now.index(_MASK)
-
-    def lengthened(old: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
-        return start.to(old, copy=True).index_copy_(0, places, old)
-
+        new_ids[-1] = now.index(_MASK)
     averages = [state["extra_state"].get(key) for key in ("ema", "ema_fp32_params")]
     for weights in filter(None, [state["model"], *averages]):
-        weights.update({name: lengthened(weights[name], fresh[name]) for name in names})
+        for name in names:
+            weights[name] = _lengthened(weights[name], fresh[name], new_ids)
     logger.info("added %d rows to %s", len(now) - len(trained), ", ".join(names))
-
     optimizer = state.get("last_optimizer_state")
-    if not isinstance(optimizer, dict) or "state" not in optimizer:
-        return
-    learned = [n for n, p in trainer.get_model().named_parameters() if p.requires_grad]
+    if isinstance(optimizer, dict) and "state" in optimizer:
+        _lengthen_moments(optimizer, trainer.get_model(), names, new_ids, len(now))
+
+
+def _lengthened(old: Tensor, fresh: Tensor, new_ids: Tensor) -> Tensor:
+    """Return a copy of ``fresh`` that has the rows of ``old`` at ``new_ids``."""
+    return fresh.to(old, copy=True).index_copy_(0, new_ids, old)
+
+
+def _lengthen_moments(
+    optimizer: dict[str, Any], model: Any, names: list[str], new_ids: Tensor, rows: int
+) -> None:
+    """Give the optimizer's state for the named parameters zeros in the new rows."""
+    learned = [name for name, p in model.named_parameters() if p.requires_grad]
     if sum(len(group["params"]) for group in optimizer["param_groups"]) < len(learned):
-        # As under --fp16, it holds all parameters as one vector.
+        # It holds all parameters as one flat vector, as under --fp16.
         logger.warning("the optimizer's averages start again, as the model has grown")
         optimizer["state"] = {}
         return
     for number, name in enumerate(learned):
         moments = optimizer["state"].get(number, {}) if name in names else {}
         for key, old in moments.items():
-            if torch.is_tensor(old) and old.shape[:1] == (len(trained),):
-                moments[key] = lengthened(old, old.new_zeros(len(now), *old.shape[1:]))
+            if torch.is_tensor(old) and old.shape[:1] == new_ids.shape:
+                zeros = old.new_zeros(rows, *old.shape[1:])
+                moments[key] = _lengthened(old, zeros, new_ids)
