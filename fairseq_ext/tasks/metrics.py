@@ -1,42 +1,51 @@
-"""``--corpus-metrics``: adds sums by corpus to the logging output of each step."""
+"""``--corpus-metrics``: connects a task's steps and decoding to scores by corpus."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from fairseq_ext.metrics import losses
-from fairseq_ext.metrics.row_losses import listener_of
-from fairseq_ext.tasks.settings import Settings
-from fairseq_ext.tasks.splits import corpus_names, has_one_corpus_batches
-
-#: The stock task's ``train_step`` or ``valid_step``, with its arguments bound. It
-#: returns the loss, the sample size and the logging output.
-Step = Callable[[], tuple[Any, Any, dict[str, Any]]]
+from fairseq_ext.metrics import generation, meters, sums
+from fairseq_ext.metrics.criteria import Recorder
+from fairseq_ext.metrics.sums import Log, Step
+from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.nodes import FilesNode
+from fairseq_ext.tasks import run
+from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
 
 
 class Metrics:
-    """Runs a task's steps, and logs their results by corpus if that was asked for.
+    """Runs a task's steps, and reports their results by corpus if asked to."""
 
-    Args:
-        datasets: Returns the splits that are loaded, by name.
-    """
-
-    def __init__(
-        self, settings: Settings, datasets: Callable[[], Mapping[str, Any]]
-    ) -> None:
-        self._settings, self._datasets = settings, datasets
+    def __init__(self, splits: Splits, datasets: Any = None) -> None:
+        self._is_shim = datasets is not None  # SHIM
+        if self._is_shim:  # SHIM
+            splits = datasets.__closure__[0].cell_contents.ext_splits
+        self._splits, self._settings = splits, splits.settings
+        self._task = splits.schema.task
         self._is_training = False
-        #: The dataset that an iterator was last made for. fairseq does not tell
-        #: ``valid_step`` its split, but makes that split's iterator just before.
-        self.iterated: Any = None
+        self._iterated: Any = None
+
+    iterated = property(fset=lambda self, dataset: self.note_iterator(dataset))  # SHIM
+
+    def note_iterator(self, dataset: Any) -> None:
+        """Note the dataset that an iterator is being made for.
+
+        fairseq tells neither ``valid_step`` nor ``inference_step`` its split, but makes
+        that split's iterator just before.
+        """
+        self._iterated = dataset
+        if self._settings.corpus_metrics and self._settings.get("common_eval", "path"):
+            generation.on_next_scorer(self._add_table)
+
+    # Training and validation.
 
     def check_criterion(self, criterion: Any) -> None:
         """Raise before training if the criterion cannot give losses by corpus."""
         if self._settings.corpus_metrics:
-            for dataset in self._datasets().values():
+            for dataset in self._task.datasets.values():
                 self._check(criterion, dataset)
 
     def train_step(
@@ -44,46 +53,66 @@ class Metrics:
     ) -> Any:
         self._is_training = True
         if is_dummy:
-            return self._dummy_step(step)
-        return self._counted(step, sample, criterion)
+            return self._dummy_step(step, criterion)
+        return self._counted_step(step, sample, criterion)
 
     def valid_step(self, step: Step, sample: Any, criterion: Any) -> Any:
         self._is_training = False
-        return self._counted(step, sample, criterion)
+        return self._counted_step(step, sample, criterion)
 
-    def reduce(self, logging_outputs: list[dict[str, Any]]) -> None:
-        if any(losses.LOSSES in log for log in logging_outputs):
+    def without_sums(self, logs: Sequence[Log]) -> Sequence[Log]:
+        """Return the logs for the stock task, which may average any key it finds."""
+        if not self._settings.corpus_metrics:
+            return logs
+        return [{k: v for k, v in log.items() if k not in sums.WIDTHS} for log in logs]
+
+    def reduce(self, logs: Sequence[Log]) -> None:
+        if any(sums.LOSS in log for log in logs):
             names = corpus_names(self._current)
-            losses.log_metrics(logging_outputs, names, self._is_training)
+            meters.log_metrics(logs, names, is_training=self._is_training)
 
     @property
     def _current(self) -> Any:
         """The dataset that the latest step's batch came from."""
         if not self._is_training:
-            return self.iterated
+            return self._iterated
         split = self._settings.get("dataset", "train_subset", "train")
-        return self._datasets().get(split)
+        return self._task.datasets.get(split)
 
     def _mixes_corpora(self, dataset: Any) -> bool:
         is_apart = has_one_corpus_batches(dataset, self._settings)
         return len(corpus_names(dataset)) > 1 and not is_apart
 
     def _check(self, criterion: Any, dataset: Any) -> None:
-        if self._mixes_corpora(dataset) and listener_of(criterion) is None:
+        if self._mixes_corpora(dataset) and Recorder.of(criterion) is None:
             raise ValueError(
                 f"--corpus-metrics cannot tell the rows of a batch apart under "
                 f"{type(criterion).__name__}. Add --one-corpus-batches"
             )
 
-    def _counted(self, step: Step, sample: Any, criterion: Any) -> Any:
+    def _counted_step(self, step: Step, sample: Any, criterion: Any) -> Any:
         if not self._settings.corpus_metrics:
             return step()
-        dataset, criterion = self._current, getattr(criterion, "module", criterion)
+        dataset, criterion = self._current, _unwrapped(criterion)
         self._check(criterion, dataset)
-        corpora, is_mixed = len(corpus_names(dataset)), self._mixes_corpora(dataset)
-        return losses.counted(step, sample, criterion, corpora, is_mixed=is_mixed)
+        (loss, size, log), by_key = sums.run_step(
+            step,
+            sample,
+            criterion,
+            len(corpus_names(dataset)),
+            is_mixed=self._mixes_corpora(dataset),
+            is_training=self._is_training,
+        )
+        return loss, size, log | self._for_log(by_key, criterion)
 
-    def _dummy_step(self, step: Step) -> Any:
+    def _for_log(self, by_key: dict[str, torch.Tensor], criterion: Any) -> Log:
+        if self._is_shim:  # SHIM
+            return by_key
+        if type(self._task).logging_outputs_can_be_summed(criterion):
+            return by_key
+        return {key: sums.packed(table) for key, table in by_key.items()}
+
+    def _dummy_step(self, step: Step, criterion: Any) -> Any:
         """Run the dummy batch that fairseq gives a rank whose own batch is empty.
 
         It has no gradient, so its counts are zeroed. It is another batch after a
@@ -98,6 +127,73 @@ class Metrics:
             if isinstance(value, int | float | torch.Tensor)
         }
         if self._settings.corpus_metrics:  # All ranks must send the same keys.
-            corpora = len(corpus_names(self._current))
-            counts[losses.LOSSES] = torch.zeros(corpora, 2, device=loss.device)
-        return loss, size * 0, {**log, **counts}
+            zeros = torch.zeros(len(corpus_names(self._current)), 2, device=loss.device)
+            counts |= self._for_log({sums.LOSS: zeros}, _unwrapped(criterion))
+        return loss, size * 0, log | counts
+
+    # fairseq-generate.
+
+    def _add_table(self, scorer: Any, scoring_settings: Any) -> None:
+        """Record what the task decodes, and put the table after the scorer's line."""
+        if self._settings.get("generation", "replace_unk") is not None:
+            raise ValueError(
+                "--corpus-metrics cannot go with --replace-unk. Remove one"
+            )
+        task, translations = self._task, self._translations()
+        decode, pooled = task.inference_step, scorer.result_string
+
+        def inference_step(
+            generator: Any, models: Any, sample: Any, **more: Any
+        ) -> Any:
+            hypotheses = decode(generator, models, sample, **more)
+            translations.add(generator, sample, hypotheses)
+            return hypotheses
+
+        def result_string(*args: Any, **kwargs: Any) -> str:
+            lines = [pooled(*args, **kwargs)]
+            shards = self._settings.get(
+                "distributed_training", "distributed_world_size", 1
+            )
+            if shards > 1:
+                lines.append(f"These scores are of one shard of {shards}.")
+            return "\n".join([*lines, translations.table(scoring_settings)])
+
+        # On the instance, so as to see the hypotheses after every subclass has.
+        task.inference_step, scorer.result_string = inference_step, result_string
+
+    def _translations(self) -> generation.Translations:
+        task, cfg, names = self._task, self._settings.cfg, corpus_names(self._iterated)
+        # A legacy task has no groups of settings, but all flags in its namespace.
+        is_grouped = run.group(cfg, "common") is not None
+        decoders = [
+            build(run.group(cfg, name) if is_grouped else cfg)
+            for name, build in (
+                ("bpe", task.build_bpe),
+                ("tokenizer", task.build_tokenizer),
+            )
+        ]
+        return generation.Translations(
+            names,
+            self._text_corpora(names),
+            task.target_dictionary,
+            self._settings.get("common_eval", "post_process"),
+            [decoder for decoder in decoders if decoder is not None],
+        )
+
+    def _text_corpora(self, names: list[str]) -> dict[str, Corpus]:
+        """Return the corpora of the split being decoded, if any has text, by name."""
+        split = self._splits.name_of(self._iterated)
+        root = self._splits.node_of(split) if split else None
+        if not (split and root and any(isinstance(n, FilesNode) for n in root.walk())):
+            return {}
+        corpora = self._splits.corpora(split, maps=False)
+        if not root.children:
+            return {names[0]: corpora[0]}
+        return {corpus.node.name: corpus for corpus in corpora}
+
+
+def _unwrapped(criterion: Any) -> Any:
+    """Return the criterion itself. On several ranks, one with parameters is wrapped."""
+    while isinstance(getattr(criterion, "module", None), torch.nn.Module):
+        criterion = criterion.module
+    return criterion
