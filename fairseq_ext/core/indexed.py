@@ -14,7 +14,7 @@ from types import TracebackType
 
 import numpy as np
 
-from fairseq_ext.compat.large_index import unwrapped_offsets
+from fairseq_ext.compat.repairs.large_index import unwrapped_offsets
 from fairseq_ext.core.files import PathLike, map_file
 from fairseq_ext.core.ragged import Ragged, offsets_of
 from fairseq_ext.core.watch import note_mapped
@@ -74,7 +74,7 @@ class IndexedFile:
         self.raw_pointers = index[middle:].view("V8")
         dtype = np.dtype(_DTYPES[code])
         if self._end(dtype) != len(data):
-            # fairseq's offsets can wrap round in a large file: see compat/large_index.
+            # fairseq's offsets can wrap round in a large file: see large_index.py.
             lengths, pointers = (
                 self.raw_lengths.view("<i4"),
                 self.raw_pointers.view("<i8"),
