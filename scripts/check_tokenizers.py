@@ -1,9 +1,10 @@
 #!/usr/bin/env python
 """Check each tokenizer against fairseq's own encoder and ``fairseq-preprocess``.
 
-It compares the ids of every line of NTREX and WikiText-2. It downloads the tokenizers
-of openai-community/gpt2 and FacebookAI/xlm-roberta-base from Hugging Face, and so is
-not among the tests.
+It compares the ids of every line of NTREX and WikiText-2. It also checks that, with
+RoBERTa's dictionary, each of Hugging Face's folders gives RoBERTa's own ids or is
+refused. It downloads the tokenizers of openai-community/gpt2, FacebookAI/roberta-base
+and FacebookAI/xlm-roberta-base from Hugging Face, and so is not among the tests.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from typing import Any
 
 import tokenizers
 from fairseq import options
-from fairseq.data import data_utils, encoders
+from fairseq.data import Dictionary, data_utils, encoders
 from fairseq_cli import preprocess
 from huggingface_hub import hf_hub_download
 from subword_nmt.learn_bpe import learn_bpe
@@ -31,6 +32,8 @@ from fairseq_ext import TextDataset
 
 CORPORA = ("ntrex_de-en/*.de", "ntrex_de-en/*.en", "wikitext2_en/*.en")
 MERGES = 4000
+GPT2, ROBERTA = "openai-community/gpt2", "FacebookAI/roberta-base"
+GPT2_FILES = ("vocab.json", "merges.txt", "tokenizer.json")
 
 Encode = Callable[[list[str]], list[str]]
 #: A name, our setting, and what gives fairseq-preprocess its input.
@@ -52,10 +55,7 @@ def stock(bpe: str | None, moses: str | None = None, **flags: Any) -> Encode:
 
 
 def downloaded() -> Iterator[Case]:
-    ids, merges, gpt2_json = (
-        hf_hub_download("openai-community/gpt2", name)
-        for name in ("vocab.json", "merges.txt", "tokenizer.json")
-    )
+    ids, merges, gpt2_json = (str(tokenizer_folder(GPT2) / name) for name in GPT2_FILES)
     gpt2 = stock("gpt2", gpt2_encoder_json=ids, gpt2_vocab_bpe=merges)
     yield "GPT-2", {"gpt2": Path(ids).parent}, gpt2
     tokens = {str(n): token for token, n in json.loads(Path(ids).read_bytes()).items()}
@@ -77,8 +77,7 @@ def downloaded() -> Iterator[Case]:
         lambda lines: [" <unk> ".join(pieces(line.split("<unk>"))) for line in lines],
     )
     # fairseq has no encoder for this file, so the library itself is the reference.
-    library = tokenizers.Tokenizer.from_file(xlmr_json)
-    library = library.compile() if hasattr(library, "compile") else library
+    library = load_json_tokenizer(xlmr_json)
     yield (
         "XLM-R's tokenizer.json",
         xlmr_json,
@@ -118,16 +117,75 @@ def learned(
         yield "Moses and fastBPE", {"bpe": codes, "moses": language}, encode
 
 
-def differences(files: list[Path], case: Case, parent: Path) -> tuple[int, int]:
-    """Return the number of lines, and of those whose ids differ."""
-    _, setting, encode = case
-    folder = Path(tempfile.mkdtemp(dir=parent))
+def stripped_lines(files: list[Path]) -> list[str]:
     lines: list[str] = []
     for path in files:
         with open(path, encoding="utf-8") as file:
             lines += map(str.strip, file)  # As fairseq's scripts do.
-    (folder / "cut").write_bytes("".join(f"{row}\n" for row in encode(lines)).encode())
-    flags = ["--only-source", f"--trainpref={folder}/cut", f"--destdir={folder}"]
+    return lines
+
+
+def load_json_tokenizer(path: str | Path) -> Any:
+    loaded = tokenizers.Tokenizer.from_file(str(path))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
+
+
+def tokenizer_folder(model: str) -> Path:
+    paths = [hf_hub_download(model, name) for name in GPT2_FILES]
+    return Path(paths[0]).parent
+
+
+def robertas_dictionary(gpt2: Path, roberta: Path) -> Dictionary:
+    """Return RoBERTa's ``dict.txt``: GPT-2's ids, in the order of RoBERTa's own."""
+    gpt2_ids, places = (
+        json.loads((folder / "vocab.json").read_bytes()) for folder in (gpt2, roberta)
+    )
+    dictionary = Dictionary()
+    for token in sorted(places, key=places.get)[dictionary.nspecial :]:
+        dictionary.add_symbol(str(gpt2_ids.get(token, token)))
+    return dictionary
+
+
+def roberta_results(files: list[Path]) -> Iterator[tuple[str, int, int | None]]:
+    """Yield each setting, the lines, and those that differ; None if it is refused."""
+    folders = {model: tokenizer_folder(model) for model in (GPT2, ROBERTA)}
+    dictionary = robertas_dictionary(*folders.values())
+    # fairseq reads "<unk>" as text, where Hugging Face would see a special token.
+    reference = json.loads((folders[ROBERTA] / "tokenizer.json").read_bytes())
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump({**reference, "added_tokens": []}, file)
+        file.flush()
+        library = load_json_tokenizer(file.name)
+    lines = stripped_lines(files)
+    expected = [
+        [*row.ids, dictionary.eos()]
+        for row in library.encode_batch(lines, add_special_tokens=False)
+    ]
+    for model, folder in folders.items():
+        settings = {
+            f"{{gpt2: {model}}}": {"gpt2": folder},
+            f"{model}/tokenizer.json": folder / "tokenizer.json",
+        }
+        for name, setting in settings.items():
+            try:
+                rows = TextDataset(files, dictionary, tokenizer=setting)
+            except ValueError as error:
+                if "the dictionary lists GPT-2's ids" not in str(error):
+                    raise
+                yield name, len(lines), None
+                continue
+            pairs = zip(rows, expected, strict=True)
+            yield name, len(lines), sum(row.tolist() != ids for row, ids in pairs)
+
+
+def differences(files: list[Path], case: Case, parent: Path) -> tuple[int, int]:
+    """Return the number of lines, and of those whose ids differ."""
+    _, setting, encode = case
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    lines = stripped_lines(files)
+    tokenised = "".join(f"{row}\n" for row in encode(lines))
+    (folder / "tokens").write_bytes(tokenised.encode())
+    flags = ["--only-source", f"--trainpref={folder}/tokens", f"--destdir={folder}"]
     preprocess.main(options.get_preprocessing_parser().parse_args(flags))
     theirs = data_utils.load_indexed_dataset(str(folder / "train"))
     ours = TextDataset(files, folder / "dict.txt", tokenizer=setting)
@@ -154,6 +212,11 @@ def main() -> int:
                 lines, wrong = differences(files, case, Path(work))
                 print(f"| {case[0]} | {name} | {lines:,} | {wrong} |", flush=True)
                 faults += wrong
+            for setting, lines, differing in roberta_results(files):
+                result = "refused" if differing is None else differing
+                title = f"RoBERTa's dictionary with `{setting}`"
+                print(f"| {title} | {name} | {lines:,} | {result} |", flush=True)
+                faults += differing or 0
     return 1 if faults else 0
 
 

@@ -2,18 +2,21 @@
 
 import json
 import pickle
+import random
 import shutil
 import sys
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
+from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext import TextDataset
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.formats.texts import FileText
-from fairseq_ext.tokenizers import make_tokenizer
+from fairseq_ext.tokenizers import TokenizerSpec, make_tokenizer, schemes
 from fairseq_ext.tokenizers.encoder import Encoder
 from fairseq_ext.tokenizers.token_cache import tokenize
 from support.tiny_tokenizers import (
@@ -278,3 +281,73 @@ def test_a_released_entry_serves_unless_it_was_wrong(
     for _ in range(2):
         rows = TextDataset(paths, words, tokenizer=model)
         assert (rows.entries == [entry.folder.name]) == is_right
+
+
+@pytest.fixture(scope="module")
+def roberta(models):
+    """A dictionary of GPT-2's ids in another order, and a folder numbered by it."""
+    ids = json.loads((models / "gpt2/encoder.json").read_text())
+    tokens = random.Random(0).sample(list(ids), len(ids))
+    dictionary = Dictionary(extra_special_symbols=[str(ids[t]) for t in tokens])
+    places = {token: dictionary.index(str(ids[token])) for token in tokens}
+    folder = models / "roberta"
+    folder.mkdir()
+    specials = {"<s>": 0, "<pad>": 1, "</s>": 2, "<unk>": 3}
+    (folder / "vocab.json").write_text(json.dumps(specials | places))
+    shutil.copy(models / "gpt2/vocab.bpe", folder / "merges.txt")
+    return dictionary, folder, places
+
+
+@pytest.mark.parametrize("kept", [1, 3])
+def test_ids_that_the_dictionary_would_misread_are_refused(
+    tmp_path, models, roberta, kept
+):
+    whole, folder, _ = roberta
+    dictionary = Dictionary(extra_special_symbols=whole.symbols[4::kept])  # Trimmed.
+    for setting in {"gpt2": folder}, {"gpt2": folder, "moses": True}:
+        with pytest.raises(ValueError, match="vocab.json numbers .*community/gpt2"):
+            dataset(tmp_path, ["a dog"], dictionary, setting)
+    with pytest.raises(ValueError, match="lists GPT-2's ids, but .*tokenizer.json"):
+        dataset(tmp_path, ["a dog"], dictionary, models / "tokenizer.json")
+
+
+def test_gpt2s_own_folder_gives_the_released_models_ids(tmp_path, models, roberta):
+    dictionary, _, places = roberta
+    [row] = dataset(tmp_path, ["a dog runs"], dictionary, {"gpt2": models / "gpt2"})
+    [tokens] = make_tokenizer(models / "tokenizer.json").split(["a dog runs"])
+    assert row.tolist() == [*map(places.get, tokens), 2]
+
+
+@pytest.mark.parametrize(
+    "order", [sorted, lambda ids: sorted(ids, key=lambda n: n % 7)]
+)
+def test_a_renumbered_folder_serves_a_dictionary_made_with_it(tmp_path, roberta, order):
+    _, folder, places = roberta
+    dictionary = Dictionary(
+        extra_special_symbols=list(map(str, order(places.values())))
+    )
+    [row] = dataset(tmp_path, ["a dog"], dictionary, {"gpt2": folder})
+    symbols = [dictionary[number] for number in row[:-1]]
+    assert make_tokenizer({"gpt2": folder}).readable(symbols) == "a dog"
+
+
+def test_two_spellings_of_a_tokenizer_are_one_spec():
+    model = Path("spm.model")
+    spec = TokenizerSpec.of({"source": model, "target": {"gpt2": "g", "moses": "de"}})
+    assert spec.side("source") == TokenizerSpec.of({"sentencepiece": model})
+    assert spec.side("other").sentencepiece_model == model
+    assert spec.paths == [model, Path("g")]
+    assert spec.without_moses().side("target") == TokenizerSpec.of({"gpt2": "g"})
+    assert TokenizerSpec.of({"moses": True}).without_moses().is_space
+    assert TokenizerSpec.of({"sentencepiece": model, "moses": True}).paths == [model]
+
+
+@pytest.mark.parametrize("kind", ["pieces", "codes", "gpt2", "json"])
+def test_one_table_recognises_lines_corpora_and_dictionaries(kinds, kind):
+    tokenizer, raw = kinds[kind][0], sentences(50)
+    rows = tokenizer.split(raw)
+    assert tokenizer.scheme.is_in([" ".join(row) for row in rows])
+    assert not tokenizer.scheme.is_in(raw)
+    symbols = sorted({token for row in rows for token in row})
+    assert schemes.of_symbols(symbols) == tokenizer.scheme
+    assert schemes.of_symbols(WORDS) is None
