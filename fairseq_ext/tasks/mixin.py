@@ -184,12 +184,3 @@ class RecipeTask(_Stock):
     # SHIM: all below.
     ext_options = property(lambda self: self.ext_schema.cfg)
     ext_recipe = property(lambda self: self.ext_schema.settings.recipe)
-    ext_node_of = property(lambda self: self.ext_splits.node_of)
-
-    def ext_unmapped_corpora(self, split: str) -> Any:
-        return self.ext_splits.corpora(split, maps=False)
-
-    def ext_builder(self, split: str) -> Any:
-        from types import SimpleNamespace
-
-        return SimpleNamespace(corpora=lambda root: self.ext_splits.corpora(split))

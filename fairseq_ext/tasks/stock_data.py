@@ -13,7 +13,6 @@ import numpy as np
 from fairseq import utils
 from fairseq.data import BaseWrapperDataset, Dictionary, FairseqDataset, data_utils
 
-from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.watch import note_mapped
 from fairseq_ext.formats.dictionary import load_dictionary
@@ -102,15 +101,7 @@ def with_install_hint() -> Iterator[None]:
 
 
 def token_fields(
-    samples: Samples,
-    fields: Sequence[str] = (
-        "source",
-        "target",
-        "input0",
-        "input1",
-        BARE,
-        "net_input.src_tokens",
-    ),  # SHIM: the default
+    samples: Samples, fields: Sequence[str]
 ) -> Iterator[tuple[str, Ragged]]:
     """Yield those of the named fields that hold tokens in these samples."""
     if len(samples) and hasattr(samples[0], "__dataclass_fields__"):

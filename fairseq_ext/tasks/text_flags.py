@@ -8,25 +8,16 @@ from typing import Any
 
 from fairseq import file_utils
 
-from fairseq_ext.recipe.build.tokenizing import Signs, TextFlags
+from fairseq_ext.recipe.build.tokenizing import TextFlags
 from fairseq_ext.tasks import run
+from fairseq_ext.tokenizers import schemes
 
 #: The values of --bpe that a recipe can stand in for.
-_SERVED = ("sentencepiece", "subword_nmt", "fastbpe", "gpt2")
-_MARKED, _NUMBERS = Signs("\u2581", 0.5), Signs(r"^[\d\s]+$", 0.99)
-#: For each --bpe and --tokenizer, what shows that text has been through it.
-_SIGNS = {
-    **dict.fromkeys(("sentencepiece", "bytes", "byte_bpe", "characters"), _MARKED),
-    **dict.fromkeys(("subword_nmt", "fastbpe"), Signs(r"\S@@ ", 0.01)),
-    **dict.fromkeys(("gpt2", "hf_byte_bpe"), _NUMBERS),
-    "bert": Signs(r" ##\w", 0.01),
-    "moses": Signs(r" @-@ | &apos;| &quot; ", 0.01),
-    "nltk": Signs(r"\w [.,]( |$)", 0.3),
-}
+_SUPPORTED_BPE = ("sentencepiece", "subword_nmt", "fastbpe", "gpt2")
 
 
 def choice(cfg: Any, flag: str) -> tuple[str | None, Any]:
-    """Return the value of ``--bpe`` or ``--tokenizer``, and what holds its options."""
+    """Return the value of ``--bpe`` or ``--tokenizer``, and its own config."""
     group = run.group(cfg, flag)
     if group is not None:
         return getattr(group, "_name", None), group
@@ -35,9 +26,10 @@ def choice(cfg: Any, flag: str) -> tuple[str | None, Any]:
 
 
 def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
-    """Return the flags of a run, unless they would leave text as it is."""
+    """Return a run's ``--bpe`` and ``--tokenizer``; None if they change no text."""
     bpe, words = choice(cfg, "bpe")[0], choice(cfg, "tokenizer")[0]
-    given = {f"--bpe {bpe}": bpe in _SERVED} if bpe else {}
+    # Each flag that was given, and whether a recipe's `tokenizer` can do the same.
+    given = {f"--bpe {bpe}": bpe in _SUPPORTED_BPE} if bpe else {}
     if words not in (None, "space"):
         given[f"--tokenizer {words}"] = words == "moses"
     if run.setting(cfg, "bpe", "sentencepiece_enable_sampling"):
@@ -48,13 +40,14 @@ def text_flags(cfg: Any, translates: bool) -> TextFlags | None:
         return None
     return TextFlags(
         " ".join(given),
-        _SIGNS.get(bpe or words or ""),
+        schemes.BY_FLAG.get(bpe or words or ""),
         partial(_setting, cfg, translates),
         " ".join(flag for flag, is_known in given.items() if not is_known),
     )
 
 
 def _setting(cfg: Any, translates: bool) -> dict[str, Any]:
+    """Return the flags as a value of ``tokenizer``, downloading files if need be."""
     bpe = choice(cfg, "bpe")[0]
 
     def file(option: str) -> Path:

@@ -19,9 +19,6 @@ from fairseq_ext.recipe.build.tokenizing import TextFlags
 from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, PythonNode
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.tasks.schema import TaskSchema
-from fairseq_ext.tasks.stock_data import (
-    token_fields,  # SHIM  # noqa: F401
-)
 from fairseq_ext.tokenizers import TokenizerSpec, schemes
 
 logger = logging.getLogger(__name__)
@@ -125,7 +122,6 @@ def warnings_for(
     found: Unknowns,
 ) -> list[str]:
     """Return a warning that names the likely cause, if the rate is high."""
-    schema = getattr(schema, "ext_schema", schema)  # SHIM
     rate, field = found.worst
     if rate <= schema.high_unknown_rate:
         return []

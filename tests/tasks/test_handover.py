@@ -2,10 +2,7 @@
 
 import logging
 import os
-import random
-import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -35,13 +32,11 @@ from support.commands import (
     updates,
 )
 from support.corpora import make_dictionary, set_up, write_recipe
+from support.project import MEANING, NOUNS, RAW, VERBS, decoded, python, write_project
 from support.speech import WAV2VEC, write_speech
 
 pytestmark = pytest.mark.slow
 
-NOUNS = {"Hund": "dog", "Katze": "cat", "Mädchen": "girl", "Vogel": "bird"}
-VERBS = {"läuft": "runs", "schläft": "sleeps", "singt": "sings"}
-RAW, MEANING = "Ein Mädchen singt hier.", "A girl sings here."
 RECIPE = """
 tokenizer: vocab/spm.model
 language_tags: [source, target]
@@ -52,23 +47,6 @@ OURS = f"--user-dir {PLUGIN} --task ext_translation"
 BLEU = """--eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 30}'"""
 
 
-def write_project(folder, recipe, flags=""):
-    """Write a toy corpus, a recipe and its dictionaries; return the task's flags."""
-    folder.mkdir(exist_ok=True)
-    rng = random.Random(0)
-    for split, rows in ("train", 400), ("valid", 12):
-        words = [(rng.choice([*NOUNS]), rng.choice([*VERBS])) for _ in range(rows)]
-        # The model cannot know of the references' last word, so BLEU is below 100.
-        end = "here" if split == "train" else "here again"
-        german = "".join(f"Ein {noun} {verb} hier.\n" for noun, verb in words)
-        english = "".join(f"A {NOUNS[n]} {VERBS[v]} {end}.\n" for n, v in words)
-        (folder / f"{split}.de").write_text(german)
-        (folder / f"{split}.en").write_text(english)
-    task = f"--recipe {write_recipe(folder, recipe)} -s de -t en"
-    vocab.main(f"{task} --dest {folder / 'vocab'} {flags}".split())
-    return f"{folder / 'vocab'} --task ext_translation {task} {TRANSFORMER}"
-
-
 def hand_on(project, model, folder):
     """Copy a checkpoint and the dictionaries, and nothing else."""
     folder.mkdir()
@@ -76,16 +54,6 @@ def hand_on(project, model, folder):
     for path in project.glob("vocab/dict*"):
         shutil.copy(path, folder)
     return folder
-
-
-def python(code, *arguments):
-    done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout + done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -98,11 +66,6 @@ def trained(tmp_path_factory):
     (root / "old").rename(root / "project")
     hand_on(root / "project", root / "saved/checkpoint_last.pt", root / "moved")
     return root
-
-
-def decoded(output):
-    lines = re.findall(r"^D-(\d+)\t\S+\t(.*)", output, re.M)
-    return [text for _, text in sorted(lines, key=lambda line: int(line[0]))]
 
 
 @pytest.mark.parametrize("flags", ["", "--post-process sentencepiece"])

@@ -38,11 +38,12 @@ CARD_VERSION = 1
 _UNREADABLE = (OSError, ImportError, ValueError)
 
 
-def _entry(task_state: dict[str, Any], key: str, version: int) -> dict[str, Any]:
-    entry = task_state.get(key) or {}
-    if entry.get("version", 0) > version:
+def entries_of(task_state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a task's own values and the card. A stock checkpoint's are empty."""
+    own, card = task_state.get(STATE_KEY) or {}, task_state.get(CARD_KEY) or {}
+    if own.get("version", 0) > STATE_VERSION or card.get("version", 0) > CARD_VERSION:
         raise ValueError("the checkpoint is from a later release. Upgrade fairseq-ext")
-    return entry
+    return own, card
 
 
 class Card:
@@ -107,14 +108,14 @@ class Card:
     def start_from(self, checkpoint: dict[str, Any], trainer: Any) -> None:
         """Check the checkpoint that training is about to load, and make it fit."""
         schema, task_state = self._schema, checkpoint.get("task_state") or {}
-        card = _entry(task_state, CARD_KEY, CARD_VERSION)
+        own, card = entries_of(task_state)
         for trained in [*schema.stock_dictionaries(task_state), *self._trained(card)]:
             vocabularies.check_meanings(*trained)
             vocabularies.add_rows(checkpoint, trainer, trained.symbols, trained.current)
         before = self._inherited_text = card.get("text")
         if before and not stored_text.same(before, self._recipe_text or before):
             logger.warning("the checkpoint was trained with another tokenizer")
-        if own := _entry(task_state, STATE_KEY, STATE_VERSION):
+        if own:
             schema.compare_own_state(own)
             if run.resumed_path(self._settings.cfg):
                 # The saved position counts rows as that run made them.
@@ -145,8 +146,7 @@ class Card:
 
     def load(self, task_state: dict[str, Any]) -> None:
         """Check and take in the entries of a checkpoint that is about to be decoded."""
-        own = _entry(task_state, STATE_KEY, STATE_VERSION)
-        card = _entry(task_state, CARD_KEY, CARD_VERSION)
+        own, card = entries_of(task_state)
         for trained in self._trained(card):
             vocabularies.check_meanings(*trained)
         if own:

@@ -25,7 +25,7 @@ TRUST_SWITCH = "FAIRSEQ_EXT_TRUST_CHECKPOINT"
 Packed = Any
 
 
-def pack(setting: Any, files: Collection[Path] = ()) -> Any:
+def pack(setting: Any, files: Collection[Path] = ()) -> Packed:
     """Replace a setting's paths by their content. Of a folder, keep only ``files``."""
     if isinstance(setting, Function):
         resolve(setting)
@@ -33,12 +33,12 @@ def pack(setting: Any, files: Collection[Path] = ()) -> Any:
         source = Path(getattr(module, "__file__", None) or "/")
         beside = [source] if source.parent == setting.folder else []
         origin = {"$function": setting.name, "folder": str(setting.folder)}
-        return {**origin, "files": _contents(beside)}
+        return {**origin, "files": _compressed(beside)}
     if isinstance(setting, Path):
         if setting.is_dir():
             held = [file for file in files if file.parent == setting]
-            return {"$path": ".", "files": _contents(held)}
-        return {"$path": setting.name, "files": _contents([setting])}
+            return {"$path": ".", "files": _compressed(held)}
+        return {"$path": setting.name, "files": _compressed([setting])}
     if isinstance(setting, dict):
         return {key: pack(value, files) for key, value in setting.items()}
     if isinstance(setting, list):
@@ -46,7 +46,7 @@ def pack(setting: Any, files: Collection[Path] = ()) -> Any:
     return setting
 
 
-def unpack(stored: Any, data_folder: Path) -> Any:
+def unpack(stored: Packed, data_folder: Path) -> Any:
     """Write a packed setting's files to the cache, and return the setting."""
     if isinstance(stored, list):
         return [unpack(value, data_folder) for value in stored]
@@ -59,7 +59,34 @@ def unpack(stored: Any, data_folder: Path) -> Any:
     return {key: unpack(value, data_folder) for key, value in stored.items()}
 
 
-def _contents(files: list[Path]) -> dict[str, bytes]:
+def as_files(stored: Packed) -> tuple[Any, dict[Path, bytes]]:
+    """Return a packed setting as a recipe would write it, and the files that it names.
+
+    The paths are relative. No function is imported.
+    """
+    files: dict[Path, bytes] = {}
+
+    def plain(value: Packed, folder: Path) -> Any:
+        if isinstance(value, list):
+            return [plain(item, folder) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "files" not in value:
+            # The two sides' tokenizers may have files of one name.
+            return {
+                key: plain(
+                    item, folder / key if key in ("source", "target") else folder
+                )
+                for key, item in value.items()
+            }
+        for name, content in _decompressed(value["files"]).items():
+            files[folder / name] = content
+        return value.get("$function") or str(folder / Path(value["$path"]).name)
+
+    return plain(stored, Path()), files
+
+
+def _compressed(files: list[Path]) -> dict[str, bytes]:
     return {file.name: zlib.compress(file.read_bytes(), 1) for file in sorted(files)}
 
 
@@ -67,10 +94,10 @@ def _extracted(files: dict[str, bytes]) -> Path:
     key = digest(
         {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     )
-    return entry_holding("tokenizers", key, contents_of(files))
+    return entry_holding("tokenizers", key, _decompressed(files))
 
 
-def contents_of(files: dict[str, bytes]) -> dict[str, bytes]:
+def _decompressed(files: dict[str, bytes]) -> dict[str, bytes]:
     """Decompress packed files. Folders are left off: a checkpoint may name any."""
     return {Path(name).name: zlib.decompress(data) for name, data in files.items()}
 
@@ -102,12 +129,12 @@ def _function(stored: dict[str, Any], data_folder: Path) -> Function:
     return function
 
 
-def same(first: Any, second: Any) -> bool:
+def same(first: Packed, second: Packed) -> bool:
     """Say whether two packed settings are equal, wherever their files were."""
     return bool(_content_of(first) == _content_of(second))
 
 
-def _content_of(stored: Any) -> Any:
+def _content_of(stored: Packed) -> Any:
     """Return a packed setting without the names of its files and folders."""
     if isinstance(stored, list):
         return list(map(_content_of, stored))

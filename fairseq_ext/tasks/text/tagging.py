@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from torch import Tensor
 from fairseq_ext.collators.columns import has_field
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.recipe.nodes import Pair
+from fairseq_ext.recipe.tags import MBART, spelt
 from fairseq_ext.samples.rows import Samples, as_rows
 from fairseq_ext.tasks import run
 
@@ -35,10 +37,10 @@ _TAG = re.compile(rf"__{_CODE}__|\[{_CODE}\]")
 
 
 class TagTarget(Transform):
-    """Tags the targets of rows that have one: a test split may have none.
+    """Tags the targets of rows, unless they have none, as in some test splits.
 
     Args:
-        fault: Why such rows cannot be decoded, if they cannot.
+        fault: The error for rows without a target, if they cannot be decoded.
     """
 
     def __init__(self, tagging: Transform, fault: str | None) -> None:
@@ -57,6 +59,18 @@ class TagTarget(Transform):
         return lengths
 
 
+def source_tags(
+    layout: Sequence[str], pair: Pair, known: Container[str]
+) -> tuple[list[str], list[str]]:
+    """Return the tags that go before a source, and those that go after its ``</s>``.
+
+    Args:
+        known: The source dictionary's symbols, which decide how a tag is spelt.
+    """
+    tags = [spelt(pair[side == "target"], layout, known) for side in layout]
+    return ([], tags) if layout == MBART else (tags, [])
+
+
 def language_named(symbol: str) -> str | None:
     """Return the language of a tag such as __de__, __deu_Latn__ or [de_DE]."""
     match = _TAG.fullmatch(symbol)
@@ -64,7 +78,10 @@ def language_named(symbol: str) -> str | None:
 
 
 def with_neighbours(tags: Collection[int], symbols: list[str]) -> set[int]:
-    """Add the tags listed next to these. Elsewhere, ``[sic]`` may be just a word."""
+    """Add the tags that are adjacent to these in the dictionary.
+
+    A model's tags are listed together. Elsewhere, ``[sic]`` may be just a word.
+    """
     found = set(tags)
     for tag, step in itertools.product(tags, (-1, 1)):
         at = tag + step
@@ -75,7 +92,7 @@ def with_neighbours(tags: Collection[int], symbols: list[str]) -> set[int]:
 
 
 def target_tags(sample: dict[str, Any], pad: int, at: int, default: int) -> Tensor:
-    """Return each row's token number ``at`` of the decoder's input, or ``default``."""
+    """Return token ``at`` of each row's decoder input; ``default`` if there is none."""
     source = sample["net_input"]["src_tokens"]
     inputs = sample["net_input"].get("prev_output_tokens")
     if inputs is None:
@@ -96,7 +113,10 @@ def begun_with(tags: Tensor, prefix: Tensor | None, pad: int) -> Tensor:
 def decode_between(
     tags: Tensor, generator: Any, decode: Decode, inputs: tuple[Any, Any, Any]
 ) -> Hypotheses:
-    """Decode rows that start and stop at their tags. A generator has only one end."""
+    """Decode rows that start and stop at their tags, as mBART's do.
+
+    A generator has one end token, so the rows of each tag are decoded apart.
+    """
     found: dict[int, Any] = {}
     for tag in tags.unique().tolist():
         rows = tags.eq(tag).nonzero().squeeze(1)
@@ -107,5 +127,5 @@ def decode_between(
 
 
 def hidden(tokens: Tensor, tags: Collection[int], bos: int) -> Tensor:
-    """Put ``<s>`` in place of tags: it is never printed, and positions stay put."""
+    """Replace tags by ``<s>``, which fairseq never prints. Scores stay aligned."""
     return tokens.masked_fill(torch.isin(tokens, tokens.new_tensor([*tags])), bos)

@@ -84,27 +84,30 @@ class TranslationSchema(TaskSchema):
             tags.add(dictionary.bos())
         if layout not in (M2M, MBART):
             return tags
-        tags |= {self.tag("target", self.pair[1]), *self._target_tags}
+        tags |= {self._target_tag(self.pair[1]), *self._target_tags}
         if (source := spelt(self.pair[0], layout, dictionary)) in dictionary:
             tags.add(dictionary.index(source))
         return tagging.with_neighbours(tags, dictionary.symbols)
 
-    def tag(self, field: str, language: str) -> int:
-        symbol = spelt(language, self.language_tags, self.dictionary(field))
-        tag = self.token(field, symbol)
-        if field == "target":
-            self._target_tags.add(tag)
+    def _target_tag(self, language: str) -> int:
+        symbol = spelt(language, self.language_tags, self.dictionary("target"))
+        tag = self.token("target", symbol)
+        self._target_tags.add(tag)
         return tag
 
     def source_tags(self, pair: Pair) -> tuple[list[int], list[int]]:
         """Return the tags that go before a source, and those that go after it."""
         if self.prepends_bos:
             return [self.dictionary("source").bos()], []
-        layout = self.language_tags
-        tags = [self.tag("source", pair[side == "target"]) for side in layout]
-        return ([], tags) if layout == MBART else (tags, [])
+        known = self.dictionary("source")
+        before, after = (
+            [self.token("source", tag) for tag in tags]
+            for tags in tagging.source_tags(self.language_tags, pair, known)
+        )
+        return before, after
 
     def tagged(self, rows: DatasetView, pair: Pair) -> DatasetView:
+        """Add the tags of a corpus's languages, and apply ``--truncate-source``."""
         cfg, layout = self.cfg, self.language_tags
         before, after = self.source_tags(pair)
         if before:
@@ -119,7 +122,7 @@ class TranslationSchema(TaskSchema):
             rows = rows.map(tagging.TagTarget(first, None))
         if layout in (M2M, MBART):
             put = Prepend if layout == M2M else partial(Append, eos=None)
-            step = put(self.tag("target", pair[1]), field="target")
+            step = put(self._target_tag(pair[1]), field="target")
             fault = None
             if pair[1] != self.pair[1]:
                 fault = (
