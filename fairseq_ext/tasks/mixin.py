@@ -51,7 +51,7 @@ class RecipeTask(_Stock):
 
     @cached_property
     def ext_metrics(self) -> Metrics:
-        return Metrics(self.ext_schema.settings, lambda: self.datasets)
+        return Metrics(self.ext_splits)
 
     @cached_property
     def ext_iterators(self) -> Iterators:
@@ -108,7 +108,7 @@ class RecipeTask(_Stock):
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """Return our iterator, or the task's own where only that gives its batches."""
         self.ext_splits.check_files()
-        self.ext_metrics.iterated = dataset
+        self.ext_metrics.note_iterator(dataset)
         if self.ext_iterators.can_plan(dataset):
             return self.ext_iterators.make(dataset, *args, **kwargs)
         return super().get_batch_iterator(dataset, *args, **kwargs)
@@ -129,7 +129,8 @@ class RecipeTask(_Stock):
         return self.ext_metrics.valid_step(step, sample, criterion)
 
     def reduce_metrics(self, logging_outputs: Any, *args: Any, **kwargs: Any) -> None:
-        super().reduce_metrics(logging_outputs, *args, **kwargs)
+        stock_logs = self.ext_metrics.without_sums(logging_outputs)
+        super().reduce_metrics(stock_logs, *args, **kwargs)
         self.ext_metrics.reduce(logging_outputs)
 
     # Checkpoints.
