@@ -27,7 +27,7 @@ _JOB_BATCHES = 256
 
 
 class Job(NamedTuple):
-    """Batches to make in one go."""
+    """Batches whose rows are fetched in one call."""
 
     epoch: int
     seed: int
@@ -43,7 +43,8 @@ def jobs_of(
     """Group batches into jobs.
 
     Reading from a corpus has a fixed cost, which a batch with a row or two from each
-    of 100 corpora would pay 100 times. So array code reads many batches at once.
+    of 100 corpora would pay 100 times. So, unless the dataset runs a user's code, a job
+    has many batches.
     """
     batches, size = iter(batches), 1
     while group := list(itertools.islice(batches, size)):
@@ -143,7 +144,10 @@ def _unchanged(batches: Any) -> Any:
 
 
 def _spare_inherited_objects(worker: int) -> None:
-    """Keep a forked worker's collector from copying, or closing, what it inherited."""
+    """Keep a forked worker's garbage collector away from the parent's objects.
+
+    Visiting them would copy their memory pages, and freeing them would close files.
+    """
     gc.freeze()
 
 
@@ -156,7 +160,8 @@ class Workers:
     """Runs jobs on a torch ``DataLoader``, and yields their batches in order.
 
     A job names its epoch, so with ``persistent`` the processes serve one epoch after
-    another. They end when a run is abandoned, or this object is collected.
+    another. They end when a run is abandoned, or this object is collected. With
+    ``only_collate``, samples are made in this process and the workers only collate.
     """
 
     def __init__(
@@ -168,12 +173,13 @@ class Workers:
         pin_memory: bool = False,
         buffer_size: int = 0,
         start_method: str | None = None,
+        only_collate: bool = False,
     ) -> None:
-        self._dataset, self._count = dataset, count
+        self._dataset, self._count, self._only_collate = dataset, count, only_collate
         self._persistent = persistent and count > 0 and not dataset.traits.holds_rows
         self._options: dict[str, Any] = {"pin_memory": pin_memory}
         if count:
-            # A job of array code is many batches, and of users' code one.
+            # A job has one batch if the dataset runs a user's code, and otherwise many.
             jobs = max(2, -(-buffer_size // count) * dataset.traits.runs_user_code)
             self._options.update(
                 prefetch_factor=jobs, multiprocessing_context=start_method
@@ -192,12 +198,14 @@ class Workers:
             num_workers=self._count,
             worker_init_fn=_spare_inherited_objects,
             persistent_workers=self._persistent,
-            # Without one, each epoch would draw from the generator that dropout uses.
+            # By default each epoch would draw from the generator that dropout uses.
             generator=torch.Generator(),
             **self._options,
         )
 
     def run(self, jobs: Iterable[Job]) -> Generator[Any, None, None]:
+        if self._only_collate:
+            jobs = (read(self._dataset, job) for job in jobs)
         loader = self._idle.pop() if self._idle else self._new_loader()
         sampler: Any = loader.sampler
         sampler.jobs = map(Parcel, jobs) if self._count else jobs
@@ -212,5 +220,5 @@ class Workers:
         finally:
             sampler.jobs = ()
             if loader not in self._idle and self._count:
-                # Collection would do it too, but a traceback can delay that for ever.
+                # Garbage collection would end them too, but a traceback can delay that.
                 results._shutdown_workers()  # type: ignore[attr-defined]

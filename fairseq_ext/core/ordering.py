@@ -20,12 +20,14 @@ from fairseq_ext.core.ragged import offsets_of, ranges
 
 MAX_ROWS = (1 << 31) - 1
 _BYTES_A_ROW = 8  # At the peak of planning.
-# A shape is a row's longer side, then 7 bits of the difference between its sides.
+# Rows are sorted by "shape": the length of the longest field, followed by 7 bits for
+# the difference between the lengths of the first two fields.
 _DIFFERENCE_BITS = 7
 # These three decide the order of ties, so saved positions depend on them.
 _TILE, _BUNDLE, _BUNDLES_AT_ONCE = 4096, 16, 4096
+# Markers in place of a shape: the row is too long for 16 bits, or was never added.
 _LONG, _ABSENT = 0xFFFE, 0xFFFF
-#: Shapes below this fit in 16 bits, beside the two marks above.
+#: Shapes below this fit in 16 bits, beside the two markers.
 _SHORT_SHAPES = 511 << _DIFFERENCE_BITS
 
 
@@ -68,13 +70,13 @@ def _run_starts(values: np.ndarray) -> np.ndarray:
 
 
 class CompactOrder:
-    """Sorts rows by their longer side, then by the difference between the sides.
+    """Sorts rows by their longest field, then by the difference between two fields.
 
     The difference runs up for one length and down for the next, so a batch that
     spans two lengths still holds rows of one shape. With a ``key``, ties are shuffled.
 
     It is a counting sort, in 6 bytes a row. Sorting 64-bit words is simpler, but its
-    speed hangs on the CPU: NumPy takes 15 ns a row with AVX2, and 70 with AMD's
+    speed depends on the CPU: NumPy takes 15 ns a row with AVX2, and 70 with AMD's
     AVX-512. Only rows of over 510 tokens, which are few, are sorted by comparison.
     """
 
@@ -93,7 +95,7 @@ class CompactOrder:
         self._long_shapes = [np.empty(0, np.int64)]
 
     def add(self, indices: np.ndarray, lengths: Lengths) -> None:
-        """Take in some rows. Indices must ascend, from one call to the next too."""
+        """Add some rows. Indices must ascend, within a call and from call to call."""
         if not len(indices):
             return
         shapes = _shapes(lengths)
@@ -108,7 +110,7 @@ class CompactOrder:
         counts = np.bincount(shapes)
         self._counts[: len(counts)] += counts
 
-    def _visits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _in_tie_order(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield all rows with their shapes, in the order that ties are to have."""
         if self._key is None:
             for rows in blocks(0, len(self._shapes)):
@@ -131,10 +133,10 @@ class CompactOrder:
             yield rows.ravel(), bundles.take(numbers, axis=0).T.ravel()
 
     def finish(self) -> Sorted:
-        """Return the sorted rows. This uses the object up."""
+        """Return the sorted rows. It can only be called once."""
         offsets = offsets_of(self._counts)
         cursors, indices = offsets[:-1].copy(), np.empty(len(self._shapes), np.int32)
-        for rows, shapes in self._visits():
+        for rows, shapes in self._in_tie_order():
             order = shapes.argsort(kind="stable")
             shapes = shapes.take(order)
             starts = _run_starts(shapes)
@@ -196,15 +198,21 @@ def sorted_batch_bounds(
 
 
 def stock_order(
-    lengths: Lengths, layout: str, random: np.random.RandomState | None
+    lengths: Lengths, kind: str, random: np.random.RandomState | None
 ) -> np.ndarray:
-    """Return the order that the stock dataset of this batch layout would give."""
+    """Return the order that one of fairseq's datasets would give these rows.
+
+    Args:
+        kind: The ``stock_order`` in a collator's ``layout``. ``"fields"`` sorts by the
+            first two fields, ``"first_field"`` by the first, ``"shuffled"`` by none.
+        random: Shuffles the ties, if given.
+    """
     columns = list(in_fairseq_order(lengths).values())
     rows = len(columns[0])
     order = np.arange(rows) if random is None else random.permutation(rows)
-    if layout == "language_model":
+    if kind == "first_field":
         return np.lexsort([order, columns[0]])
-    if layout == "classification":
+    if kind == "shuffled":
         return order.argsort()
     for column in reversed(columns[:2]):
         # NumPy sorts 16-bit keys by radix, several times faster than wider ones.

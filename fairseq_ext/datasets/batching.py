@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from fairseq.data.data_utils_fast import batch_by_size_vec
@@ -10,6 +10,23 @@ from fairseq.data.data_utils_fast import batch_by_size_vec
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths
 from fairseq_ext.core.ordering import CompactOrder, Sorted, sorted_batch_bounds
 from fairseq_ext.core.ragged import offsets_of
+
+
+class BatchLimits(NamedTuple):
+    """fairseq's --max-tokens, --batch-size and --required-batch-size-multiple."""
+
+    max_tokens: int | None
+    max_rows: int | None
+    multiple: int = 1
+
+
+class Batches(NamedTuple):
+    """Batch b is ``indices[bounds[b] : bounds[b + 1]]``."""
+
+    indices: np.ndarray
+    bounds: np.ndarray
+    #: The corpus of each batch, ascending, if each batch has only one.
+    owners: np.ndarray | None
 
 
 def by_length(
@@ -22,58 +39,73 @@ def by_length(
     return order.finish()
 
 
-def cut(
+def cut_batches(
     order: Sorted,
-    max_tokens: int | None,
-    max_rows: int | None,
-    multiple: int,
+    limits: BatchLimits,
     locate: Callable[[int], str],
-) -> np.ndarray:
-    """Return where each of fairseq's batches starts, then the end of the last."""
-    indices, lengths, counts = order
-    if max_tokens is not None and lengths.max(initial=0) > max_tokens:
-        row = indices[counts[: lengths.argmax()].sum()]
-        raise ValueError(
-            f"{locate(int(row))} has {lengths.max():,} tokens, more than "
-            f"max_tokens {max_tokens:,}. Raise it, or filter or truncate long rows"
-        )
-    if (lengths[1:] >= lengths[:-1]).all():
-        return sorted_batch_bounds(lengths, counts, max_tokens, max_rows, multiple)
-    return batch_bounds(lengths.repeat(counts), max_tokens, max_rows, multiple)
+    corpus_of: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Batches:
+    """Cut rows into batches by fairseq's rule, keeping their order.
 
-
-def cut_by_corpus(
-    order: Sorted,
-    corpus_of: Callable[[np.ndarray], np.ndarray],
-    *limits: Any,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """``cut`` each corpus alone. Return the rows, bounds and each batch's corpus."""
+    Args:
+        locate: Says where a row comes from, if it is too long for any batch.
+        corpus_of: If given, each corpus is cut into batches of its own.
+    """
+    if corpus_of is None:
+        return Batches(order.indices, _bounds(order, limits, locate), None)
     steps = range(BLOCK_ROWS, len(order.indices), BLOCK_ROWS)
     parts = (part.astype(np.int64) for part in np.split(order.indices, steps))
     corpora = np.concatenate([corpus_of(part).astype(np.int32) for part in parts])
     grouped = corpora.argsort(kind="stable")
-    indices, lengths = (
-        order.indices[grouped],
-        order.lengths.repeat(order.counts)[grouped],
-    )
-    starts = offsets_of(np.bincount(corpora))
-    ends = [
-        start + cut(Sorted.of(indices[start:stop], lengths[start:stop]), *limits)[1:]
-        for start, stop in itertools.pairwise(starts.tolist())
-    ]
+    indices = order.indices[grouped]
+    lengths = order.lengths.repeat(order.counts)[grouped]
+    ends = []
+    for start, stop in itertools.pairwise(offsets_of(np.bincount(corpora)).tolist()):
+        own = Sorted.of(indices[start:stop], lengths[start:stop])
+        ends.append(start + _bounds(own, limits, locate)[1:])
     owners = np.arange(len(ends)).repeat(np.array([len(own) for own in ends], int))
-    return indices, np.concatenate([[0], *ends]), owners
+    return Batches(indices, np.concatenate([[0], *ends]), owners)
+
+
+def _bounds(
+    order: Sorted, limits: BatchLimits, locate: Callable[[int], str]
+) -> np.ndarray:
+    """Return where each batch starts, and then where the last one ends."""
+    indices, lengths, counts = order
+    if limits.max_tokens is not None and lengths.max(initial=0) > limits.max_tokens:
+        row = indices[counts[: lengths.argmax()].sum()]
+        raise over_budget(locate(int(row)), int(lengths.max()), limits.max_tokens)
+    if (lengths[1:] >= lengths[:-1]).all():
+        return sorted_batch_bounds(lengths, counts, *limits)
+    return batch_bounds(lengths.repeat(counts), *limits)
+
+
+def over_budget(place: str, length: int, max_tokens: int) -> ValueError:
+    """Return the error for a row that is too long for any batch."""
+    return ValueError(
+        f"{place} has {length:,} tokens, more than max_tokens {max_tokens:,}. "
+        "Raise it, or filter or truncate long rows"
+    )
 
 
 def batch_bounds(
     lengths: np.ndarray, max_tokens: int | None, max_rows: int | None, multiple: int
 ) -> np.ndarray:
-    """Cut rows in any order, with fairseq's compiled routine.
+    """Return the bounds of batches over rows in any order.
 
-    On fairseq's main branch, the function around it drops an odd last batch.
+    This calls fairseq's compiled routine and not ``batch_by_size`` around it, which on
+    fairseq's main branch drops a last batch that is no multiple of ``multiple``.
     """
     wide = lengths.astype(np.int64)
     limits = int(max_tokens or -1), int(max_rows or -1), multiple
     return offsets_of(
         [len(b) for b in batch_by_size_vec(wide, wide, *limits) if len(b)]
     )
+
+
+def cut(order, max_tokens, max_rows, multiple, locate):  # type: ignore  # SHIM
+    return _bounds(order, BatchLimits(max_tokens, max_rows, multiple), locate)
+
+
+def cut_by_corpus(order, corpus_of, *limits):  # type: ignore  # SHIM
+    return cut_batches(order, BatchLimits(*limits[:3]), limits[3], corpus_of)

@@ -1,20 +1,20 @@
-"""Planning an epoch: which rows, in which batches."""
+"""Planning: which rows go in which batches."""
 
 from __future__ import annotations
 
+import enum
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from fairseq.data import data_utils
-from fairseq.utils import resolve_max_positions
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import (
     Lengths,
+    MaxPositions,
     blocks,
     counted,
     limits_by_field,
@@ -22,13 +22,27 @@ from fairseq_ext.core.lengths import (
     too_long,
 )
 from fairseq_ext.core.ordering import Sorted, stock_order
+from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.ragged import offsets_of, ranges
-from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
+from fairseq_ext.datasets.batching import Batches, BatchLimits, by_length, cut_batches
 from fairseq_ext.datasets.foreign.layouts import layout_of
-from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise
-from fairseq_ext.epochs.spans import filled, steps_needed
+from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.epochs.spans import filled
+from fairseq_ext.epochs.views import LengthLimit, members, top_mix
+
+
+class Order(enum.Enum):
+    """The order in which rows are cut into batches."""
+
+    #: The values of --batch-order. These two apply the length limit, and count each
+    #: corpus's rows and tokens for the log.
+    COMPACT = "compact"
+    STOCK = "stock"
+    #: Those of ``BatchLoader``, which reads lengths only under a budget of tokens.
+    BY_LENGTH = "by length"
+    SHUFFLED = "shuffled"
+    GIVEN = "given"
 
 
 @dataclass(frozen=True)
@@ -37,25 +51,38 @@ class Request:
 
     max_tokens: int | None = None
     max_rows: int | None = None
-    max_positions: Any = None
+    max_positions: MaxPositions = None
     skips_long_rows: bool = False
     row_multiple: int = 1
-    #: What the collator rounds a batch's width up to.
+    #: The collator rounds a batch's width up to a multiple of this.
     width_multiple: int = 1
     seed: int = 1
-    #: To order as stock fairseq does, the NumPy seed that it would use.
+    order: Order = Order.COMPACT
+    #: For ``Order.STOCK``, the NumPy seed that stock fairseq would use in this epoch.
     stock_seed: int | None = None
     one_corpus: bool = False
+    #: Whether a last batch that is not full is left out.
+    drop_last: bool = False
 
     @property
-    def longest_row(self) -> int | None:
-        """The longest row that fits in a batch, once it is padded."""
+    def batch_limits(self) -> BatchLimits:
+        return BatchLimits(self.max_tokens, self.max_rows, self.row_multiple)
+
+    @property
+    def length_limit(self) -> LengthLimit:
         if self.max_tokens is None:
-            return None
-        return self.max_tokens - self.max_tokens % self.width_multiple
+            return LengthLimit(self.max_positions, None)
+        longest_row = self.max_tokens - self.max_tokens % self.width_multiple
+        return LengthLimit(self.max_positions, longest_row)
 
     def padded(self, widths: np.ndarray) -> np.ndarray:
         return widths + -widths % self.width_multiple
+
+    def has_room(self, rows: int, width: int) -> bool:
+        """Say whether a batch of ``rows`` rows can take one more of that width."""
+        return (self.max_rows is None or rows < self.max_rows) and (
+            self.max_tokens is None or (rows + 1) * width <= self.max_tokens
+        )
 
 
 @dataclass
@@ -65,11 +92,11 @@ class Plan:
     epoch: int
     indices: np.ndarray
     bounds: np.ndarray
-    #: For each corpus: rows and tokens planned, then rows and tokens too long.
+    #: For each corpus: the rows and tokens planned, then the rows and tokens too long.
     counts: np.ndarray
-    #: The first corpus of each of the dataset's :func:`members`.
-    firsts: Any = (0,)
-    #: The corpus of each batch, if each has only one.
+    #: The number of the first corpus in each of the dataset's ``members``.
+    first_corpora: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    #: The corpus of each batch, if each batch has only one.
     owners: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -80,24 +107,18 @@ class Plan:
         return self.indices[start:stop].astype(np.int64)
 
     def spans(self, numbers: np.ndarray) -> np.ndarray:
-        """Return where each of these batches starts and stops."""
+        """Return where each of these batches starts and stops in ``indices``."""
         return np.stack([self.bounds[numbers], self.bounds[numbers + 1]], axis=1)
 
     def rows(self, spans: np.ndarray) -> np.ndarray:
         starts, stops = spans.T
         return self.indices[ranges(starts, stops - starts)].astype(np.int64)
 
-    def batches_on(self, ranks: int) -> int:
-        """Return how many batches it takes, once no step of the ranks mixes corpora."""
-        if self.owners is None:
-            return len(self)
-        return int(steps_needed(self.owners, ranks).sum()) * ranks
-
     def split(self, ranks: int, batches: int = 0) -> Plan:
         """Split the largest batches, to give whole steps and at least ``batches``."""
-        numbers = np.arange(len(self))
-        owners = 0 * numbers if self.owners is None else self.owners
-        spans, owners = filled(self.spans(numbers), owners, ranks, batches // ranks)
+        owners = np.zeros(len(self), int) if self.owners is None else self.owners
+        spans = self.spans(np.arange(len(self)))
+        spans, owners = filled(spans, owners, ranks, batches // ranks)
         bounds = np.append(spans[:, 0], self.bounds[-1])
         return replace(
             self, bounds=bounds, owners=None if self.owners is None else owners
@@ -105,36 +126,71 @@ class Plan:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of every batch's rows, and of each member's tokens."""
-        counts = np.add.reduceat(self.counts, self.firsts)
+        """A hash of every batch's rows, and of each member's counts."""
+        counts = np.add.reduceat(self.counts, self.first_corpora)
         parts = self.indices.astype("<i4", copy=False), self.bounds, counts
         return f"{key_of(*(zlib.crc32(part.data) for part in parts)):016x}"
 
 
-def top_mix(dataset: DatasetView) -> Mix | None:
-    """Return the mix whose indices are the dataset's own, if there is one."""
-    while isinstance(dataset, RowWise):
-        dataset = dataset.inner
-    return dataset if isinstance(dataset, Mix) else None
-
-
-def members(dataset: DatasetView) -> dict[str, DatasetView]:
-    """Return what gets a quota: the corpora, but a slice or shuffle of a mix as one.
-
-    A saved position has its checksums and token counts by these.
-    """
-    mix = top_mix(dataset)
-    return (
-        dict(zip(mix.names, mix.children, strict=True))
-        if mix is not None
-        else {"data": dataset}
+def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
+    """Plan all rows of an epoch, in one pass over their lengths and one sort."""
+    counts = np.zeros((len(dataset.corpora), 4), np.int64)
+    if request.order in (Order.COMPACT, Order.STOCK):
+        key = key_of(request.seed, epoch) if dataset.shuffle else None
+        kept = _rows_within_limit(dataset, request, epoch, counts)
+        order = by_length(kept, len(dataset), key)
+    else:
+        order = _loader_order(dataset, request, epoch)
+    if request.stock_seed is not None:
+        order = _as_stock(dataset, request, epoch, order.indices)
+    batches = cut_batches(
+        order._replace(lengths=request.padded(order.lengths)),
+        request.batch_limits,
+        partial(dataset.locate, epoch=epoch),
+        partial(dataset.corpus_of, epoch=epoch) if request.one_corpus else None,
     )
+    if request.drop_last:
+        batches = _without_short_last(batches, dataset, request, epoch)
+    firsts = offsets_of([len(member.corpora) for member in members(dataset).values()])
+    indices, bounds, owners = batches
+    return Plan(epoch, indices, bounds, counts, firsts[:-1], owners)
+
+
+def plan_of(view: DatasetView, rows: np.ndarray, request: Request, epoch: int) -> Plan:
+    """Plan the batches of some rows of ``view``, which may repeat."""
+    plan = make_plan(_Picked(view, rows), request, epoch)
+    return replace(plan, indices=rows.take(plan.indices))
+
+
+class _Picked(Wrapper):
+    commutes, drop_reason = False, None
+    with_children = Wrapper.copy_with
+
+    def __init__(self, inner: DatasetView, rows: np.ndarray) -> None:
+        self._adopt([inner])
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
+        return 0, self._rows.take(indices)
+
+
+def tally(counts: np.ndarray, corpus: int | np.ndarray, tokens: np.ndarray) -> None:
+    """Add rows to their corpora's (rows, tokens). ``corpus`` is one, or one a row."""
+    if np.ndim(corpus):
+        rows = np.bincount(corpus, minlength=len(counts))
+        counts[:, 0] += rows
+        counts[:, 1] += np.bincount(corpus, tokens, len(counts)).astype(np.int64)
+    else:
+        counts[corpus] += len(tokens), tokens.sum()
 
 
 def _blocks_by_corpus(
     dataset: DatasetView, epoch: int
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yield ascending indices with their corpus: one number, where that will do."""
+    """Yield ascending indices with their corpus: one number, where all share it."""
     mix = top_mix(dataset)
     if mix is not None and len(mix.children) == len(mix.corpora):
         corpora, bounds, _ = mix.windows.layout(epoch)
@@ -144,106 +200,86 @@ def _blocks_by_corpus(
         yield from ((dataset.corpus_of(r, epoch), r) for r in blocks(0, len(dataset)))
 
 
-def _tally(counts: np.ndarray, corpus: Any, tokens: np.ndarray) -> None:
-    if np.ndim(corpus):
-        np.add.at(counts, corpus, np.stack([np.ones_like(tokens), tokens], axis=1))
-    else:
-        counts[corpus] += len(tokens), tokens.sum()
+def _rows_within_limit(
+    dataset: DatasetView, request: Request, epoch: int, counts: np.ndarray
+) -> Iterator[tuple[np.ndarray, Lengths]]:
+    """Yield the rows that are not too long, and add all rows to ``counts``."""
+    for corpus, rows in _blocks_by_corpus(dataset, epoch):
+        lengths = dataset.lengths(rows, epoch)
+        over = too_long(lengths, *request.length_limit)
+        if over is not None:
+            if not request.skips_long_rows:
+                raise _over_limit(dataset, request, epoch, int(rows[over.argmax()]))
+            theirs = corpus[over] if np.ndim(corpus) else corpus
+            tally(counts[:, 2:], theirs, counted(lengths)[over])
+            rows, lengths = rows[~over], {f: c[~over] for f, c in lengths.items()}
+            corpus = corpus[~over] if np.ndim(corpus) else corpus
+        tally(counts[:, :2], corpus, counted(lengths))
+        yield rows, lengths
 
 
-def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
-    """Plan in one pass over the epoch's lengths, and one sort."""
-    counts = np.zeros((len(dataset.corpora), 4), np.int64)
-
-    def within_limit() -> Iterator[tuple[np.ndarray, Lengths]]:
-        for corpus, rows in _blocks_by_corpus(dataset, epoch):
-            lengths = dataset.lengths(rows, epoch)
-            over = too_long(lengths, request.max_positions, request.longest_row)
-            if over is not None:
-                if not request.skips_long_rows:
-                    raise _too_long(dataset, request, epoch, rows, lengths, over)
-                theirs = corpus[over] if np.ndim(corpus) else corpus
-                _tally(counts[:, 2:], theirs, counted(lengths)[over])
-                rows, lengths = rows[~over], {f: c[~over] for f, c in lengths.items()}
-                corpus = corpus[~over] if np.ndim(corpus) else corpus
-            _tally(counts[:, :2], corpus, counted(lengths))
-            yield rows, lengths
-
-    key = key_of(request.seed, epoch) if dataset.shuffle else None
-    order = by_length(within_limit(), len(dataset), key)
-    if request.stock_seed is not None:
-        order = _as_stock(dataset, request, epoch, order.indices)
-    order = order._replace(lengths=request.padded(order.lengths))
-    locate = partial(dataset.locate, epoch=epoch)
-    limits = request.max_tokens, request.max_rows, request.row_multiple, locate
-    if request.one_corpus:
-        corpus_of = partial(dataset.corpus_of, epoch=epoch)
-        indices, bounds, owners = cut_by_corpus(order, corpus_of, *limits)
-    else:
-        indices, bounds, owners = order.indices, cut(order, *limits), None
-    firsts = offsets_of([len(member.corpora) for member in members(dataset).values()])
-    return Plan(epoch, indices, bounds, counts, firsts[:-1], owners)
+def _over_limit(
+    dataset: DatasetView, request: Request, epoch: int, row: int
+) -> ValueError:
+    lengths, limit = dataset.lengths(np.array([row]), epoch), request.length_limit
+    limits = limits_by_field(lengths, *limit)
+    name = next(name for name, most in limits.items() if lengths[name][0] > most)
+    cause = "--max-tokens" if limits[name] == limit.longest_row else "max positions"
+    return ValueError(
+        f"{dataset.locate(row, epoch)}: its {name} has a length of "
+        f"{lengths[name][0]}, over the limit of {limits[name]} ({cause}). Raise the "
+        "limit, or skip such rows with --skip-invalid-size-inputs-valid-test"
+    )
 
 
 def _as_stock(
     dataset: DatasetView, request: Request, epoch: int, rows: np.ndarray
 ) -> Sorted:
-    """Return ``rows`` in the order of the stock dataset with the same layout."""
-    layout = layout_of(dataset.collator).get("collator", "") if dataset.collator else ""
-    # Stock's classifier shuffles as it loads, with --seed itself on every fairseq.
-    seed = (
-        request.seed + epoch - 1 if layout == "classification" else request.stock_seed
-    )
+    """Return ``rows`` in the order of the stock dataset that collates as this does."""
+    layout = layout_of(dataset.collator) if dataset.collator else {}
+    kind = layout.get("stock_order", "fields")
+    kind = {"language_model": "first_field", "classification": "shuffled"}.get(
+        layout.get("collator", ""), kind
+    )  # SHIM
+    # Such a dataset is shuffled as it is loaded, with --seed itself on every fairseq.
+    seed = request.seed + epoch - 1 if kind == "shuffled" else request.stock_seed
     random = np.random.RandomState(seed) if dataset.shuffle else None
     lengths = dataset.lengths(np.arange(len(dataset)), epoch)
-    indices = stock_order(lengths, layout, random)
+    indices = stock_order(lengths, kind, random)
     if len(rows) < len(indices):
         indices = indices[np.isin(indices, rows)]
     return Sorted.of(indices, longest(lengths)[indices])
 
 
-def _too_long(
-    dataset: DatasetView,
-    request: Request,
-    epoch: int,
-    rows: np.ndarray,
-    lengths: Lengths,
-    over: np.ndarray,
-) -> ValueError:
-    at = int(over.argmax())
-    limits = limits_by_field(lengths, request.max_positions, request.longest_row)
-    name = next(name for name, limit in limits.items() if lengths[name][at] > limit)
-    cause = "--max-tokens" if limits[name] == request.longest_row else "max positions"
-    return ValueError(
-        f"{dataset.locate(int(rows[at]), epoch)}: its {name} has a length of "
-        f"{lengths[name][at]}, over the limit of {limits[name]} ({cause}). Raise the "
-        "limit, or skip such rows with --skip-invalid-size-inputs-valid-test"
+def _loader_order(dataset: DatasetView, request: Request, epoch: int) -> Sorted:
+    size, key = len(dataset), key_of(request.seed, epoch)
+    parts = ((rows, dataset.lengths(rows, epoch)) for rows in blocks(0, size))
+    if request.order is Order.BY_LENGTH:
+        return by_length(parts, size, key)
+    indices = np.arange(size)
+    if request.order is Order.SHUFFLED:
+        indices = permute(indices, size, key)
+    if request.max_tokens is None:
+        return Sorted.of(indices, np.zeros(size, np.int8))
+    widths = [np.empty(0, np.int32), *(longest(lengths) for _, lengths in parts)]
+    return Sorted.of(indices, np.concatenate(widths)[indices])
+
+
+def _without_short_last(
+    batches: Batches, dataset: DatasetView, request: Request, epoch: int
+) -> Batches:
+    """Leave out the last batch, or each corpus's last, if it has room for a row."""
+    indices, bounds, owners = batches
+    sizes = np.diff(bounds)
+    is_kept = np.ones(len(sizes), bool)
+    corpora = np.zeros(len(sizes), int) if owners is None else owners
+    for last in np.flatnonzero(np.diff(corpora, append=-1)):
+        rows, width = indices[bounds[last] : bounds[last + 1]].astype(np.int64), 0
+        if request.max_tokens is not None:
+            width = int(longest(dataset.lengths(rows, epoch)).max())
+        is_kept[last] = not request.has_room(len(rows), width)
+    return Batches(
+        indices[is_kept.repeat(sizes)],
+        offsets_of(sizes[is_kept]),
+        None if owners is None else owners[is_kept],
     )
-
-
-def plan_by_hooks(task: Any, dataset: Any, request: Request, epoch: int) -> Plan:
-    """Plan as stock fairseq does, for a dataset whose order or batches are its own."""
-    seed = request.stock_seed
-    with data_utils.numpy_seed(request.seed + epoch - 1 if seed is None else seed):
-        indices = np.asarray(dataset.ordered_indices(), np.int64)
-    size = len(indices)
-    if request.max_positions is not None:
-        limit = resolve_max_positions(request.max_positions, request.max_tokens)
-        skips = request.skips_long_rows
-        indices = task.filter_indices_by_size(indices, dataset, limit, skips)
-    batches = []
-    if len(indices):
-        batches = dataset.batch_by_size(
-            indices,
-            max_tokens=request.max_tokens,
-            max_sentences=request.max_rows,
-            required_batch_size_multiple=request.row_multiple,
-        )
-    parts = [np.asarray(batch, np.int64) for batch in batches if len(batch)]
-    rest = indices[sum(map(len, parts)) :]
-    if len(rest) and np.array_equal(np.concatenate([*parts, rest]), indices):
-        parts.append(rest)  # fairseq's main branch drops an odd last batch.
-    indices = np.concatenate([indices[:0], *parts])
-    counts = np.array([[len(indices), 0, size - len(indices), 0]])
-    bounds = offsets_of([len(part) for part in parts])
-    return Plan(epoch, indices, bounds, counts)

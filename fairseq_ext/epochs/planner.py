@@ -1,123 +1,163 @@
-"""What outlives an epoch's iterator: the last plan, and the workers."""
+"""The state that outlives an epoch's iterator: views, the last plan, workers."""
 
 from __future__ import annotations
 
 import bisect
-import logging
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.foreign.adapter import Adapter, as_view
-from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_by_hooks
-from fairseq_ext.epochs.report import Figures, corpus_figures, few, mix_table
+from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.mixing.mix import Mix
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.epochs import views
+from fairseq_ext.epochs.log import MixLog
+from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_of
+from fairseq_ext.epochs.report import Figures, corpus_figures, count_rows
+from fairseq_ext.epochs.stock import plan_by_hooks
 from fairseq_ext.workers import Workers
-
-logger = logging.getLogger(__name__)
 
 
 class Planner:
-    """Plans the epochs of one dataset, and logs its mix whenever that changes.
+    """Plans the epochs of one dataset under one length limit.
+
+    The dataset that it is given stays as it is, so validation can read it under
+    another limit while training is in the middle of an epoch.
 
     Args:
-        inspect: Adds to an epoch's figures what only reading rows can tell, and
-            returns warnings.
+        request: Gives the length limit, which all later requests must share.
+        task: fairseq's task, with whose help a dataset that is not ours plans itself.
+        rows: Plans only these rows.
+
+    Attributes:
+        dataset: The given dataset, or a copy of it within the limit.
+        view: What plans index. For a steered mix it has one index for every row of
+            every corpus, so that workers need not know which round they serve.
     """
 
     def __init__(
         self,
-        task: Any,
         dataset: Any,
-        units_per_second: float | None,
-        inspect: Callable[[Any, Figures, int], list[str]],
+        request: Request,
+        *,
+        task: Any = None,
+        log: MixLog | None = None,
+        rows: range | None = None,
     ) -> None:
-        self._inspect = inspect
-        self._task, self.dataset, self._rate = task, dataset, units_per_second
-        self._view = as_view(dataset)
+        self._given, self._task, self._rows = dataset, task, rows
+        self._limit, self._skips = request.length_limit, request.skips_long_rows
+        self.log = log
+        self.is_foreign = not isinstance(dataset, DatasetView)
+        self.is_steered = not self.is_foreign and dataset.traits.steered
+        self._follow_given()
+
+    def _identity(self) -> object:
+        """Return something that changes if the given dataset is changed in place."""
+        given = self._given
+        return len(given) if self.is_foreign else tuple(given.children)
+
+    def _follow_given(self) -> None:
+        self._known = self._identity()
+        self._limited = self._given
+        if not self.is_foreign:
+            self._limited = views.within_limit(self._given, self._limit, self._skips)
+        self._use(self._limited)
+
+    def _use(self, dataset: Any) -> None:
+        self.dataset = dataset
+        #: The mix whose corpora have cursors of their own, if there is one.
+        self.mix: Mix | None = None if self.is_foreign else views.top_mix(dataset)
+        if self.is_steered:
+            for part in [dataset] if self.mix is None else self.mix.children:
+                part.refuse_if_steered("a slice, a zip or a wrapper")
+        if self.is_steered and self.mix is not None:
+            dataset = views.with_top_mix(dataset, self.mix.whole())
+        self.view = as_view(dataset)
         self._last: tuple[Request, Plan] | None = None
-        self._workers: tuple[Any, Workers] | None = None
-        self._logged: Any = None
+        self._workers: tuple[tuple[int, int], Workers] | None = None
 
-    @property
-    def is_foreign(self) -> bool:
-        return isinstance(self._view, Adapter)
+    def start_at(self, epoch: int, cursors: np.ndarray | None) -> None:
+        """Make ``epoch`` start at these cursors; with None, at the recipe's own."""
+        mix = None if self.is_foreign else views.top_mix(self._limited)
+        if mix is None:
+            return
+        if cursors is not None:
+            windows = mix.windows
+            is_costly = mix.quota_tree.by_tokens and windows.is_far(epoch)
+            if is_costly or (windows.layout(epoch).cursors != cursors).any():
+                moved = mix.starting_at(epoch, cursors)
+                self._use(views.with_top_mix(self._limited, moved))
+                return
+        if self.dataset is not self._limited:
+            self._use(self._limited)
 
-    @property
-    def view(self) -> Any:
-        if self.is_foreign and len(self._view) != len(self.dataset):
-            self._view = as_view(self.dataset)  # Outside a mix, its size may change.
-        return self._view
-
-    def prepare(self, request: Request, epoch: int) -> None:
-        """Put the dataset in the state that an epoch is planned from."""
-        if request.skips_long_rows and isinstance(self.dataset, Facade):
-            self.dataset.limit_lengths(request.max_positions, request.longest_row)
-        self.dataset.set_epoch(epoch)
-
-    def plan(self, request: Request, epoch: int) -> Plan:
-        self.prepare(request, epoch)
-        if self._last is None or (self._last[0], self._last[1].epoch) != (
-            request,
-            epoch,
-        ):
-            self._last = None  # Two plans need not be in memory at once.
-            if request.one_corpus:
-                plan = make_plan(self.view, request, epoch)
-            elif self.is_foreign or self.view.get_batch_shapes() is not None:
-                plan = plan_by_hooks(self._task, self.dataset, request, epoch)
-            else:
-                plan = make_plan(self.view, request, epoch)
-                stock = getattr(self.dataset, "stock", None)
-                if stock is not None and request.stock_seed is not None:
-                    # Only its own hooks give stock's batches where it misstates sizes.
-                    own = plan_by_hooks(self._task, stock, request, epoch)
-                    plan.indices, plan.bounds = own.indices, own.bounds
-            self._last = request, plan
-        return self._last[1]
-
-    def workers(self, count: int, buffer_size: int) -> Workers:
-        view = self.view
-        key = count, buffer_size, view, getattr(view, "inner", None)
-        if self._workers is None or self._workers[0] != key:
-            self._workers = (
-                key,
-                Workers(
-                    view,
-                    count,
-                    persistent=True,
-                    pin_memory=torch.cuda.is_available(),
-                    buffer_size=buffer_size,
-                ),
-            )
-        return self._workers[1]
-
-    def figures(self, plan: Plan, skipped: np.ndarray) -> Figures:
-        return corpus_figures(self.view, plan, skipped, self._rate)
-
-    def log(self, plan: Plan, skipped: np.ndarray, update: int = 0) -> None:
-        """Log the table for a new stage of the mix, or for other drops than before.
-
-        Args:
-            update: The last at which a schedule changed the mix.
-        """
+    def enter(self, epoch: int) -> None:
+        """Tell the dataset which epoch is about to be planned."""
+        if self.is_foreign:
+            self.dataset.set_epoch(epoch)  # Outside a mix, this may change its size.
+        if self._identity() != self._known:
+            self._follow_given()
         if self.is_foreign:
             return
-        figures = self.figures(plan, skipped)
-        stage = bisect.bisect(self.view.stages, plan.epoch)
-        state = stage, update, [corpus["drops"] for corpus in figures.values()]
-        if state != self._logged:
-            self._logged = state
-            warnings = self._inspect(self.view, figures, plan.epoch)
-            logger.info(
-                "%s, epoch %d%s: %s batches\n%s",
-                getattr(self.dataset, "name", "data"),
-                plan.epoch,
-                f", from update {update:,}" if update else "",
-                f"{len(plan) - len(skipped):,}",
-                mix_table(figures),
+        if self._skips:
+            views.check_lengths_are_bounded(self.dataset, self._limit, epoch)
+        if self._task is None:
+            self.view.enter_epoch(epoch)
+        else:
+            self.dataset.set_epoch(epoch)  # As fairseq promises its datasets.
+
+    def plan(self, request: Request, epoch: int) -> Plan:
+        """Return the plan of an unsteered epoch."""
+        if not (
+            self._last and self._last[0] == request and self._last[1].epoch == epoch
+        ):
+            self._last = None  # Two plans need not be in memory at once.
+            self.enter(epoch)
+            self._last = request, self._plan(request, epoch)
+        return self._last[1]
+
+    def _plan(self, request: Request, epoch: int) -> Plan:
+        view, rows = self.view, self._rows
+        if rows is not None:
+            return plan_of(view, np.arange(rows.start, rows.stop), request, epoch)
+        if self._task is None or request.one_corpus:
+            return make_plan(view, request, epoch)
+        if self.is_foreign or view.get_batch_shapes() is not None:
+            return plan_by_hooks(self._task, self.dataset, request, epoch)
+        plan = make_plan(view, request, epoch)
+        stock = getattr(self.dataset, "stock", None)
+        if stock is not None and request.stock_seed is not None:
+            # Some stock datasets misstate their sizes. Only their own hooks then give
+            # stock's very batches.
+            own = plan_by_hooks(self._task, stock, request, epoch)
+            plan.indices, plan.bounds = own.indices, own.bounds
+        return plan
+
+    def workers(self, count: int, buffer_size: int) -> Workers:
+        """Return worker processes that serve one epoch after another."""
+        if self._workers is None or self._workers[0] != (count, buffer_size):
+            workers = Workers(
+                self.view,
+                count,
+                persistent=True,
+                pin_memory=torch.cuda.is_available(),
+                buffer_size=buffer_size,
             )
-            for warning in few(warnings):
-                logger.warning("%s", warning)
+            self._workers = (count, buffer_size), workers
+        return self._workers[1]
+
+    def stage_of(self, epoch: int) -> int:
+        """Return the number of the stage of the schedules by epoch."""
+        return bisect.bisect(self.dataset.stages, epoch)
+
+    def figures(self, plan: Plan, skipped: np.ndarray) -> Figures:
+        """Return each corpus's figures in a plan, without the ``skipped`` batches."""
+        rows = plan.rows(plan.spans(np.asarray(skipped, np.int64)))
+        return corpus_figures(
+            self.view,
+            plan.counts,
+            plan.epoch,
+            self.log.units_per_second if self.log else None,
+            skipped=count_rows(self.view, rows, plan.epoch),
+        )

@@ -8,11 +8,11 @@ import torch.distributed as dist
 from fairseq.distributed import utils as distributed_utils
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.epochs.position import differences
+from fairseq_ext.epochs.resuming import differences, listed
 
 
 def are_one_job(ranks: int) -> bool:
-    """Say whether so many shards are the ranks of this job, and not separate jobs."""
+    """Say whether the shards are the ranks of one job, and not separate jobs."""
     is_running = ranks > 1 and dist.is_available() and dist.is_initialized()
     return bool(
         is_running and distributed_utils.get_data_parallel_world_size() == ranks
@@ -31,7 +31,7 @@ def gathered(value: Any, ranks: int) -> list[Any]:
 
 
 def compare_ranks(facts: dict[str, str], ranks: int, epoch: int) -> None:
-    """Raise on every rank if any has other facts. Unequal plans would hang them."""
+    """Raise on every rank if their facts differ. With unequal plans they would hang."""
     if not are_one_job(ranks):
         return
     keys = gathered(key_of(repr(sorted(facts.items()))), ranks)
@@ -41,8 +41,7 @@ def compare_ranks(facts: dict[str, str], ranks: int, epoch: int) -> None:
         labels = ("on rank 0", f"on rank {other}")
         found = differences(everyone[0], everyone[other], labels)
         raise RuntimeError(
-            f"the ranks have different plans for epoch {epoch}:\n  "
-            + "\n  ".join(found)
-            + "\nGive every rank the same recipe, data and flags, and make any "
+            f"the ranks have different plans for epoch {epoch}:{listed(found)}"
+            "\nGive every rank the same recipe, data and flags, and make any "
             "`python` source or map depend only on the seed, the epoch and the index"
         )

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.core.lengths import counted
-from fairseq_ext.datasets.mixing.windows import token_moments
+from fairseq_ext.core.lengths import BLOCK_ROWS, counted
 from fairseq_ext.datasets.select.criteria import LENGTH_LIMIT
 from fairseq_ext.datasets.view import DatasetView, Drop
-from fairseq_ext.datasets.walks import mixing
-from fairseq_ext.epochs.plan import Plan
+from fairseq_ext.datasets.walks import MixKind, mix_kind
+from fairseq_ext.epochs.plan import tally
 
 Figures = dict[str, dict[str, Any]]
 #: A mix may have a thousand corpora, and a table is to fit on a screen.
@@ -21,42 +20,54 @@ MOST_LISTED = 30
 _MOST_WARNINGS = 10
 
 
+def count_rows(dataset: DatasetView, rows: np.ndarray, epoch: int) -> np.ndarray:
+    """Return, for each corpus, how many of ``rows`` it has and their tokens."""
+    counts = np.zeros((len(dataset.corpora), 2), np.int64)
+    for start in range(0, len(rows), BLOCK_ROWS):
+        part = rows[start : start + BLOCK_ROWS]
+        tokens = counted(dataset.lengths(part, epoch))
+        tally(counts, dataset.corpus_of(part, epoch), tokens)
+    return counts
+
+
 def corpus_figures(
     dataset: DatasetView,
-    plan: Plan,
-    skipped: np.ndarray,
-    units_per_second: float | None = None,
+    counts: np.ndarray,
+    epoch: int,
+    units_per_second: float | None,
+    *,
+    skipped: np.ndarray | None = None,
+    unread: np.ndarray | None = None,
 ) -> Figures:
-    """Return each corpus's figures, leaving out the ``skipped`` batches."""
-    left_out = np.zeros((len(plan.counts), 2), np.int64)
-    for rows in map(plan.batch, skipped):
-        corpora = dataset.corpus_of(rows, plan.epoch)
-        tokens = counted(dataset.lengths(rows, plan.epoch))
-        amounts = np.stack([np.ones_like(rows), tokens], axis=1)
-        np.add.at(left_out, corpora, amounts)
-    planned = plan.counts[:, :2] - left_out
+    """Return each corpus's figures, from the ``counts`` of a plan or of several.
+
+    Args:
+        skipped: The rows and tokens that ``--skip-remainder-batch`` takes from each.
+        unread: The rows and tokens of each stream's window that are never drawn. By
+            default they follow from the counts.
+    """
+    if skipped is None:
+        skipped = np.zeros((len(counts), 2), np.int64)
+    if unread is None:
+        unread = _unread(dataset, counts, epoch)
+    planned = counts[:, :2] - skipped
     totals = np.maximum(planned.sum(axis=0), 1)
-    figures, is_whole = {}, mixing(dataset) == "passes"
-    earlier: list[list[Drop]] = [[] for _ in plan.counts]
-    for number, drop in dataset.corpus_drops(plan.epoch):
+    figures, is_whole = {}, mix_kind(dataset) == MixKind.PASSES
+    earlier: list[list[Drop]] = [[] for _ in counts]
+    for number, drop in dataset.corpus_drops(epoch):
         earlier[number].append(drop)
     for number, (name, corpus) in enumerate(dataset.corpora.items()):
         rows, tokens = planned[number].tolist()
-        used, _, *long = plan.counts[number].tolist()
+        used, _, *long = counts[number].tolist()
         passes = (used + long[0]) / max(len(corpus), 1)
         if is_whole and passes > 1:  # Count a long row once, not each use.
             long = [round(amount / passes) for amount in long]
-        unread = [0, 0]
-        if corpus.traits.rows_vary and 0 < passes < 1:  # The next epoch has others.
-            taken = plan.counts[number].reshape(2, 2).sum(axis=0)
-            whole = len(corpus), token_moments(corpus, plan.epoch)[0]
-            unread = (whole - taken).tolist()
         drops: dict[str, dict[str, int]] = {}
         for drop in (
             *earlier[number],
             Drop(LENGTH_LIMIT, *long),
-            Drop("rest of the window", *unread),
-            Drop("--skip-remainder-batch", *left_out[number].tolist()),
+            Drop("rest of the window", *unread[number].tolist()),
+            Drop("--skip-remainder-batch", *skipped[number].tolist()),
         ):
             if drop.rows:
                 entry = drops.setdefault(drop.reason, {"rows": 0, "tokens": 0})
@@ -75,13 +86,29 @@ def corpus_figures(
     return figures
 
 
+def _unread(dataset: DatasetView, counts: np.ndarray, epoch: int) -> np.ndarray:
+    """Count the unread rows of streams, which the next epoch's rows replace."""
+    unread = np.zeros((len(counts), 2), np.int64)
+    for number, corpus in enumerate(dataset.corpora.values()):
+        rows, tokens = counts[number, :2] + counts[number, 2:]
+        if corpus.traits.rows_vary and rows < len(corpus):
+            unread[number] = len(corpus) - rows, corpus.token_moments(epoch)[0] - tokens
+    return unread
+
+
+def plural(count: int, noun: str) -> str:
+    """Return "1 row", "2,000 rows" or "3 batches"."""
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def printable(text: str) -> str:
     """Return a user's text with its control characters spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
-    """Return a plain table. Columns are set to the right, but for those in ``left``."""
+    """Return a plain table. Columns are right-aligned, except those in ``left``."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
@@ -105,7 +132,7 @@ _COLUMNS = {
 
 
 def largest(sizes: Mapping[str, float], most: int) -> tuple[list[str], list[str]]:
-    """Return the names to show, and those to show as one so that ``most`` suffice."""
+    """Split names into those to list and those to sum up, for ``most`` lines in all."""
     if len(sizes) <= most:
         return list(sizes), []
     names = sorted(sizes, key=lambda name: -sizes[name])
@@ -162,9 +189,9 @@ def _table(figures: Figures) -> str:
             for key in keys
         ]
         drops = "; ".join(
-            f"{reason}: {drop['rows']:,} rows"
+            f"{reason}: {plural(drop['rows'], 'row')}"
             # Rows that are dropped from a table are never tokenised.
-            + f", {drop['tokens']:,} tokens" * bool(drop["tokens"])
+            + (f", {plural(drop['tokens'], 'token')}" if drop["tokens"] else "")
             for reason, drop in corpus["drops"].items()
         )
         rows.append([name, *cells, drops or "-"])

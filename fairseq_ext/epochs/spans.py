@@ -13,8 +13,13 @@ from fairseq_ext.core.quotas import apportion
 from fairseq_ext.core.ragged import ranges
 
 
-def _split(spans: np.ndarray, count: int) -> np.ndarray:
-    """Split the largest batches until there are ``count``, or the rows run out."""
+def split_largest(spans: np.ndarray, count: int) -> np.ndarray:
+    """Split the largest batches until there are ``count``, keeping the rows' order.
+
+    If there are too few rows for that, the last batches are empty.
+    """
+    if count == len(spans):
+        return spans
     sizes = spans[:, 1] - spans[:, 0]
     pieces = np.ones_like(sizes)
     largest = [(-float(size), at) for at, size in enumerate(sizes.tolist())]
@@ -41,7 +46,7 @@ def filled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each corpus whole steps, and all together at least ``steps``.
 
-    ``owners`` is the corpus of each batch, ascending. Returns both anew.
+    ``owners`` is the corpus of each batch, ascending. Returns new spans and owners.
     """
     counts = steps_needed(owners, ranks)
     if (spare := steps - int(counts.sum())) > 0:
@@ -50,8 +55,36 @@ def filled(
         counts += apportion(spare, rows.tolist(), room)
         counts[rows.argmax()] += steps - counts.sum()  # There are too few rows.
     groups = np.split(spans, owners.searchsorted(np.arange(1, len(counts))))
-    parts = [_split(g, n * ranks) for g, n in zip(groups, counts.tolist(), strict=True)]
+    parts = list(map(split_largest, groups, (counts * ranks).tolist()))
     return np.concatenate(parts), np.arange(len(counts)).repeat(counts * ranks)
+
+
+def _has_empty(spans: np.ndarray) -> bool:
+    return bool((spans[:, 0] == spans[:, 1]).any())
+
+
+def without_empty(
+    spans: np.ndarray, owners: np.ndarray | None, ranks: int, steps: int = 0
+) -> np.ndarray:
+    """Split batches into whole steps, at least ``steps``, with rows for every rank.
+
+    With ``owners``, each step keeps to one corpus, unless that would leave a rank
+    without rows or take more than ``steps``.
+    """
+    if owners is not None and (not steps or steps_needed(owners, ranks).sum() <= steps):
+        by_corpus, _ = filled(spans, owners, ranks, steps)
+        if not _has_empty(by_corpus):
+            return by_corpus
+    count = max(steps, -(-len(spans) // ranks)) * ranks
+    split = split_largest(spans, count)
+    if _has_empty(split):
+        raise ValueError(
+            f"{ranks} ranks need {count:,} batches to finish the epoch together, but "
+            f"the number of rows for them is only {np.diff(spans).sum():,}. Use fewer "
+            "ranks or larger batches, or pass drop_last=True. After a resume, "
+            "set_epoch can also skip to the next epoch"
+        )
+    return split
 
 
 def dealt(
@@ -59,14 +92,15 @@ def dealt(
 ) -> np.ndarray:
     """Return a rank's batches from a queue that the ranks take from in turn.
 
-    If a rank's update ends on an empty batch, the trainer keeps its gradients but not
-    its count of tokens. So in each update the empty batches come first.
+    If a rank's update ends on an empty batch, fairseq's trainer keeps the rank's
+    gradients but not its count of tokens. So in each update empty batches come first.
     """
     table = np.pad(spans, ((0, steps * ranks - len(spans)), (0, 0)))
     table = table.reshape(steps, ranks, 2)
     is_filled, updates = table[..., 0] < table[..., 1], np.arange(steps) // update_freq
-    # Where a corpus has left a step short, all ranks move it, to keep to one corpus.
-    has_gaps = (spans[:, 0] == spans[:, 1]).any()
-    order = np.lexsort([is_filled.sum(1) if has_gaps else is_filled[:, rank], updates])
+    # Empty batches within the queue come from a corpus with fewer rows than ranks.
+    # Then all ranks reorder alike, so that each step still has one corpus.
+    fullness = is_filled.sum(axis=1) if _has_empty(spans) else is_filled[:, rank]
+    order = np.lexsort([fullness, updates])
     mine: np.ndarray = table[order, rank]
     return mine

@@ -10,8 +10,8 @@ import torch
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.select.selection import unfiltered
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.walks import mixing
-from fairseq_ext.epochs.plan import members
+from fairseq_ext.datasets.walks import MixKind, mix_kind
+from fairseq_ext.epochs.views import members
 from fairseq_ext.samples.rows import Samples
 
 
@@ -20,8 +20,8 @@ class Split(Facade):
 
     Attributes:
         settings: The recipe's keys and the data's checksums, to compare on a resume.
-        stock: The stock loader's dataset, if that is all there is. Its attributes
-            show through.
+        stock: The stock loader's dataset, if the split is nothing more. Attributes
+            that a split lacks are looked up on it.
         is_as_stock: Whether its rows and lengths are those of the stock task.
     """
 
@@ -44,14 +44,15 @@ class Split(Facade):
         }
         self.is_as_stock = stock is not None
         self._lines = None
-        if keeps_line_numbers and mixing(inner) == "passes" and len(inner.corpora) == 1:
+        is_one_corpus = len(inner.corpora) == 1
+        if keeps_line_numbers and is_one_corpus and mix_kind(inner) == MixKind.PASSES:
             [corpus] = inner.corpora.values()
             if len(corpus) == len(inner):
                 self._lines = unfiltered(corpus)[1]
 
     def __getattr__(self, name: str) -> Any:
         stock = self.__dict__.get("stock")
-        if stock is None or name.startswith("_") or name == "quota_tree":
+        if stock is None or name.startswith("_"):
             raise AttributeError(f"a recipe's dataset has no attribute {name!r}")
         return getattr(stock, name)
 
@@ -64,6 +65,6 @@ class Split(Facade):
     ) -> Any:
         batch = super().batch(samples, indices, epoch, **extra_args)
         if self._lines is not None and isinstance(batch, dict) and "id" in batch:
-            # fairseq-generate prints it as the sentence's number.
+            # fairseq-generate prints the id as the sentence's number in the file.
             batch["id"] = torch.from_numpy(self._lines[batch["id"].numpy()])
         return batch

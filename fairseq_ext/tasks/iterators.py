@@ -15,11 +15,12 @@ from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.iterator import RecipeIterator, Training
-from fairseq_ext.epochs.plan import Request
+from fairseq_ext.epochs.log import MixLog
+from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.split import Split
-from fairseq_ext.epochs.steering.adapting import Target
-from fairseq_ext.epochs.steering.iterator import Helm, SteeredIterator, SteeredPlanner
+from fairseq_ext.epochs.steering.context import SteeringContext, Target
+from fairseq_ext.recipe.nodes.kinds import MixNode
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
@@ -32,9 +33,9 @@ class Iterators:
     def __init__(self, splits: Splits) -> None:
         self._splits, self._schema = splits, splits.schema
         self._task, self._settings = splits.schema.task, splits.schema.settings
-        self._planners: dict[int, Planner] = {}
+        self._planners: dict[tuple[int, str, bool], Planner] = {}
         self._trainer: Callable[[], Any] = lambda: None
-        self._helm = Helm(self._target, lambda: self._trainer())
+        self._steering = SteeringContext(self._target, lambda: self._trainer())
 
     def meet_trainer(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
@@ -84,22 +85,10 @@ class Iterators:
 
         Every epoch is planned anew, so the two flags on caching change nothing.
         """
-        settings, planners = self._settings, self._planners
-        loaded = self._task.datasets.values()
-        for key in set(planners) - {id(dataset), *map(id, loaded)}:
-            del planners[key]
-        is_steered = isinstance(dataset, DatasetView) and dataset.traits.steered
-        if id(dataset) not in planners:
-            unknowns = UnknownColumn(self._schema, self._splits.name_of(dataset))
-            planners[id(dataset)] = (SteeredPlanner if is_steered else Planner)(
-                self._task, dataset, self._schema.units_per_second, unknowns
-            )
+        settings = self._settings
         collator = dataset.collator if isinstance(dataset, DatasetView) else None
-        if (
-            isinstance(max_positions, int)
-            and isinstance(dataset, Split)
-            and not dataset.stock
-        ):
+        is_from_recipe = isinstance(dataset, Split) and not dataset.stock
+        if isinstance(max_positions, int) and is_from_recipe:
             max_positions += self._schema.extra_positions
         request = Request(
             max_tokens,
@@ -109,25 +98,21 @@ class Iterators:
             required_batch_size_multiple,
             layout_of(collator).get("pad_to_multiple", 1) if collator else 1,
             seed,
+            self._order(dataset),
             one_corpus=has_one_corpus_batches(dataset, settings),
         )
-        order = settings.batch_order
-        if order == "auto":
-            is_stock = self._splits.is_as_stock and not isinstance(dataset, DatasetView)
-            order = "stock" if is_stock else "compact"
+        split = settings.get("dataset", "train_subset", "train")
         training = Training(
-            order,
             tuple(settings.get("optimization", "update_freq", [1])),
             settings.restart_epoch,
-            partial(run.saved_config, settings.cfg),
             settings.get("dataset", "update_ordered_indices_seed", False),
+            partial(run.saved_config, settings.cfg),
+            partial(self._task.has_sharded_data, split),
             self._splits.check_files,
+            self._steering,
         )
-        kind: Any = (
-            partial(SteeredIterator, helm=self._helm) if is_steered else RecipeIterator
-        )
-        iterator: RecipeIterator = kind(
-            planners[id(dataset)],
+        return RecipeIterator(
+            self._planner(dataset, request),
             request,
             training,
             seed=seed,
@@ -139,16 +124,38 @@ class Iterators:
             skip_remainder_batch=skip_remainder_batch,
             grouped_shuffling=grouped_shuffling,
         )
-        return iterator
+
+    def _order(self, dataset: Any) -> Order:
+        if self._settings.batch_order != "auto":
+            return Order(self._settings.batch_order)
+        is_stock = self._splits.is_as_stock and not isinstance(dataset, DatasetView)
+        return Order.STOCK if is_stock else Order.COMPACT
+
+    def _planner(self, dataset: Any, request: Request) -> Planner:
+        """Return the planner of a dataset under a limit. Forget unloaded datasets'."""
+        in_use = {id(dataset), *map(id, self._task.datasets.values())}
+        self._planners = {k: p for k, p in self._planners.items() if k[0] in in_use}
+        key = id(dataset), repr(request.length_limit), request.skips_long_rows
+        if key not in self._planners:
+            split = self._splits.name_of(dataset)
+            log = MixLog(
+                split or str(getattr(dataset, "name", "data")),
+                self._schema.units_per_second,
+                UnknownColumn(self._schema, split),
+            )
+            self._planners[key] = Planner(dataset, request, task=self._task, log=log)
+        return self._planners[key]
 
     def _target(self, toward: str) -> Target:
         """Load the split, or the corpus of one, that ``adapt`` steers toward."""
         split, _, corpus = toward.partition("/")
         recipe = self._settings.recipe
         lines = (
-            f"{node.lines['adapt']}: "
+            f"{node.line_of('adapt')}: "
             for node in (recipe.walk() if recipe else ())
-            if node.options.get("adapt", {}).get("toward") == toward
+            if isinstance(node, MixNode)
+            and node.adapt
+            and node.adapt["toward"] == toward
         )
         with errors_from(f"{next(lines, '')}adapt cannot steer toward {split!r}"):
             if self._task.datasets.get(split) is None:

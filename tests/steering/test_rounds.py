@@ -352,7 +352,8 @@ def test_readers_that_count_no_updates_refuse_a_steered_mix(folder):
     stock = set_up(f"{folder / 'a'} --task translation")
     ours = set_up(f"{folder / 'a'} --task ext_translation")
     for read in (
-        lambda: fx.BatchLoader(mix, batch_size=2),
+        lambda: fx.BatchLoader(fx.SubsetDataset(mix, 0, 5), batch_size=2),
+        lambda: fx.BatchLoader(mix, batch_size=2).slice(0, 5),
         lambda: stock.get_batch_iterator(mix, max_sentences=2),
         lambda: ours.get_batch_iterator(fx.SubsetDataset(mix, 0, 5), max_sentences=2),
     ):

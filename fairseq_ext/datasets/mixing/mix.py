@@ -63,6 +63,15 @@ class Mix(Wrapper):
         rule = Ratios.of(self.names, 1)
         return Mix(self.children, rule, self._seed, self.own_traits.one_corpus)
 
+    def starting_at(self, epoch: int, cursors: np.ndarray) -> "Mix":
+        """Return a copy whose windows start at ``cursors`` in ``epoch``."""
+        other: Mix = self.copy_with(self.children)
+        other.windows, other._reads = (
+            self.windows.starting_at(epoch, cursors),
+            (0, None),
+        )
+        return other
+
     def _branch(self, numbers: Iterator[int]) -> Branch:
         children = [
             m._branch(numbers) if isinstance(m, Mix) else Leaf(next(numbers), len(m))
@@ -100,8 +109,14 @@ class Mix(Wrapper):
         # Each corpus serves a run of indices, so sorting them groups them.
         if not len(indices):
             return [(0, indices)], None
-        back = None
+        layout, back = self.windows.layout(epoch), None
         if (indices[1:] < indices[:-1]).any():
+            if self.quota_tree.is_plain:
+                # Rounds ask for many shuffled rows of one corpus. These need no sort.
+                run = int(layout.bounds.searchsorted(indices.min(), "right")) - 1
+                number, start = layout.corpora[run], layout.bounds[run]
+                if indices.max() < start + len(self.children[number]):
+                    return [(number, indices - start)], None
             order = indices.argsort()
             indices, back = indices[order], np.empty_like(order)
             back[order] = np.arange(len(order))

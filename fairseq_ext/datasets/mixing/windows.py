@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -31,25 +32,26 @@ class Layout(NamedTuple):
         return self.corpora.take(self.bounds[1:].searchsorted(indices, "right"))
 
 
-def token_moments(corpus: DatasetView, epoch: int) -> tuple[int, float]:  # SHIM
-    return corpus.token_moments(epoch)
-
-
 class Windows:
     """Slides a window over one fixed permutation of each corpus.
 
     A quota of k from n rows is k // n whole passes, and the next k % n rows of the
     permutation. Each window starts where the one before ended, so the rows' numbers of
     uses never differ by more than one. These starts, the cursors, follow from the
-    earlier epochs' quotas alone: saving them only spares the work of computing them.
+    earlier epochs' quotas, unless a resumed run gives others to ``starting_at``.
     """
 
     def __init__(
         self, tree: Branch, corpora: Sequence[DatasetView], keys: Sequence[int]
     ) -> None:
-        self._tree, self._corpora, self._keys = tree, corpora, keys
+        self._tree, self._corpora = tree, corpora
+        #: The key of each corpus's permutation.
+        self.keys = keys
         self._sizes = np.array([max(len(corpus), 1) for corpus in corpora])
         self._layouts: dict[int, Layout] = {}
+        # The epochs whose layouts are never forgotten. Validation may share the mix,
+        # and always asks for epoch 1.
+        self._pinned = {1}
         for moment in itertools.product(tree.stages, tree.updates):
             # A stage that cannot be filled should fail now, not days into training.
             tree.runs(tree.rows, When(*moment), self.estimate)
@@ -63,6 +65,11 @@ class Windows:
         """Return an epoch's layout, moving the cursors on from the last one known."""
         if self._tree.is_plain:
             epoch = 1
+        if epoch < 0:
+            raise ValueError(f"an epoch must be 0 or more, not {epoch}")
+        if epoch == 0:  # PyTorch loops count from 0. Its windows end where 1's start.
+            first = self.layout(1)
+            return first._replace(cursors=self.cursors_after(first, -1))
         if epoch not in self._layouts:
             at = max((known for known in self._layouts if known < epoch), default=1)
             known = self._layouts.get(at)
@@ -75,15 +82,29 @@ class Windows:
                 # so the cursors can skip to its end.
                 stop = min([epoch, *(s for s in self._tree.stages if s > at)])
                 span = 1 if measured else stop - at
-                quotas = np.zeros_like(cursors)
-                np.add.at(quotas, layout.corpora, np.diff(layout.bounds))
-                cursors = (cursors + quotas % self._sizes * span) % self._sizes
+                cursors = self.cursors_after(layout, span)
                 at, known = at + span, None
-            # Validation may share the mix, and always asks for epoch 1.
             if epoch != 1:
-                self._layouts = {e: old for e, old in self._layouts.items() if e == 1}
+                for old in set(self._layouts) - self._pinned:
+                    del self._layouts[old]
             self._layouts[epoch] = layout
         return self._layouts[epoch]
+
+    def cursors_after(self, layout: Layout, epochs: int = 1) -> np.ndarray:
+        """Return the cursors after so many epochs with the quotas of ``layout``."""
+        quotas = np.zeros_like(layout.cursors)
+        np.add.at(quotas, layout.corpora, np.diff(layout.bounds))
+        moved: np.ndarray = layout.cursors + quotas % self._sizes * epochs
+        return moved % self._sizes
+
+    def starting_at(self, epoch: int, cursors: np.ndarray) -> Windows:
+        """Return a copy whose windows go on from ``cursors`` in ``epoch``."""
+        if self._tree.is_plain:
+            epoch = 1
+        other = copy.copy(self)
+        other._layouts, other._pinned = {}, {1, epoch}
+        other.start_at(epoch, cursors)
+        return other
 
     def is_far(self, epoch: int) -> bool:
         """Say whether ``layout(epoch)`` must first lay out several earlier epochs."""
@@ -138,7 +159,7 @@ class Windows:
         """
         size = int(self._sizes[number])
         positions[positions.searchsorted(size) :] -= size
-        return permute(positions, size, self._keys[number])
+        return permute(positions, size, self.keys[number])
 
     def rows(self, layout: Layout, run: int, indices: np.ndarray) -> np.ndarray:
         """Return the corpus's rows for ascending indices that lie in one run."""

@@ -5,159 +5,183 @@ from __future__ import annotations
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from fairseq.logging import metrics
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.quotas import Branch, When
+from fairseq_ext.core.quotas import Branch, Leaf, When
+from fairseq_ext.core.rules import Adapt, Weights
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.epochs.epoch import Saved
+from fairseq_ext.epochs.plan import plan_of
 from fairseq_ext.epochs.ranks import are_one_job, gathered
 from fairseq_ext.epochs.report import printable
-from fairseq_ext.epochs.steering import probes
-from fairseq_ext.epochs.steering.rounds import Rounds, plan_of
+from fairseq_ext.epochs.steering import probes, weights
+from fairseq_ext.epochs.steering.context import Target
+from fairseq_ext.epochs.steering.drawing import Drawing
 from fairseq_ext.epochs.steering.rule import MOST_UPSAMPLING, Adapted
 from fairseq_ext.workers import Job, make_batches
 
 logger = logging.getLogger(__name__)
 
-_TARGET_ROWS = 2  # As a multiple of a corpus's.
+_TARGET_ROWS = 2  # The target's probe has this many times the rows of a member's.
 _MOST_LOGGED = 20
 
 
-class Target(NamedTuple):
-    """The rows that a mix is steered toward."""
+@dataclasses.dataclass
+class _AdaptingMix:
+    #: What its members' names begin with, such as "german/"; "" for the outermost mix.
+    path: str
+    branch: Branch
+    rule: Weights
+    settings: Adapt
+    target: Target
+    state: Adapted
 
-    view: DatasetView
-    rows: np.ndarray
-
-    @classmethod
-    def of(cls, view: DatasetView, names: list[str], corpus: str) -> Target:
-        """Return a split's rows; with ``corpus``, those of that corpus or inner mix."""
-        rows = np.arange(len(view))
-        if corpus:
-            is_meant = np.array([f"{n}/".startswith(f"{corpus}/") for n in names])
-            if not is_meant.any():
-                raise ValueError(
-                    f"it has no corpus {corpus!r}. Its corpora are {', '.join(names)}"
-                )
-            rows = rows[is_meant[view.corpus_of(rows, 1)]]
-        if not len(rows):
-            raise ValueError("it has no rows")
-        return cls(view, rows)
+    @property
+    def weights(self) -> dict[str, float]:
+        names = (f"{self.path}{name}" for name in self.rule.names)
+        return dict(zip(names, self.state.weights, strict=True))
 
 
 class Adapting:
-    """Holds the weights of each mix that has ``adapt``, by the prefix of its names."""
+    """Holds the weights of each mix that has ``adapt``, and sets new ones when due.
+
+    Attributes:
+        notes: What became of each member's saved weight, in words for the log.
+        is_reweighed: Whether a saved weight could not be kept.
+    """
 
     def __init__(
-        self, rounds: Rounds, target_of: Callable[[str], Target], saved: dict[str, Any]
+        self, drawing: Drawing, target_of: Callable[[str], Target], saved: Saved
     ) -> None:
-        self._rounds, self._mixes = rounds, dict(rounds.mix.quota_tree.adapting())
-        self._targets, self._states = {}, {}
-        for path, mix in self._mixes.items():
-            rule: Any = mix.rule
-            self._targets[path] = target_of(rule.adapt.toward)
-            given = mix.weights(rule, self._sizes(mix).tolist(), When(1))
+        self._drawing = drawing
+        self._mixes: list[_AdaptingMix] = []
+        self.notes: dict[str, str] = {}
+        self.is_reweighed = False
+        for path, branch in drawing.mix.quota_tree.adapting():
+            rule = branch.rule
+            if not isinstance(rule, Weights) or rule.adapt is None:
+                continue
+            given = branch.weights(rule, self._sizes(branch).tolist(), When(1))
             total = sum(given)
             start = [float(weight / total) for weight in given]
-            state = Adapted(**saved.get(path, {"start": [], "weights": []}))
-            # A user who has changed the weights or the corpora means them.
-            is_same = len(state.start) == len(start) and np.allclose(state.start, start)
-            self._states[path] = state if is_same else Adapted(start, start)
+            target, state = target_of(rule.adapt.toward), Adapted(start, start)
+            self._mixes.append(
+                _AdaptingMix(path, branch, rule, rule.adapt, target, state)
+            )
+            if path in saved:
+                self._restore(self._mixes[-1], saved[path])
 
-    def state(self) -> dict[str, Any]:
-        return {path: dataclasses.asdict(own) for path, own in self._states.items()}
+    def _restore(self, mix: _AdaptingMix, saved: Saved) -> None:
+        mix.state, kept = weights.restored(mix.rule, mix.state.start, saved)
+        for name, weight in zip(mix.rule.names, mix.state.weights, strict=True):
+            note = f"keeps adapt's weight {weight:.3f}"
+            if name not in kept:
+                note = f"starts from the recipe's weight {weight:.3f}"
+                self.is_reweighed |= weight > 0
+            elif (was := saved["members"][name]["weight"]) != weight:
+                note = (
+                    f"keeps adapt's weight {was:.3f}, which is {weight:.3f} in this mix"
+                )
+            self.notes[f"{mix.path}{name}"] = note
+
+    def state(self) -> Saved:
+        return {
+            mix.path: weights.saved_form(mix.rule, mix.state) for mix in self._mixes
+        }
 
     def when(self, update: int) -> When:
-        adapted = {self._mixes[p]: own.weights for p, own in self._states.items()}
-        return When(self._rounds.epoch, update, adapted)
+        adapted = {mix.branch: mix.state.weights for mix in self._mixes}
+        return When(self._drawing.epoch, update, adapted)
 
-    def _every(self, path: str) -> int:
-        return int(self._mixes[path].rule.adapt.every)  # type: ignore[union-attr]
+    @property
+    def intervals(self) -> list[int]:
+        """The ``every`` of each mix."""
+        return [mix.settings.every for mix in self._mixes]
 
-    def next_decisions(self, update: int) -> list[int]:
-        return [update - update % n + n for n in map(self._every, self._mixes)]
-
-    def _sizes(self, mix: Branch) -> np.ndarray:
-        return np.array(mix.sizes(When(1), self._rounds.mix.windows.estimate), float)
-
-    def _weights(self, path: str) -> dict[str, float]:
-        names = (f"{path}{name}" for name in self._mixes[path].rule.names)
-        return dict(zip(names, self._states[path].weights, strict=True))
+    def _sizes(self, branch: Branch) -> np.ndarray:
+        estimate = self._drawing.mix.windows.estimate
+        return np.array(branch.sizes(When(1), estimate), float)
 
     def log_metrics(self) -> None:
         with metrics.aggregate("train_inner"):
-            for path in self._mixes:
-                for name, weight in self._weights(path).items():
-                    metrics.log_scalar(f"weight/{name}", weight, 0, 2200, round=6)
+            for mix in self._mixes:
+                for name, weight in mix.weights.items():
+                    key = f"weight/{printable(name)}"
+                    metrics.log_scalar(key, weight, 0, 2200, round=6)
 
-    def decide(self, trainer: Any, update: int, rank: int, ranks: int) -> None:
+    def decide(self, trainer: Any, update: int, ranks: int) -> None:
         """Set new weights for each mix that is due. All ranks must call this."""
-        for path, state in self._states.items():
-            if update // self._every(path) == state.decided // self._every(path):
+        for mix in self._mixes:
+            every, last = mix.settings.every, mix.state.decided
+            if update // every == last // every:
                 continue
-            if update > state.decided:  # Otherwise --reset-optimizer has gone back.
-                state = self._decided(trainer, path, update, rank, ranks)
-            self._states[path] = dataclasses.replace(state, decided=update)
-            found = sorted(self._weights(path).items(), key=lambda pair: -pair[1])
-            shown = [f"{printable(n)} {w:.3f}" for n, w in found[:_MOST_LOGGED]]
-            shown += [f"{len(found) - len(shown)} more"] * (len(found) > len(shown))
-            logger.info(
-                "update %d: adapt set the weights: %s", update, ", ".join(shown)
+            # The count of updates goes back after --reset-optimizer.
+            state = (
+                self._decided(trainer, mix, update, ranks) if update > last else None
             )
+            mix.state = dataclasses.replace(state or mix.state, decided=update)
+            if state is not None:
+                found = sorted(mix.weights.items(), key=lambda pair: -pair[1])
+                shown = [f"{printable(n)} {w:.3f}" for n, w in found[:_MOST_LOGGED]]
+                if len(found) > len(shown):
+                    shown.append(f"{len(found) - len(shown)} more")
+                logger.info(
+                    "update %d: adapt set the weights: %s", update, ", ".join(shown)
+                )
 
     def _decided(
-        self, trainer: Any, path: str, update: int, rank: int, ranks: int
-    ) -> Adapted:
-        mix, state, rounds = self._mixes[path], self._states[path], self._rounds
-        rule: Any = mix.rule
-        quotas, sizes = rounds.epoch_quotas(self.when(update)), self._sizes(mix)
-        if not quotas[mix.leaves].any():
-            return state  # A mix above has switched it off.
+        self, trainer: Any, mix: _AdaptingMix, update: int, ranks: int
+    ) -> Adapted | None:
+        """Probe the members. Return the new state, or None to leave the weights."""
+        drawing, branch, state = self._drawing, mix.branch, mix.state
+        quotas, sizes = drawing.epoch_quotas(self.when(update)), self._sizes(branch)
+        if not quotas[branch.leaves].any():
+            return None  # A mix above has switched this one off.
         caps = MOST_UPSAMPLING * sizes / sizes.sum()
-        if rule.max_passes is not None:
-            # Weight that the cap refuses must not pile up, so start from what is had.
-            passes = [quotas[c.leaves].sum() / max(c.rows, 1) for c in mix.children]
-            had = np.maximum(passes * sizes / (passes @ sizes), 1e-9)
-            state = dataclasses.replace(state, weights=had.tolist())
-            caps = float(rule.max_passes) * sizes / (passes @ sizes)
-        if not are_one_job(ranks):
-            rank, ranks = 0, 1
-        key = key_of(rounds.request.seed, path, update)
-        mine = [n for n, weight in enumerate(state.start) if weight][rank::ranks]
-        target, count = self._targets[path], rule.adapt.rows
-        rows = np.random.default_rng(key).permutation(target.rows)
-        found = probes.agreements(
+        if mix.rule.max_passes is not None:
+            # Weight beyond the cap must not pile up, so start from the real shares.
+            passes = [quotas[c.leaves].sum() / max(c.rows, 1) for c in branch.children]
+            shares = np.maximum(passes * sizes / (passes @ sizes), 1e-9)
+            state = dataclasses.replace(state, weights=shares.tolist())
+            caps = float(mix.rule.max_passes) * sizes / (passes @ sizes)
+        key, count = key_of(drawing.request.seed, mix.path, update), mix.settings.rows
+        probed = [number for number, weight in enumerate(state.start) if weight]
+        rows = np.random.default_rng(key).permutation(mix.target.rows)
+        scores = np.full(len(sizes), np.nan)
+        scores[probed] = probes.agreements(
             trainer,
-            self._batches(target.view, rows[: _TARGET_ROWS * count], 1),
-            (self._probe(mix.children[n], quotas, count, key_of(key, n)) for n in mine),
+            self._batches(mix.target.view, rows[: _TARGET_ROWS * count], 1),
+            [
+                self._probe(branch.children[n], quotas, count, key_of(key, n))
+                for n in probed
+            ],
             key,
         )
-        scores = np.full(len(sizes), np.nan)
-        for part in gathered(dict(zip(mine, found, strict=True)), ranks):
-            scores[list(part)] = list(part.values())
         if np.isnan(scores).all():
-            logger.warning("update %d: adapt found no finite gradient to go by", update)
-        # Rank 0's word holds: another kind of CPU may round differently.
-        decided: Adapted = gathered(state.after(scores, caps, rule.adapt), ranks)[0]
+            return None
+        # All take rank 0's result, since another kind of CPU may round differently.
+        own = state.after(scores, caps, mix.settings)
+        decided: Adapted = gathered(own, ranks if are_one_job(ranks) else 1)[0]
         return decided
 
     def _probe(
-        self, member: Any, quotas: np.ndarray, count: int, key: int
+        self, member: Branch | Leaf, quotas: np.ndarray, count: int, key: int
     ) -> Iterator[Any]:
-        """Return batches of random rows of a member, mixed as it mixes them."""
-        rounds, rng = self._rounds, np.random.default_rng(key)
-        odds = quotas[member.leaves] + 1e-9 * rounds.sizes[member.leaves]
+        """Return batches of random rows of a member, mixed as the member mixes them."""
+        drawing, rng = self._drawing, np.random.default_rng(key)
+        odds = quotas[member.leaves] + 1e-9 * drawing.sizes[member.leaves]
         corpora = rng.choice(member.leaves, count, p=odds / odds.sum())
-        rows = rounds.starts[corpora] + rng.integers(rounds.sizes[corpora])
-        return self._batches(rounds.view, rows, rounds.epoch)
+        rows = drawing.starts[corpora] + rng.integers(drawing.sizes[corpora])
+        return self._batches(drawing.view, rows, drawing.epoch)
 
     def _batches(
         self, view: DatasetView, rows: np.ndarray, epoch: int
     ) -> Iterator[Any]:
-        request = dataclasses.replace(self._rounds.request, row_multiple=1)
+        request = dataclasses.replace(self._drawing.request, row_multiple=1)
         plan = plan_of(view, rows, request, epoch)
         if view.supports_prefetch:
             view.prefetch_rows(plan.indices, epoch)

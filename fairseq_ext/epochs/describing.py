@@ -1,0 +1,55 @@
+"""Describing a dataset that was built in Python, to notice that it has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fairseq_ext.core.quotas import Branch
+from fairseq_ext.core.rules import Ratios, Schedule
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.epochs.split import Split
+from fairseq_ext.epochs.views import members, top_mix
+
+
+def describe(dataset: DatasetView) -> dict[str, str]:
+    """Return a dataset's checksums and the rules of its mix, each under a name."""
+    if isinstance(dataset, Split):
+        return dataset.settings
+    if dataset.traits.unsized:
+        return {}
+    settings = {
+        f"the data of {name}": f"{len(member):,} rows #{member.checksum(1)}"
+        for name, member in members(dataset).items()
+    }
+    if (mix := top_mix(dataset)) is not None:
+        settings["the order of the corpora"] = ", ".join(mix.names)
+        settings.update(_rules(mix.quota_tree, ""))
+    return settings
+
+
+def _rules(mix: Branch, path: str) -> Iterator[tuple[str, str]]:
+    rule, names = mix.rule, [f"{path}{name}" for name in mix.rule.names]
+    if isinstance(rule, Ratios):
+        for name, ratio in zip(names, rule.ratios, strict=True):
+            yield f"the ratio of {name}", str(ratio)
+    else:
+        for name, weight in zip(names, rule.schedules or (), strict=False):
+            yield f"the weight of {name}", _shown(weight)
+        options = {
+            "temperature": _shown(rule.temperature),
+            "weight_by": "tokens" if rule.by_tokens else "rows",
+            "schedule_by": "updates" if rule.by_updates else "epochs",
+            "max_passes": str(rule.max_passes),
+            "epoch_size": str(rule.epoch_size),
+        }
+        for option, value in options.items():
+            yield f"{option} of {path.rstrip('/') or 'the mix'}", value
+    for name, child in zip(names, mix.children, strict=True):
+        if isinstance(child, Branch):
+            yield from _rules(child, f"{name}/")
+
+
+def _shown(steps: Schedule) -> str:
+    if len(steps) == 1:
+        return str(steps[0][1])
+    return "{" + ", ".join(f"{at}: {value}" for at, value in steps) + "}"

@@ -1,0 +1,85 @@
+"""What the iterator needs of an epoch: its rounds, and how far it has got."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fairseq_ext.epochs.plan import Plan
+from fairseq_ext.epochs.position import Position
+
+#: A saved position, or a part of one. docs/resuming.md lists what it holds.
+Saved = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Dealing:
+    """How a plan's batches are dealt to the ranks."""
+
+    rank: int = 0
+    ranks: int = 1
+    #: The steps in an update, for epoch 1, 2 and so on. The last holds from then on.
+    update_freqs: tuple[int, ...] = (1,)
+    #: --grouped-shuffling and --skip-remainder-batch.
+    grouped: bool = False
+    skips_remainder: bool = False
+    #: Whether every rank must get rows in every step. fairseq takes empty batches.
+    even: bool = False
+
+    def update_freq(self, epoch: int) -> int:
+        return self.update_freqs[min(epoch, len(self.update_freqs)) - 1]
+
+
+class Round(NamedTuple):
+    """The batches that are planned together, or those of them still to come."""
+
+    plan: Plan
+    #: The batches of all ranks, in the order in which the ranks take them.
+    spans: np.ndarray
+    steps: int
+
+
+class Epoch(Protocol):
+    """One epoch, as a series of rounds. ``begin`` or ``resume`` starts it."""
+
+    number: int
+    #: The numbers of the steps still to come, or None before it has started.
+    steps: range | None
+    #: What each corpus, or mix with ``adapt``, kept of a saved position.
+    notes: dict[str, str]
+    #: The corpora that could not keep their saved cursors.
+    changed: list[str]
+    #: Whether a weight that ``adapt`` had set could not be kept.
+    is_reweighed: bool
+
+    @property
+    def plan(self) -> Plan:
+        """The plan of the whole epoch, if the weights stay as they are."""
+
+    def __len__(self) -> int:
+        """Return the number of steps in the whole epoch."""
+
+    def sample_plan(self) -> Plan:
+        """Return a plan, as cheap as may be, whose first batch is like any other."""
+
+    def start(self, shuffle: bool, ranks: int | None = None) -> Position:
+        """Return the position at the start of ``plan``."""
+
+    def begin(self, shuffle: bool) -> None: ...
+
+    def resume(self, saved: Saved, shuffle: bool) -> None:
+        """Go on from a position in the middle of this epoch, or raise ChangedError."""
+
+    def next_round(self) -> Round | None:
+        """Plan the next round. The last one must have been handed out in full."""
+
+    def count_step(self) -> None:
+        """Note that a step has been handed out."""
+
+    def facts(self) -> dict[str, str]:
+        """Return the facts on which all ranks must agree."""
+
+    def state(self, is_finished: bool) -> Saved:
+        """Return this epoch's part of a saved position."""

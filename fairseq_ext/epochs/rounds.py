@@ -1,0 +1,182 @@
+"""The one iterator over rounds, behind both fairseq's iterator and ``BatchLoader``."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.epochs import resuming
+from fairseq_ext.epochs.epoch import Dealing, Epoch, Round, Saved
+from fairseq_ext.epochs.plain import PlainEpoch
+from fairseq_ext.epochs.plan import Request
+from fairseq_ext.epochs.planner import Planner
+from fairseq_ext.epochs.spans import dealt
+from fairseq_ext.epochs.steering.context import SteeringContext
+from fairseq_ext.epochs.steering.epoch import SteeredEpoch
+from fairseq_ext.epochs.versions import POSITION_VERSION, upgraded
+from fairseq_ext.workers import Workers, jobs_of
+
+logger = logging.getLogger(__name__)
+
+
+class RoundIterator:
+    """Hands out one rank's batches, round by round, and saves how far it has got.
+
+    Args:
+        settings: Returns what the plans follow from, under names that a user knows.
+
+    Attributes:
+        epoch: The epoch that is running, or is about to.
+        steps_done: The steps that ``batches`` has handed out.
+        rows_done: The rows of all ranks in those steps.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        request: Request,
+        dealing: Dealing,
+        context: SteeringContext,
+        settings: Callable[[], dict[str, str]],
+        epoch: int,
+    ) -> None:
+        self.planner, self._request, self._dealing = planner, request, dealing
+        self._context, self._settings = context, settings
+        self.steps_done = self.rows_done = 0
+        self.epoch = self._new_epoch(epoch)
+
+    def _new_epoch(self, number: int) -> Epoch:
+        planner, parts = self.planner, (self._request, self._dealing, number)
+        planner.enter(number)
+        if planner.is_steered and planner.mix is not None:
+            return SteeredEpoch(planner, planner.mix, *parts, self._context)
+        return PlainEpoch(planner, *parts)
+
+    def enter(self, number: int, start: Saved | None = None) -> None:
+        """Move to an epoch without starting it.
+
+        Args:
+            start: The cursors and weights with which a steered epoch begins. By default
+                they are those with which the epoch before it ended.
+        """
+        if start is not None:
+            self._context.starts = {number: start}
+        self.epoch = self._new_epoch(number)
+
+    def begin(self, number: int, shuffle: bool) -> None:
+        """Start an epoch from its beginning."""
+        if number != self.epoch.number or self.epoch.steps is not None:
+            self.enter(number)
+        self.epoch.begin(shuffle)
+
+    def repeat(self, shuffle: bool) -> None:
+        """Start the present epoch's whole plan as one round, as validation wants."""
+        parts = self.planner, self._request, self._dealing, self.epoch.number
+        self.epoch = PlainEpoch(*parts, self.epoch.plan)
+        self.epoch.begin(shuffle)
+
+    def batches(self, workers: Workers) -> Generator[Any, None, None]:
+        """Yield this rank's batches, to the end of the epoch that has been started."""
+        epoch = self.epoch
+        while (round_ := epoch.next_round()) is not None:
+            ranks, sizes = self._dealing.ranks, np.diff(round_.spans).ravel()
+            sizes = np.pad(sizes, (0, round_.steps * ranks - len(sizes)))
+            rows_by_step = iter(sizes.reshape(-1, ranks).sum(axis=1).tolist())
+            with contextlib.closing(self._run(round_, workers)) as batches:
+                for batch in batches:
+                    self.steps_done += 1
+                    self.rows_done += next(rows_by_step)
+                    epoch.count_step()
+                    yield batch
+
+    def _run(self, round_: Round, workers: Workers) -> Generator[Any, None, None]:
+        (plan, spans, steps), dealing = round_, self._dealing
+        view, update_freq = self.planner.view, dealing.update_freq(plan.epoch)
+        mine = dealt(spans, steps, dealing.rank, dealing.ranks, update_freq)
+        if view.supports_prefetch and len(rows := plan.rows(mine)):
+            view.prefetch_rows(rows, plan.epoch)
+        batches = (plan.indices[start:stop].astype(np.int64) for start, stop in mine)
+        return workers.run(jobs_of(view, batches, plan.epoch, self._request.seed))
+
+    def _replays(self, epoch: int) -> dict[str, str]:
+        """Return a hash of the rows that each corpus's streams give in an epoch."""
+        corpora = self.planner.view.corpora.items()
+        found = {name: ",".join(corpus.replays(epoch)) for name, corpus in corpora}
+        return {name: digests for name, digests in found.items() if digests}
+
+    def facts(self) -> dict[str, str]:
+        """Return the facts on which all ranks must agree."""
+        replays = self._replays(self.epoch.number).items()
+        streams = {f"the rows of stream {name}": f"#{rows}" for name, rows in replays}
+        return {**self._settings(), **streams, **self.epoch.facts()}
+
+    def state(self, is_finished: bool) -> Saved:
+        """Return the position; that of the next epoch's start, if ``is_finished``."""
+        number = self.epoch.number
+        return {
+            "version": POSITION_VERSION,
+            "settings": self._settings(),
+            "streams": {"epoch": number, "rows": self._replays(number)},
+            **self.epoch.state(is_finished),
+        }
+
+    def load(
+        self,
+        number: int,
+        saved: Saved,
+        shuffle: bool,
+        *,
+        allows_changes: bool = True,
+        restarts: bool = False,
+    ) -> None:
+        """Go to a saved position. If it is within an epoch, that epoch is started.
+
+        Args:
+            allows_changes: Whether data and settings may differ at an epoch's start.
+            restarts: Whether a change within an epoch starts that epoch again. If not,
+                it raises ``ChangedError``.
+        """
+        saved = upgraded(saved)
+        changes = resuming.differences(saved["settings"], self._settings())
+        self._enter_saved(number, saved, is_unchanged=not changes)
+        notes = {n: f"corpus {n!r} {note}" for n, note in self.epoch.notes.items()}
+        causes = changes or [notes[name] for name in self.epoch.changed]
+        try:
+            if causes and not allows_changes:
+                raise resuming.ChangedError(f"it differs in:{resuming.listed(causes)}")
+            if causes and "position" in saved:
+                more = [] if changes else saved.get("notes", [])
+                raise resuming.changed(number, causes + more)
+            if not causes and saved["streams"]["rows"]:
+                resuming.check_streams(saved, self._replays(saved["streams"]["epoch"]))
+                self.planner.enter(number)
+            if "position" in saved:
+                self.epoch.resume(saved, shuffle)
+        except resuming.ChangedError as error:
+            if not restarts:
+                raise
+            kept = resuming.listed(list(notes.values()))
+            logger.warning("%s\nStarting epoch %d again%s", error.changes, number, kept)
+            self._enter_saved(number, saved, is_unchanged=not changes)
+            return
+        if causes or self.epoch.is_reweighed:
+            lines = [*changes, *notes.values()]
+            if not notes and self.planner.mix is not None:
+                lines.append(
+                    "this older checkpoint has no cursors, so each corpus goes on from "
+                    "where today's recipe would have brought it"
+                )
+            logger.warning(
+                "from epoch %d on, the data has changed:%s",
+                *(number, resuming.listed(lines)),
+            )
+
+    def _enter_saved(self, number: int, saved: Saved, *, is_unchanged: bool) -> None:
+        """Move to an epoch with each corpus's saved state, without starting it."""
+        self.enter(number, start=saved.get("steering", saved))
+        if isinstance(self.epoch, PlainEpoch):
+            self.epoch.take_cursors(saved, is_unchanged)

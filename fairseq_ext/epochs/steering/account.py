@@ -1,0 +1,107 @@
+"""The figures of a steered epoch: expected from its quotas, and counted as it runs."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from fairseq_ext.core.lengths import BLOCK_ROWS
+from fairseq_ext.core.quotas import When
+from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.epochs.epoch import Saved
+from fairseq_ext.epochs.log import MixLog
+from fairseq_ext.epochs.report import corpus_figures, count_rows, plural
+from fairseq_ext.epochs.steering.drawing import Drawing
+
+
+class Account:
+    """Logs what a steered epoch should give, and counts what all ranks are given."""
+
+    def __init__(self, drawing: Drawing, log: MixLog | None) -> None:
+        self._drawing, self._log = drawing, log
+        self._names = drawing.view.corpus_names
+        self._counts = np.zeros((len(self._names), 4), np.int64)
+        self._batches = 0
+        #: After a resume from a position without counts, the update they start from.
+        self._since: int | None = None
+        # A stream has new rows in each epoch, so those not read by its end are lost.
+        self._is_read = {
+            number: np.zeros(len(member), bool)
+            for number, member in enumerate(drawing.mix.children)
+            if member.traits.rows_vary
+        }
+
+    def expected(self, when: When) -> np.ndarray:
+        """Return the counts that an epoch's plan would have, going by mean lengths."""
+        drawing, counts = self._drawing, np.zeros_like(self._counts)
+        members, quotas = drawing.mix.children, drawing.epoch_quotas(when).tolist()
+        firsts = offsets_of([len(member.corpora) for member in members])
+        for number, (member, quota) in enumerate(zip(members, quotas, strict=True)):
+            size, own = len(member), counts[firsts[number] : firsts[number + 1], :2]
+            if quota and len(own) == 1:
+                epoch = drawing.epoch if member.traits.rows_vary else 1
+                own[0] = quota, round(member.token_moments(epoch)[0] * quota / size)
+            elif quota:  # A slice of a mix. Go by some of its rows.
+                rows = np.linspace(0, size - 1, min(size, BLOCK_ROWS), dtype=np.int64)
+                found = count_rows(member, rows, drawing.epoch)
+                own[:] = (found * (quota / len(rows))).round()
+        return counts
+
+    def log_expected(self, when: When, stage: tuple[int, int], batches: int) -> None:
+        """Log an epoch as it would be under the weights of the moment."""
+        if self._log is None:
+            return
+        view, epoch, (_, update) = self._drawing.view, self._drawing.epoch, stage
+        counts, rate = self.expected(when), self._log.units_per_second
+        since = f", from update {update:,}" if update else ""
+        title = f"{since}: {plural(batches, 'batch')}; a whole epoch at these weights"
+        figures = corpus_figures(view, counts, epoch, rate)
+        self._log.expected(view, figures, epoch, title, stage)
+
+    def add(self, rows: np.ndarray, counts: np.ndarray, batches: int) -> None:
+        """Add the rows of some batches, with counts of 2 or 4 columns as in a plan."""
+        self._counts[:, : counts.shape[1]] += counts
+        self._batches += batches
+        for number, is_read in self._is_read.items():
+            own = rows - self._drawing.starts[number]
+            is_read[own[(own >= 0) & (own < len(is_read))]] = True
+
+    def log_counted(self) -> None:
+        """Log what the epoch has given, now that it has ended."""
+        if self._log is None:
+            return
+        drawing = self._drawing
+        view, epoch = drawing.view, drawing.epoch
+        unread = np.zeros((len(self._names), 2), np.int64)
+        for number, is_read in self._is_read.items() if self._since is None else ():
+            rows = np.flatnonzero(~is_read) + drawing.starts[number]
+            unread += count_rows(view, rows, epoch)
+        rate = self._log.units_per_second
+        figures = corpus_figures(view, self._counts, epoch, rate, unread=unread)
+        since = (
+            "" if self._since is None else f" from the round of update {self._since:,}"
+        )
+        self._log.counted(figures, epoch, self._batches, since)
+
+    def state(self) -> Saved:
+        members = self._drawing.mix.names
+        return {
+            "batches": self._batches,
+            "since": self._since,
+            "counts": dict(zip(self._names, self._counts.tolist(), strict=True)),
+            "read": {
+                members[number]: torch.from_numpy(np.packbits(is_read))
+                for number, is_read in self._is_read.items()
+            },
+        }
+
+    def restore(self, saved: Saved | None, update: int) -> None:
+        """Go on from saved counts. Without any, count from the round in progress."""
+        if saved is None:
+            self._since = update
+            return
+        self._batches, self._since = saved["batches"], saved["since"]
+        self._counts = np.array([saved["counts"][name] for name in self._names])
+        for number, is_read in self._is_read.items():
+            bits = np.asarray(saved["read"][self._drawing.mix.names[number]], np.uint8)
+            is_read[:] = np.unpackbits(bits, count=len(is_read))

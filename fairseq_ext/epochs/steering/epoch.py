@@ -1,0 +1,297 @@
+"""An epoch of a mix whose weights change by the update."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import logging
+
+import numpy as np
+
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.datasets.mixing.mix import Mix
+from fairseq_ext.epochs import resuming
+from fairseq_ext.epochs.cursors import Cursors
+from fairseq_ext.epochs.epoch import Dealing, Round, Saved
+from fairseq_ext.epochs.plan import Order, Plan, Request
+from fairseq_ext.epochs.planner import Planner
+from fairseq_ext.epochs.position import Position
+from fairseq_ext.epochs.report import count_rows, plural
+from fairseq_ext.epochs.spans import without_empty
+from fairseq_ext.epochs.steering.account import Account
+from fairseq_ext.epochs.steering.adapting import Adapting
+from fairseq_ext.epochs.steering.context import SteeringContext
+from fairseq_ext.epochs.steering.drawing import Draw, Drawing
+
+logger = logging.getLogger(__name__)
+
+# A round's length is limited because a checkpoint may have to list its rows.
+_MOST_BATCHES, _LEAST_UPDATES = 8192, 100
+
+
+@dataclasses.dataclass
+class _Progress:
+    """How far an epoch has got. Its number of batches is fixed when it begins."""
+
+    batches: int
+    #: The batches still to come, with all those of the present round.
+    left: int
+    ranks: int
+    update_freq: int
+    round: Draw | None = None
+    #: The steps of the present round that have been handed out.
+    steps: int = 0
+
+
+class SteeredEpoch:
+    """Implements :class:`~..epoch.Epoch`, with a round for each set of weights.
+
+    A round is planned when the trainer asks for its first batch, and no earlier. The
+    trainer's count of updates is then up to date, even if it skipped some for an
+    overflow. The epoch has as many batches as it would if its first weights stayed.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        mix: Mix,
+        request: Request,
+        dealing: Dealing,
+        number: int,
+        context: SteeringContext,
+    ) -> None:
+        if request.order is Order.STOCK:
+            raise ValueError(
+                "--batch-order stock cannot be honoured, because stock fairseq has no "
+                "mix that changes by the update. Remove it"
+            )
+        self._request, self._dealing, self._context = request, dealing, context
+        self._planner, self._stages = planner, mix.quota_tree.updates
+        self.number = number
+        self.steps: range | None = None
+        self._update_freq = dealing.update_freq(number)
+        start = context.starts.get(number, {"corpora": {}})
+        if "corpora" in start:
+            cursors = Cursors(mix)
+            cursors.restore(start["corpora"])
+        else:  # It goes on from where unsteered epochs would have got to.
+            cursors = Cursors(mix, mix.windows.layout(number).cursors.copy())
+        self._drawing = Drawing(mix, planner.view, request, number, cursors)
+        self._adapting = Adapting(
+            self._drawing, context.target_of, start.get("adapt", {})
+        )
+        self.changed, self.is_reweighed = cursors.changed, self._adapting.is_reweighed
+        self.notes = dict(cursors.notes)
+        for name, note in self._adapting.notes.items():
+            self.notes[name] = (
+                f"{self.notes[name]}; {note}" if name in self.notes else note
+            )
+        self._account = Account(self._drawing, planner.log)
+        #: Stands in for the trainer's count of updates, where there is no trainer.
+        self._counted: int = start.get("updates", 0)
+        self._shuffle = True
+        self._progress: _Progress | None = None
+        self._round: Round | None = None
+        self._shown: Plan | None = None
+
+    @property
+    def _updates(self) -> int:
+        trainer = self._context.trainer()
+        return self._counted if trainer is None else int(trainer.get_num_updates())
+
+    def _whole_updates(self, batches: int) -> int:
+        return batches + -batches % (self._dealing.ranks * self._update_freq)
+
+    def show_stage(self, update: int) -> Plan:
+        """Make ``plan`` that of an epoch which begins after so many updates."""
+        plan = self._drawing.plan(
+            *self._drawing.whole_epoch(self._adapting.when(update))
+        )
+        self._shown = plan if plan.owners is None else plan.split(self._dealing.ranks)
+        return self._shown
+
+    @property
+    def plan(self) -> Plan:
+        return self.show_stage(self._updates) if self._shown is None else self._shown
+
+    def sample_plan(self) -> Plan:
+        quotas = self._drawing.epoch_quotas(self._adapting.when(self._updates))
+        plan = self._drawing.plan(quotas.clip(max=1).tolist(), self._request.seed)
+        return plan if len(plan) else self.plan  # Those few rows were too long.
+
+    def _count_batches(self) -> int:
+        quotas, key = self._drawing.whole_epoch(self._adapting.when(self._updates))
+        batches = self._drawing.count_batches(quotas, key, self._dealing.ranks)
+        return self._whole_updates(batches)
+
+    def __len__(self) -> int:
+        batches = self._progress.batches if self._progress else self._count_batches()
+        return batches // self._dealing.ranks
+
+    def _position(self, batches: int, key: int, ranks: int, shuffle: bool) -> Position:
+        grouped = self._dealing.grouped or self._request.one_corpus
+        return Position(batches, key % (1 << 32), shuffle, grouped, ranks, batches)
+
+    def start(self, shuffle: bool, ranks: int | None = None) -> Position:
+        ranks = ranks or self._dealing.ranks
+        return self._position(len(self.plan), self._request.seed, ranks, shuffle)
+
+    def begin(self, shuffle: bool) -> None:
+        self._shuffle, batches = shuffle, self._count_batches()
+        self._go_on(_Progress(batches, batches, self._dealing.ranks, self._update_freq))
+
+    def resume(self, saved: Saved, shuffle: bool) -> None:
+        if "steering" not in saved:
+            raise resuming.changed(self.number, ["the mix: it was not steered before"])
+        self._shuffle, progress = shuffle, _Progress(**saved["position"])
+        if draw := saved["position"]["round"]:
+            progress.round = Draw(**draw)
+            self._round = self._planned(progress.round, progress.ranks)
+            resuming.check_plan(self.number, saved, self._round.plan)
+        self._account.restore(saved.get("account"), self._updates)
+        before = progress.ranks, progress.update_freq, saved["steering"]["updates"]
+        now = self._dealing.ranks, self._update_freq, self._updates
+        # fairseq always begins a new update when it resumes.
+        is_aligned = self._dealing.even or progress.steps % progress.update_freq == 0
+        if before != now or not is_aligned:
+            # The rest of the round would not end at its update. Its rows go back.
+            used = progress.steps * progress.ranks
+            if progress.round:
+                self._drawing.cursors, trained = self._cut_short(progress)
+                counts = count_rows(self._drawing.view, trained, self.number)
+                self._account.add(trained, counts, used)
+            left = self._whole_updates(progress.left - used)
+            batches = max(self._whole_updates(progress.batches), left)
+            progress, self._round = _Progress(batches, left, *now[:2]), None
+        self._go_on(progress)
+
+    def _cut_short(self, progress: _Progress) -> tuple[Cursors, np.ndarray]:
+        """Return the cursors if the round ended here, and the rows it has given."""
+        if progress.round is None or self._round is None:
+            return self._drawing.cursors, np.empty(0, np.int64)
+        plan, spans, _ = self._round
+        trained = np.sort(plan.rows(spans[: progress.steps * progress.ranks]))
+        return self._drawing.cursors_after(progress.round, trained), trained
+
+    def _go_on(self, progress: _Progress) -> None:
+        self._check_intervals()
+        if self._adapting.intervals and self._context.trainer() is None:
+            logger.warning("adapt needs fairseq's trainer; the weights will not change")
+        done = progress.batches - progress.left + progress.steps * progress.ranks
+        self.steps = range(done // progress.ranks, progress.batches // progress.ranks)
+        self._progress = progress
+        self._log_stage(self._updates)
+
+    def _check_intervals(self) -> None:
+        """Refuse rounds too short to give each corpus a step of its own."""
+        if not (self._request.one_corpus and self._adapting.intervals):
+            return
+        quotas = self._drawing.epoch_quotas(self._adapting.when(self._updates))
+        every, corpora = min(self._adapting.intervals), np.count_nonzero(quotas)
+        if every * self._update_freq < corpora:
+            raise ValueError(
+                f"adapt's `every` of {every} is too small for batches of one corpus: "
+                f"between two decisions each of the {corpora} corpora needs a step, or "
+                f"batches are nearly empty. Set `every` to {corpora} at the least, and "
+                f"better to {10 * corpora}"
+            )
+
+    def _log_stage(self, update: int) -> None:
+        since = self._stages[bisect.bisect(self._stages, update) - 1]
+        stage = self._planner.stage_of(self.number), since
+        batches = len(self) * self._dealing.ranks
+        self._account.log_expected(self._adapting.when(update), stage, batches)
+
+    def _planned(self, draw: Draw, ranks: int) -> Round:
+        plan = self._drawing.plan(draw.quotas, draw.key)
+        steps = draw.batches // ranks
+        queue = self._position(draw.batches, draw.key, ranks, self._shuffle).queue()
+        if self._dealing.even:
+            spans = plan.spans(np.arange(len(plan)))
+            return Round(
+                plan, without_empty(spans, plan.owners, ranks, steps)[queue], steps
+            )
+        plan = plan.split(ranks, draw.batches)
+        return Round(plan, plan.spans(queue), steps)
+
+    def _next_draw(self, progress: _Progress) -> Draw:
+        """Decide what is due, and fit a round that ends where the next change comes."""
+        update, trainer = self._updates, self._context.trainer()
+        if trainer is not None:
+            self._adapting.decide(trainer, update, progress.ranks)
+        stage = bisect.bisect(self._stages, update)
+        update_batches = progress.ranks * progress.update_freq
+        ends = [
+            *self._stages[stage : stage + 1],
+            *(update - update % every + every for every in self._adapting.intervals),
+            update + max(_MOST_BATCHES // update_batches, _LEAST_UPDATES),
+        ]
+        batches = min((min(ends) - update) * update_batches, progress.left)
+        if update == self._stages[stage - 1]:
+            self._log_stage(update)
+        return self._drawing.fitted(
+            self._adapting.when(update),
+            batches,
+            progress.batches,
+            progress.ranks,
+            key_of(self._request.seed, self.number, progress.left),
+            least_rows=batches if self._dealing.even else 1,
+        )
+
+    def next_round(self) -> Round | None:
+        progress = self._progress
+        if progress is None or not progress.left:
+            return None
+        if self._round is None:
+            progress.round = self._next_draw(progress)
+            self._round = self._planned(progress.round, progress.ranks)
+        plan, spans, steps = self._round
+        return Round(
+            plan, spans[progress.steps * progress.ranks :], steps - progress.steps
+        )
+
+    def count_step(self) -> None:
+        progress, round_ = self._progress, self._round
+        if progress is None or progress.round is None or round_ is None:
+            return
+        progress.steps += 1
+        if progress.steps % progress.update_freq == 0:
+            self._counted += 1
+            self._adapting.log_metrics()
+        if progress.steps < round_.steps:
+            return
+        self._drawing.cursors = self._drawing.cursors_after(progress.round)
+        self._account.add(
+            round_.plan.indices, round_.plan.counts, progress.round.batches
+        )
+        progress.left -= progress.round.batches
+        progress.round, progress.steps, self._round = None, 0, None
+        if not progress.left:
+            self._context.starts = {self.number + 1: self.next_start()}
+            self._account.log_counted()
+
+    def _steering(self, cursors: Cursors) -> Saved:
+        adapt = self._adapting.state()
+        return {"corpora": cursors.state(), "adapt": adapt, "updates": self._updates}
+
+    def next_start(self) -> Saved:
+        """Return what the next epoch would begin with, if this one ended here."""
+        if self._progress is None:
+            return self._steering(self._drawing.cursors)
+        return self._steering(self._cut_short(self._progress)[0])
+
+    def facts(self) -> dict[str, str]:
+        tokens = self._account.expected(self._adapting.when(self._updates))[:, 1]
+        return {
+            "the batches": f"{plural(len(self), 'step')} #{key_of(*tokens):x}",
+            "rounds": str(self._progress),
+        }
+
+    def state(self, is_finished: bool) -> Saved:
+        state: Saved = {"steering": self._steering(self._drawing.cursors)}
+        if (progress := self._progress) is not None and progress.left:
+            draw = progress.round and progress.round._asdict()
+            state["position"] = {**vars(progress), "round": draw}
+            state["plan"] = self._round and self._round.plan.fingerprint
+            state["account"] = self._account.state()
+        return state
