@@ -19,6 +19,7 @@ from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.split import Split
+from fairseq_ext.epochs.steering import probes
 from fairseq_ext.epochs.steering.context import SteeringContext, Target
 from fairseq_ext.recipe.nodes.kinds import MixNode
 from fairseq_ext.tasks import run
@@ -148,6 +149,7 @@ class Iterators:
 
     def _target(self, toward: str) -> Target:
         """Load the split, or the corpus of one, that ``adapt`` steers toward."""
+        probes.check_supported(self._settings.get)
         split, _, corpus = toward.partition("/")
         recipe = self._settings.recipe
         lines = (
