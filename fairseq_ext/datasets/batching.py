@@ -103,9 +103,9 @@ def batch_bounds(
     )
 
 
-def cut(order, max_tokens, max_rows, multiple, locate):  # type: ignore  # SHIM
+def cut(order, max_tokens, max_rows, multiple, locate):  # type: ignore  # noqa  # SHIM
     return _bounds(order, BatchLimits(max_tokens, max_rows, multiple), locate)
 
 
-def cut_by_corpus(order, corpus_of, *limits):  # type: ignore  # SHIM
+def cut_by_corpus(order, corpus_of, *limits):  # type: ignore  # noqa  # SHIM
     return cut_batches(order, BatchLimits(*limits[:3]), limits[3], corpus_of)

@@ -40,10 +40,6 @@ def mix_kind(view: DatasetView) -> MixKind:
     return MixKind.PASSES if picks_rows else kind
 
 
-def mixing(view: DatasetView) -> str:  # SHIM
-    return mix_kind(view).name.lower()
-
-
 def _commutes(view: Wrapper) -> bool:
     """Say whether a filter may be applied to the children of ``view`` instead."""
     if view.commutes is None:

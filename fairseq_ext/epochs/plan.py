@@ -238,9 +238,6 @@ def _as_stock(
     """Return ``rows`` in the order of the stock dataset that collates as this does."""
     layout = layout_of(dataset.collator) if dataset.collator else {}
     kind = layout.get("stock_order", "fields")
-    kind = {"language_model": "first_field", "classification": "shuffled"}.get(
-        layout.get("collator", ""), kind
-    )  # SHIM
     # Such a dataset is shuffled as it is loaded, with --seed itself on every fairseq.
     seed = request.seed + epoch - 1 if kind == "shuffled" else request.stock_seed
     random = np.random.RandomState(seed) if dataset.shuffle else None
