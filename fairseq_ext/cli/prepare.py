@@ -6,7 +6,6 @@ import argparse
 import os
 import re
 import sys
-from typing import Any
 
 from fairseq import tasks
 from tqdm import tqdm
@@ -14,7 +13,8 @@ from tqdm import tqdm
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.cli.preview import training_config
 from fairseq_ext.epochs.report import printable
-from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, whole_corpus
+from fairseq_ext.recipe.nodes import Recipe
+from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, unfinished
 from fairseq_ext.tasks.mixin import RecipeTask
 
 
@@ -24,7 +24,7 @@ def _shard(text: str) -> tuple[int, int]:
         raise argparse.ArgumentTypeError(
             f"{text!r} is no shard. Write 3/8 for shard 3 of 8, counting from 0 or 1"
         )
-    # Job arrays count from either, so shard N is shard 0.
+    # Job arrays count from 0 or from 1, so shard N is shard 0.
     return int(found[1]) % int(found[2]), int(found[2])
 
 
@@ -47,24 +47,18 @@ def _own_parser() -> argparse.ArgumentParser:
 
 
 def _say(text: str) -> None:
-    tqdm.write(printable(text) + "\n", end="")  # One write, for others share stdout.
+    tqdm.write(printable(text) + "\n", end="")  # One write: shards share stdout.
     sys.stdout.flush()
 
 
-def _pending(jobs: list[Job]) -> list[Job]:
-    corpora = {id(job.node): job for job in jobs}
-    done = {key for key, job in corpora.items() if whole_corpus(job).is_done()}
-    return [job for job in jobs if id(job.node) not in done and not job.is_done()]
-
-
 def _count(jobs: list[Job]) -> int:
-    return sum(len(job.files) for job in jobs)
+    return len({file for job in jobs for file in job.files})
 
 
-def _prepare(task: Any, shard: int, shards: int) -> None:
-    jobs = jobs_of(task.ext_recipe, task.ext_schema)
+def _prepare(task: RecipeTask, recipe: Recipe, shard: int, shards: int) -> None:
+    jobs = jobs_of(recipe, task.ext_schema)
     mine = share_of(jobs, shard, shards)
-    pending, name = _pending(mine), f"shard {shard}/{shards}: " * (shards > 1)
+    pending, name = unfinished(mine), f"shard {shard}/{shards}: " * (shards > 1)
     total = sum(job.size for job in pending)
     with progress_bar(f"{name}preparing", "", total) as bar:
         for number, job in enumerate(pending, 1):
@@ -76,16 +70,17 @@ def _prepare(task: Any, shard: int, shards: int) -> None:
         f"{name}prepared {_count(pending):,} files; "
         f"{_count(mine) - _count(pending):,} were in the cache already"
     )
-    if unkept := [job for job in pending if not job.is_done()]:
+    if uncached := unfinished(pending):
+        corpus = uncached[0].readings[0].corpus
         _say(
-            f"corpus {unkept[0].node.name!r} will be tokenised again in every run: its "
-            "tokenizer or `preprocess` function needs a `cache_key`"
+            f"corpus {corpus.name!r} will be tokenised again in every run: its "
+            "tokenizer, `preprocess` or `augment` function needs a `cache_key`"
         )
-    # Whoever ends last finds every file there, and does what needs them all.
-    if shards > 1 and (left := _pending(jobs)):
+    # The shard that ends last builds the entries that need all the files.
+    if shards > 1 and (left := unfinished(jobs)):
         _say(f"{name}{_count(left):,} files are left to the other shards")
         return
-    for split in task.ext_recipe.splits:
+    for split in recipe.splits:
         corpora = task.load_dataset(split).corpora.values()
         _say(f"{name}{split} is ready: {sum(map(len, corpora)):,} rows")
 
@@ -94,9 +89,10 @@ def main(argv: list[str]) -> int:
     own, rest = _own_parser().parse_known_args(argv)
     cfg = training_config(rest, "fairseq-ext prepare", needs_batch_size=False)
     task = tasks.setup_task(cfg.task)
-    if not isinstance(task, RecipeTask) or task.ext_recipe is None:
+    recipe = task.ext_schema.settings.recipe if isinstance(task, RecipeTask) else None
+    if recipe is None:
         raise ValueError(
             "give --recipe, and a --task that takes one, such as ext_translation"
         )
-    _prepare(task, *own.shard)
+    _prepare(task, recipe, *own.shard)
     return 0

@@ -8,9 +8,8 @@ import itertools
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from fairseq.tasks import TASK_REGISTRY
 
@@ -18,18 +17,17 @@ from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.recipe import vocabulary
 from fairseq_ext.recipe.build.class_labels import infer_classes
+from fairseq_ext.recipe.build.reading import TextReader
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.speech_labels import label_dictionary
-from fairseq_ext.recipe.build.tokenizing import Tokenizers, setting_for
-from fairseq_ext.recipe.nodes import Node, Pair, Recipe
+from fairseq_ext.recipe.build.tokenizing import Tokenizers, spec_of
+from fairseq_ext.recipe.nodes import BinarizedNode, Node, Pair, Recipe
+from fairseq_ext.recipe.nodes.maps import SwapStep
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.recipe.tags import languages_of
+from fairseq_ext.recipe.training_text import FieldText, training_text
 from fairseq_ext.tasks.text.translation import infer_pair
-from fairseq_ext.tokenizers import make_tokenizer
-from fairseq_ext.tokenizers.settings import is_json
-
-#: Text, one field of one corpus at a time.
-Fields = list[tuple[str, vocabulary.Text]]
+from fairseq_ext.tokenizers import TokenizerSpec
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -85,6 +83,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="EXT[,EXT]",
         help="for speech, the extensions of the label files; default: %(default)s",
     )
+    add(
+        "--seed",
+        type=int,
+        default=1,
+        help="training's seed, which draws the rows of `augment`; default: 1",
+    )
     add("--force", action="store_true", help="overwrite what is there")
     return parser
 
@@ -117,22 +121,20 @@ def _pair(args: argparse.Namespace, recipe: Recipe) -> Pair:
     return source, target
 
 
-def _model_of(node: Node, field: str) -> Path | None:
-    """Return the SentencePiece model that cuts a field's raw text, if one does."""
-    setting = setting_for(node, field)
-    if isinstance(setting, dict) and not setting.get("moses"):
-        setting = setting.get("sentencepiece")
-    return setting if isinstance(setting, Path) and not is_json(setting) else None
+def _spec(text: FieldText) -> TokenizerSpec:
+    return (spec_of(text.node) or TokenizerSpec()).side(text.field)
 
 
-def _models(texts: Fields) -> dict[Path, Fields]:
-    """Return each model to train, with its text. A side may have only one."""
-    models: dict[Path, Fields] = {}
-    for field, text in texts:
-        if path := _model_of(text.node, field):
-            models.setdefault(path, []).append((field, text))
-    uses = Counter(f for own in models.values() for f in {field for field, _ in own})
-    if (most := max(uses.values(), default=0)) != 1:
+def _models(texts: list[FieldText]) -> dict[Path, list[FieldText]]:
+    """Return each SentencePiece model to train, with its text."""
+    models: dict[Path, list[FieldText]] = {}
+    for text in texts:
+        if path := _spec(text).sentencepiece_model:
+            models.setdefault(path, []).append(text)
+    models_by_field = Counter(
+        field for own in models.values() for field in {text.field for text in own}
+    )
+    if (most := max(models_by_field.values(), default=0)) != 1:
         raise ValueError(
             "--sentencepiece trains one model, or one for each side, but the training "
             f"text uses {most}. Put `tokenizer: spm.model` at the top of the recipe"
@@ -140,19 +142,18 @@ def _models(texts: Fields) -> dict[Path, Fields]:
     return models
 
 
-def _train(texts: Fields, args: argparse.Namespace, tokenizers: Tokenizers) -> bytes:
+def _train(
+    texts: list[FieldText], args: argparse.Namespace, tokenizers: Tokenizers
+) -> bytes:
     """Return a new model, which ``tokenizers`` then uses for these texts."""
     model = vocabulary.train_sentencepiece(
-        [text for _, text in texts],
-        *(args.sentencepiece, args.sentencepiece_type, args.character_coverage),
+        texts, args.sentencepiece, args.sentencepiece_type, args.character_coverage
     )
-    settings = (setting_for(text.node, field) for field, text in texts)
-    # Nothing is put in place until everything has been made.
+    # The model's own file is written last, so that a failure leaves nothing behind.
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "model").write_bytes(model)
-        for setting in {repr(setting): setting for setting in settings}.values():
-            options = setting if isinstance(setting, dict) else {}
-            tokenizers.add(setting, make_tokenizer({**options, "sentencepiece": path}))
+        for spec in set(map(_spec, texts)):
+            tokenizers.add(spec, spec.with_model(path).build())
     return model
 
 
@@ -168,7 +169,9 @@ def _dictionaries(
     languages = {g: languages_of(recipe, pair, g) for g in groups}
     if args.separate:
         both = [language for language in languages[0,] if language in languages[1,]]
-        swaps = any(s.name == "swap" for node in recipe.walk() for s in node.steps)
+        swaps = any(
+            isinstance(s, SwapStep) for node in recipe.walk() for s in node.steps
+        )
         if both or swaps:
             cause = f"{both[0]} is on both" if both else "`swap` exchanges them"
             raise ValueError(
@@ -181,7 +184,7 @@ def _dictionaries(
     }
 
 
-def _lines(symbols: Any, counts: Any) -> bytes:
+def _lines(symbols: Sequence[str], counts: Sequence[int]) -> bytes:
     for symbol in symbols:
         if "\n" in symbol or "\r" in symbol:
             raise ValueError(
@@ -200,7 +203,7 @@ def _check_new(paths: Iterable[Path], force: bool) -> None:
 
 
 def _write_label_dictionaries(args: argparse.Namespace, root: Node) -> int:
-    """Write one for each kind of label. A spare slot would be a class, so none has."""
+    """Write a dictionary for each kind of label. A spare slot would be a class."""
     if args.sentencepiece is not None:
         raise ValueError("--sentencepiece is for text; labels are read as they are")
     kinds = re.findall(r"[\w.-]+", args.labels) or ["ltr"]  # Also hydra's ["km"].
@@ -231,9 +234,8 @@ def main(argv: list[str]) -> int:
         return _write_label_dictionaries(args, root)
     pair = None if schema.dictionary_files else _pair(args, recipe)
     dictionaries = _dictionaries(args, recipe, schema, pair)
-    corpora = vocabulary.texts_of(root, schema, pair)
-    texts = [field for corpus in corpora for field in corpus.by_field()]
-    if not texts and not any(node.kind == "binarized" for node in root.walk()):
+    texts = training_text(root, TextReader(schema, pair, args.train_subset), args.seed)
+    if not texts and not any(isinstance(node, BinarizedNode) for node in root.walk()):
         raise ValueError(
             f"{root.context} has no `text` or `records` to take words from"
         )
@@ -251,7 +253,7 @@ def main(argv: list[str]) -> int:
     tokenizers, sizes = Tokenizers(), {}
     files.update({path: _train(own, args, tokenizers) for path, own in models.items()})
     for sides, paths in dictionaries.items():
-        own = [(field, text) for field, text in texts if (field == "target") in sides]
+        own = [text for text in texts if int(text.field == "target") in sides]
         counts = vocabulary.count_symbols(own, tokenizers, args.threshold)
         words = vocabulary.build_dictionary(
             recipe, root, pair, counts, args.spare, sides

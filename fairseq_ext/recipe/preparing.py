@@ -1,4 +1,4 @@
-"""The work of filling the cache for a recipe, cut into jobs of one file each."""
+"""The work of filling the cache for a recipe, divided into jobs by file."""
 
 from __future__ import annotations
 
@@ -9,81 +9,113 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_ext.cache.sharing import NotReadyError, Patience, with_patience
+from fairseq_ext.cache.sharing import CacheMode, NotReadyError, cache_mode
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.tables.table import TooManyBadRowsError
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.sources import Sources
-from fairseq_ext.recipe.nodes import Node, Recipe
+from fairseq_ext.recipe.nodes import FilesNode, Node, Recipe
 
 
-class Job(NamedTuple):
-    """Caching the files of ``part``, which is some or all of the corpus ``node``."""
+class Reading(NamedTuple):
+    """How one corpus reads the files of a job."""
 
     sources: Sources
-    node: Node
-    part: Node
-    files: list[Path]
-    #: Whether a filter will compare its rows.
+    corpus: FilesNode
+    #: The corpus with those files alone.
+    shard: FilesNode
+    #: Whether a filter will compare its rows, and so needs their hashes.
     is_compared: bool
-
-    @property
-    def size(self) -> int:
-        return sum(file.stat().st_size for file in self.files)
 
     def run(self) -> None:
         # The share of bad rows is judged later, over the whole corpus.
-        with errors_from(self.node.context), contextlib.suppress(TooManyBadRowsError):
-            original = self.sources.fill(self.part)
-            if self.is_compared:
+        with errors_from(self.corpus.context), contextlib.suppress(TooManyBadRowsError):
+            original = self.sources.open_files(self.shard, labels=False).original
+            if original and self.is_compared:
                 _ = original.hashes
 
     def is_done(self) -> bool:
         try:
-            with with_patience(Patience.LOOK):
+            with cache_mode(CacheMode.LOOK):
                 self.run()
         except NotReadyError:
             return False
         return True
 
 
+class Job(NamedTuple):
+    """Caching a table or a pair of files, for every corpus that reads it."""
+
+    files: list[Path]
+    readings: list[Reading]
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
+    def run(self) -> None:
+        for reading in self.readings:
+            reading.run()
+
+
 def jobs_of(recipe: Recipe, schema: Schema) -> list[Job]:
     """Return the jobs, alike in every process, however far the work has got."""
-    compared = set()
-    for node in recipe.walk():
-        if node.filter.compares_rows:
-            names = [name for name in node.held_out if name in recipe.splits]
-            roots = [node, *(recipe.splits[name] for name in names)]
-            compared |= {id(below) for root in roots for below in root.walk()}
-    jobs: dict[str, Job] = {}
+    compared = _compared_nodes(recipe)
+    jobs: dict[frozenset[Path], Job] = {}
+    seen: set[tuple[str, bool]] = set()
     for split, root in recipe.splits.items():
         sources = Sources(schema, split)
-        for node in (n for n in root.walk() if n.kind in ("text", "records")):
-            with errors_from(node.context):
-                for part, files in _parts(sources, node):
-                    job = Job(sources, node, part, files, id(node) in compared)
-                    # A file that two splits slice, or a mix lists twice, is one job.
-                    key = repr(part.set_keys(lambda key: key.cached))
-                    if job.is_compared or key not in jobs:
-                        jobs[key] = job
+        for node in (node for node in root.walk() if isinstance(node, FilesNode)):
+            for shard, files in _shards(sources, node):
+                # Files that two splits slice, or that a mix lists twice, are read once.
+                key = repr(shard.set_keys(lambda key: key.cached)), node in compared
+                if key not in seen:
+                    seen.add(key)
+                    job = jobs.setdefault(frozenset(files), Job(files, []))
+                    job.readings.append(Reading(sources, node, shard, node in compared))
     return list(jobs.values())
 
 
-def _parts(sources: Sources, node: Node) -> Iterator[tuple[Node, list[Path]]]:
-    if node.kind == "text":
-        groups = sources.text_groups(node)
-    else:
-        groups = {file: [file] for file in list_files(node.options["records"])}
-    # What is sampled depends on a row's number, so those files go in order.
-    if node.options.get("sampling") is not None:
-        yield node, [file for files in groups.values() for file in files]
+def _compared_nodes(recipe: Recipe) -> set[Node]:
+    """Return the nodes whose rows ``unique`` or ``not_in`` will compare."""
+    roots = []
+    for node in recipe.walk():
+        if node.filter.compares_rows:
+            held_out = [name for name in node.held_out if name in recipe.splits]
+            roots += [node, *(recipe.splits[name] for name in held_out)]
+    return {node for root in roots for node in root.walk()}
+
+
+def _shards(
+    sources: Sources, node: FilesNode
+) -> Iterator[tuple[FilesNode, list[Path]]]:
+    with errors_from(node.context):
+        shards = sources.reader.shards(node)
+    if node.sampling is not None:
+        # The sampled pieces depend on a row's number in the whole corpus.
+        yield node, [file for files in shards.values() for file in files]
         return
-    for name, files in groups.items():
-        yield (
-            dataclasses.replace(node, paths=[name]),
-            files,
-        )
+    for path, files in shards.items():
+        yield dataclasses.replace(node, paths=[path]), files
+
+
+def unfinished(jobs: Sequence[Job]) -> list[Job]:
+    """Return the jobs that the cache lacks, each with only its missing readings."""
+    # Release 0.1.0 cached all the files of a corpus as one entry.
+    wholes = {
+        reading.corpus: reading._replace(shard=reading.corpus, is_compared=False)
+        for job in jobs
+        for reading in job.readings
+    }
+    finished = {corpus for corpus, whole in wholes.items() if whole.is_done()}
+    left = []
+    for job in jobs:
+        readings = [
+            r for r in job.readings if not (r.corpus in finished or r.is_done())
+        ]
+        if readings:
+            left.append(Job(job.files, readings))
+    return left
 
 
 def share_of(jobs: Sequence[Job], shard: int, shards: int) -> list[Job]:
@@ -95,8 +127,3 @@ def share_of(jobs: Sequence[Job], shard: int, shards: int) -> list[Job]:
         if number == shard:
             mine.append(job)
     return mine
-
-
-def whole_corpus(job: Job) -> Job:
-    """Return the job for all of a corpus, which release 0.1.0 cached as one entry."""
-    return job._replace(part=job.node, is_compared=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ext.cache import fingerprint
+from fairseq_ext.cache import file_digests
 from fairseq_ext.cli import cache, prepare
 from fairseq_ext.formats import streams
 from fairseq_ext.tokenizers import token_cache
@@ -115,11 +115,11 @@ def test_a_shard_that_is_none_is_refused(text, capsys):
 
 @pytest.mark.parametrize("node", ['text: "plain/*"', 'records: "table/*"'])
 def test_a_new_shard_costs_only_itself(raw, monkeypatch, node):
-    monkeypatch.setattr(fingerprint, "_SETTLED_NANOSECONDS", 0)
+    monkeypatch.setattr(file_digests, "_SETTLED_NANOSECONDS", 0)
     recipe = f"train: {{{node}, filter: {{unique: true}}}}"
     raw.write({}, " ".join(shard(6).values())).task(recipe)
     before, opened = entries(raw, "tokens"), set()
-    for module, name in (streams, "_open"), (fingerprint, "hash_file"):
+    for module, name in (streams, "_open"), (file_digests, "hash_file"):
         read = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda p, f=read: opened.add(Path(p).stem) or f(p)
@@ -194,3 +194,12 @@ def test_cache_lists_sources_and_prunes_what_no_run_has_opened(raw, capsys):
     cache.main([])
     assert re.findall(r"/(\d+)\.", capsys.readouterr().out) == ["0001", "0001"]
     assert [raw.rows(old), raw.rows(used)] == rows
+
+
+def test_augmented_rows_are_prepared_file_by_file(raw, capsys, monkeypatch):
+    recipe = RECIPE.replace("train:", "train:\n  augment: [upper_case: 0.5]")
+    assert "is ready" not in prepared(raw, capsys, "--shard 0/2", recipe)
+    assert "is ready" in prepared(raw, capsys, "--shard 1/2", recipe)
+    assert "prepared 0 files; 20 were" in prepared(raw, capsys, recipe=recipe)
+    assert "prepared 18 files" in prepared(raw, capsys, "--seed 2", recipe)
+    assert_ready(raw, monkeypatch, recipe)

@@ -157,3 +157,39 @@ def test_the_demo_learns_to_translate(capsys):
     first, second = map(float, re.findall(r"validation loss ([\d.]+)", output))
     assert second < first
     assert int(re.search(r"(\d+) of 60 translations", output)[1]) > 50
+
+
+@pytest.mark.parametrize("flags", ["", "--sentencepiece 50"])
+def test_augmented_text_has_no_unknown_tokens(raw, flags):
+    recipe = """
+train:
+  text: raw
+  augment: [upper_case: 0.2, title_case: 0.2, typos: 0.3]
+  map: [span_mask: 0.1]
+"""
+    top = "tokenizer: spm.model" if flags else ""
+    make(raw, top + recipe, f"-s de -t en --seed 7 {flags}")
+    task = set_up(
+        f"{raw / 'out'} --task ext_translation --recipe {raw / 'mix.yaml'} -s de -t en "
+        "--seed 7"
+    )
+    dataset, seen = task.load_dataset("train"), set()
+    for epoch in 1, 2, 3, 4:
+        dataset.set_epoch(epoch)
+        seen.update(i for row in dataset for i in row["source"].tolist())
+    symbols = {task.source_dictionary[i] for i in seen}
+    assert "<mask>" in symbols and "<unk>" not in symbols
+    assert any(symbol.isupper() for symbol in symbols)
+
+
+def test_augmented_rows_that_a_slice_holds_out_are_not_read(raw):
+    make(raw, "train: {text: raw, slice: {stop: 20}, augment: [upper_case: 1]}")
+    dictionary = Dictionary.load(str(raw / "out/dict.de.txt"))
+    assert [f"WORD{n}" in dictionary for n in range(40)] == [True] * 20 + [False] * 20
+
+
+def test_a_mixs_slice_counts_its_binarized_rows_as_training_does(raw, folder):
+    corpora = "corpora: {a: {binarized: a}, raw: {text: raw}}"
+    make(raw, f"train: {{slice: {{stop: 125}}, {corpora}}}")
+    dictionary = Dictionary.load(str(raw / "out/dict.de.txt"))
+    assert [n for n in range(40) if f"word{n}" in dictionary] == [0, 1, 2, 3, 4]

@@ -33,7 +33,7 @@ def test_other_spellings_read_the_same(tmp_path, saved):
     (tmp_path / "other.yaml").write_bytes(saved)
     other = load_recipe(tmp_path / "other.yaml").splits["train"]
     assert other.describe() == clean.describe()
-    assert other.children["no"].options == {
+    assert other.children["no"].set_keys() == {
         "text": [tmp_path / "é/train"],
         "pair": ("no", "en"),
         "weight": 0.5,

@@ -6,11 +6,8 @@ every ratio and share is of the rows that are kept.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import errors_from
@@ -18,23 +15,23 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.datasets.combine.transformed import Transform, Transformed
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.select.filtered import FilteredDataset
-from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import rebuilt
 from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.recipe.build import cleaning
 from fairseq_ext.recipe.build.lm_documents import as_lines
-from fairseq_ext.recipe.build.maps import apply_step
+from fairseq_ext.recipe.build.maps import apply_step, transforms_in
 from fairseq_ext.recipe.build.mixing import check_batches, mix_split
 from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.slicing import Slicer
 from fairseq_ext.recipe.build.sources import Sources
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import (
     BinarizedNode,
     FilesNode,
+    Filter,
     Node,
     Pair,
-    Slice,
     TaskNode,
 )
 
@@ -117,53 +114,47 @@ class _SplitBuilder:
 
     def build(self, root: Node) -> _Built:
         # On a cold cache, each rank tokenises the files that no other rank has begun.
-        shared_map(self._open, (n for n in root.walk() if isinstance(n, FilesNode)))
-        return _Built(self._corpora_of(root), self._source_maps)
+        files = [node for node in root.walk() if isinstance(node, FilesNode)]
+        shared_map(self._open_early, files)
+        corpora = Slicer(self._open, self._filter_and_map).corpora(root)
+        return _Built(corpora, self._source_maps)
 
-    def _corpora_of(self, node: Node) -> list[Corpus]:
-        if node.children:
-            children = node.children.values()
-            corpora = [c for child in children for c in self._corpora_of(child)]
-        else:
-            corpora = [self._open(node)]
-            self._source_maps |= _maps_in(corpora[0].rows)
+    def _open_early(self, node: Node) -> None:
         with errors_from(node.context):
-            own_slice = node.slice
-            if node.slice and len(corpora) > 1:
-                parts = sliced([corpus.rows for corpus in corpora], node.slice)
-                pairs = zip(corpora, parts, strict=True)
-                corpora, own_slice = [replace(c, rows=rows) for c, rows in pairs], None
-            corpora = [self._filter(corpus, node, own_slice) for corpus in corpora]
-            if node.filter.compares_rows:
-                held_out = self._held_out_by(node)
-                corpora = cleaning.clean(corpora, node, held_out, self._schema)
-            return [self._map(corpus, node) for corpus in corpora]
+            self._open(node)
 
     def _open(self, node: Node) -> Corpus:
-        with errors_from(node.context):
-            if not isinstance(node, (FilesNode, BinarizedNode)):
-                return self._sources.open(node)  # Its seed depends on its name.
-            key = repr(replace(node, name="", where="", ratio=1, weight=None))
-            if key not in self._opened:
-                self._opened[key] = self._sources.open(node)
-            return replace(self._opened[key], node=node)
+        if not isinstance(node, (FilesNode, BinarizedNode)):
+            corpus = self._sources.open(node)  # Not shared: its name seeds its rows.
+            self._source_maps |= transforms_in(corpus.rows)
+            return corpus
+        key = repr(replace(node, name="", where="", ratio=1, weight=None))
+        if key not in self._opened:
+            self._opened[key] = self._sources.open(node)
+            self._source_maps |= transforms_in(self._opened[key].rows)
+        return replace(self._opened[key], node=node)
 
-    def _filter(self, corpus: Corpus, node: Node, own_slice: Slice | None) -> Corpus:
-        """Apply a slice, and then the tests that look at one row at a time."""
-        tests = node.filter
+    def _filter_and_map(self, corpora: list[Corpus], node: Node) -> list[Corpus]:
+        corpora = [self._filter(corpus, node.filter) for corpus in corpora]
+        if node.filter.compares_rows:
+            held_out = self._held_out_by(node)
+            corpora = cleaning.clean(corpora, node, held_out, self._schema)
+        return [self._map(corpus, node) for corpus in corpora]
+
+    def _filter(self, corpus: Corpus, tests: Filter) -> Corpus:
+        """Apply the tests that look at one row at a time."""
         bounds = tests.min_length, tests.max_length, tests.max_length_ratio
-        key = corpus.rows, corpus.pair, repr((own_slice, bounds, tests.python))
+        if tests.python is None and all(bound is None for bound in bounds):
+            return corpus
+        key = corpus.rows, corpus.pair, repr((bounds, tests.python))
         if key not in self._filtered:
-            rows = sliced([corpus.rows], own_slice)[0] if own_slice else corpus.rows
-            if tests.python or any(bound is not None for bound in bounds):
-                rows = FilteredDataset(
-                    rows,
-                    resolve(tests.python) if tests.python else None,
-                    min_length=tests.min_length,
-                    max_length=tests.max_length,
-                    max_length_ratio=tests.max_length_ratio,
-                )
-            self._filtered[key] = rows
+            self._filtered[key] = FilteredDataset(
+                corpus.rows,
+                resolve(tests.python) if tests.python else None,
+                min_length=tests.min_length,
+                max_length=tests.max_length,
+                max_length_ratio=tests.max_length_ratio,
+            )
         return replace(corpus, rows=self._filtered[key])
 
     def _held_out_by(self, node: Node) -> list[Corpus]:
@@ -188,28 +179,9 @@ class _SplitBuilder:
         return replace(self._mapped[key], node=corpus.node)
 
 
-def sliced(datasets: Sequence[DatasetView], part: Slice) -> list[DatasetView]:
-    """Slice the datasets as if laid end to end, and return what is left of each."""
-    if len(datasets) == 1:
-        return [SubsetDataset(datasets[0], **part.set_keys())]
-    sizes = [len(dataset) for dataset in datasets]
-    whole = SubsetDataset(range(sum(sizes)), **part.set_keys())
-    rows = np.sort(whole.rows(np.arange(len(whole)), 1))
-    starts = np.cumsum([0, *sizes])
-    kept = np.split(rows, rows.searchsorted(starts[1:-1]))
-    return [
-        SubsetDataset(dataset, indices=own - start)
-        for dataset, own, start in zip(datasets, kept, starts, strict=False)
-    ]
-
-
-def _maps_in(rows: DatasetView) -> set[Transform]:
-    return {v.transform for v in rows.descendants() if isinstance(v, Transformed)}
-
-
 def _without_maps(rows: DatasetView, kept: set[Transform]) -> DatasetView:
     """Return the same rows with only the ``kept`` maps."""
-    if _maps_in(rows) <= kept or not isinstance(rows, Wrapper):
+    if transforms_in(rows) <= kept or not isinstance(rows, Wrapper):
         return rows
     is_removed = isinstance(rows, Transformed) and rows.transform not in kept
     if is_removed or isinstance(rows, Facade):

@@ -16,7 +16,7 @@ from fairseq_ext.recipe.build.shim import OldInputs, dictionaries_of, tags_of  #
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, RecordsNode, TaskNode
 from fairseq_ext.tokenizers import Tokenizer
-from fairseq_ext.tokenizers.encoder import Symbols
+from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.transforms import Words
 
 __all__ = ["BuildInputs", "Corpus", "Schema", "dictionaries_of", "tags_of"]  # SHIM
@@ -52,13 +52,11 @@ class Corpus:
     node: Node
     #: Its languages, which a swap exchanges.
     pair: Pair | None
-    #: Its rows as the node was opened, before augmenting, slices, filters and maps.
-    opened: DatasetView
     #: Whether its rows are a stock loader's finished samples, not lines of tokens.
     is_finished: bool = False
-    #: The text and the checksum of those rows, if they were read from files.
+    #: Its rows before `augment`, slices, filters and maps, if they come from files.
     original: Original | None = None
-    #: Whether maps have been applied, and whether they have exchanged its sides.
+    #: Whether maps or `augment` have changed its rows, and whether `swap` has.
     is_mapped: bool = False
     is_swapped: bool = False
     #: Whether each row is a document, which may have several lines.
@@ -112,6 +110,11 @@ class Schema:
     @classmethod
     def has_labels(cls) -> bool:
         return cls.labels is not Schema.labels
+
+    @classmethod
+    def fields_of(cls, node: Node) -> tuple[str, ...]:
+        """Return the fields of tokens that one corpus fills."""
+        return cls.fields
 
     @property
     def tokenizers(self) -> Tokenizers:

@@ -11,7 +11,7 @@ from fairseq_ext.core.errors import errors_from
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.formats.texts import FileText
 from fairseq_ext.recipe.nodes import Node, TaskNode, split_kind
-from fairseq_ext.recipe.vocabulary import Text, count_tokens
+from fairseq_ext.recipe.vocabulary import count_tokens
 from fairseq_ext.tokenizers import SpaceTokenizer
 
 
@@ -42,7 +42,7 @@ def label_dictionary(root: Node, split: str, kind: str, threshold: int) -> Dicti
             if (own := folder / f"dict.{kind}.txt").is_file():
                 for symbol in load_dictionary(own).symbols:
                     dictionary.add_symbol(symbol, 0)
-        count_tokens(Text(node, {kind: [labels]}), SpaceTokenizer(), counts)
+            count_tokens(labels.blocks(), SpaceTokenizer(), counts)
     for symbol, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         if count >= threshold or symbol in dictionary:
             dictionary.add_symbol(symbol, count)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import graphlib
 
+from fairseq_ext.augment import CHANGES
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.rules import schedule
 from fairseq_ext.recipe.nodes.kinds import FilesNode, MixNode, Node
+from fairseq_ext.recipe.nodes.maps import SwapStep
 from fairseq_ext.recipe.nodes.tree import split_kind
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 
@@ -19,8 +21,7 @@ def check_splits(splits: dict[str, Node]) -> None:
             if isinstance(node, MixNode):
                 _check_shares(node)
                 _check_steering(node, split, splits)
-            else:
-                _check_augment(node)
+        _check_augment(root, is_swapped=False)
     _check_held_out(splits)
 
 
@@ -98,13 +99,28 @@ def _check_adapt_target(toward: str, splits: dict[str, Node]) -> None:
             )
 
 
-def _check_augment(corpus: Node) -> None:
-    if corpus.augment and not isinstance(corpus, FilesNode):
+def _check_augment(node: Node, is_swapped: bool) -> None:
+    """``is_swapped`` says whether the mixes above exchange the node's sides."""
+    for step in node.steps:
+        is_swapped ^= isinstance(step, SwapStep)
+    for child in node.children.values():
+        _check_augment(child, is_swapped)
+    if node.children or not node.augment:
+        return
+    if not isinstance(node, FilesNode):
         raise ValueError(
-            f"{corpus.line_of('augment')}: `augment` changes the text of `text` and "
-            f"`records`, but corpus {corpus.name!r} is `{corpus.kind}`. Give its raw "
-            "text instead, or exempt it from its mix's changes with `augment: []`"
+            f"{node.line_of('augment')}: `augment` changes the raw text of `text` and "
+            f"`records`, but corpus {node.name!r} is `{node.kind}`. Give its text "
+            "instead, or exempt it from its mix's changes with `augment: []`"
         )
+    for change in node.augment if is_swapped else ():
+        if not change.field and not CHANGES[change.name].changes_all_fields:
+            raise ValueError(
+                f"{change.where}: `{change.name}` changes the source of {node.name!r}, "
+                "which `swap` then makes the target, so the model would learn to write "
+                "that noise. Read the corpus the other way round with `pair`, or give "
+                "the change a `field`"
+            )
 
 
 def _check_held_out(splits: dict[str, Node]) -> None:

@@ -45,6 +45,13 @@ from fairseq_ext.recipe.nodes.values import (
     read_schedule,
 )
 from fairseq_ext.recipe.nodes.yaml_reader import Value
+from fairseq_ext.tokenizers.sampling import MAX_VARIANTS
+
+
+def _read_variants(value: Value) -> int:
+    if value.integer() > MAX_VARIANTS:
+        raise value.error(f"`variants` must be from 1 to {MAX_VARIANTS}")
+    return value.integer()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -72,7 +79,7 @@ class Node(Settings, metaclass=OldNode):
     steps: Sequence[Step] = key(read_maps, (), name="map", cached=False)
     # Every kind has these two, so that a corpus with no text cannot ignore its mix's.
     augment: Sequence[Change] = key(read_changes, (), inherited=True)
-    variants: int = key(Value.integer, 4, inherited=True)
+    variants: int = key(_read_variants, 4, inherited=True)
 
     @property
     def options(self) -> Any:  # SHIM

@@ -1,4 +1,4 @@
-"""From a recipe file to checked nodes. No data is read and no code is run."""
+"""From a recipe file to checked nodes. No data file is opened and no code is run."""
 
 from __future__ import annotations
 
@@ -11,6 +11,12 @@ from typing import Any, NamedTuple
 
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.recipe.nodes.checks import check_splits
+from fairseq_ext.recipe.nodes.directions import (
+    DIRECTED,
+    check_distinct,
+    read_directions,
+    with_languages,
+)
 from fairseq_ext.recipe.nodes.kinds import KINDS, MixNode, Node
 from fairseq_ext.recipe.nodes.tokenizer_keys import read_tokenizer
 from fairseq_ext.recipe.nodes.tree import SPLIT_KINDS, Recipe, split_kind
@@ -19,7 +25,7 @@ from fairseq_ext.recipe.nodes.yaml_reader import Value, read_document, suggestio
 RECIPE_VERSION = 1
 _TOP_KEYS = ("version", "tokenizer", "language_tags")
 _NODE_KEYS = dict.fromkeys(
-    [*KINDS, *(name for cls in KINDS.values() for name in cls.declared_keys())]
+    [*KINDS, "pairs", *(name for cls in KINDS.values() for name in cls.declared_keys())]
 )
 
 
@@ -90,6 +96,8 @@ def _read_node(
             f"{' and '.join(kinds) or 'none'}"
         )
     cls = KINDS[kinds[0]]
+    if "pairs" in entries:
+        return _read_pairs(cls, value, name, prefix, inherited)
     members = entries.pop(MixNode.kind, None)
     given = _read_keys(cls, entries, name, inherited)
     children = {}
@@ -98,7 +106,45 @@ def _read_node(
             raise entry.error("a corpus needs a name, without `/`")
         child = prefix + key
         children[key] = _read_node(entry, child, f"{child}/", _handed_down(given))
-    return _node(cls, given, name=name, where=value.where, children=children)
+    node = _node(cls, given, name=name, where=value.where, children=children)
+    return with_languages(node, value.file.parent)
+
+
+def _read_pairs(
+    cls: type[Node],
+    value: Value,
+    name: str,
+    prefix: str,
+    inherited: Mapping[str, _Given],
+) -> Node:
+    """Read a node that has ``pairs``, as a mix with a corpus for each direction."""
+    entries = value.entries()
+    pairs = entries.pop("pairs")
+    if cls not in DIRECTED:
+        homes = " or ".join(f"`{kind.kind}`" for kind in DIRECTED)
+        raise pairs.error(f"`pairs` goes with {homes}, not with `{cls.kind}`")
+    if "pair" in entries:
+        raise entries["pair"].error("`pair` and `pairs` are both given. Remove one")
+    # The slice is each corpus's own. A slice of the mix would hold out other rows in
+    # de-en than in en-de, and so train on the held-out pairs.
+    mix_keys = {
+        key
+        for key, declared in MixNode.declared_keys().items()
+        if not declared.inherited
+    }
+    mix_keys = (mix_keys | {"schedule_by"}) - {"slice"}
+    of_mix = {key: entry for key, entry in entries.items() if key in mix_keys}
+    of_corpus = {key: entry for key, entry in entries.items() if key not in mix_keys}
+    shared = _read_keys(cls, of_corpus, name, inherited)
+    children = {}
+    for key, (pair, where) in read_directions(pairs).items():
+        given = {**shared, "pair": _Given(pair, where)}
+        corpus = _node(cls, given, name=prefix + key, where=where)
+        children[key] = with_languages(corpus, value.file.parent)
+    check_distinct(list(children.values()))
+    given = _read_keys(MixNode, of_mix, name, inherited)
+    given.pop("pair", None)
+    return _node(MixNode, given, name=name, where=value.where, children=children)
 
 
 def _read_keys(

@@ -31,6 +31,7 @@ _PLAIN_TAGS = (
 )
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}")
 _DECIMAL = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+_PLACEHOLDER = re.compile(r"\{(pair|source|target)\}")
 _FLAGS = {
     "true": True,
     "yes": True,
@@ -42,7 +43,7 @@ _FLAGS = {
 
 
 class Value:
-    """One YAML node. Scalars are read from their text, by what their key needs.
+    """One YAML node. A scalar is read from its text, as the type that its key needs.
 
     So a corpus may be called ``no``, and ``1e6`` is a number, unlike in YAML 1.1.
     """
@@ -79,6 +80,11 @@ class Value:
         return bool(self._node.tag == _TAG + "int")
 
     def text(self, wanted: str = "text") -> str:
+        if self.is_mapping and len(self._node.value) == 1:
+            [(key, value)] = self._node.value
+            # Without quotes, YAML takes the placeholder {source} for a mapping.
+            if key.value in ("source", "target") and value.tag == _TAG + "null":
+                return f"{{{key.value}}}"
         if not isinstance(self._node, yaml.ScalarNode) or self.is_empty:
             raise self._wrong(wanted)
         return str(self._node.value)
@@ -172,15 +178,16 @@ def suggestion(word: str, choices: Collection[str]) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses depth and size as it reads, counting what each alias stands for."""
+    """Enforces the limits while it reads. An alias counts as all that it stands for."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._depth = self._values = 0
+        #: For each node, by its id: its number of values, and its depth.
         self._extents: dict[int, tuple[int, int]] = {}
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        """Type a bare word as YAML 1.2 does, where 1.1 would surprise."""
+        """Follow YAML 1.2: ``no`` and ``1:30`` are text, and ``1e6`` is a number."""
         tag = super().resolve(kind, value, implicit)
         if kind is not yaml.ScalarNode or not implicit[0]:
             return tag
@@ -197,7 +204,7 @@ class _Loader(yaml.SafeLoader):
         return int(self.construct_yaml_int(node))
 
     def fetch_more_tokens(self) -> Any:
-        # The scanner looks ahead over a run of brackets, in quadratic time.
+        # Refuse early: the scanner takes quadratic time over a run of brackets.
         if self.flow_level > MAX_DEPTH:
             raise _refusal(
                 f"it nests more than {MAX_DEPTH} levels deep", self.get_mark()
@@ -253,6 +260,8 @@ def read_document(path: Path) -> Value:
         for number, content in enumerate(text.split("\n")[:line], 1):
             if re.search(r"(^ *|:)\xa0", content):
                 hint = f". Line {number} has a no-break space; type a plain one"
+            if number == line and (found := _PLACEHOLDER.search(content)):
+                hint = f". Put quotes around the value that has {found[0]}"
         raise ValueError(
             f"{path}, line {line}: not a valid recipe: {cause}{hint}"
         ) from None

@@ -1,0 +1,85 @@
+"""The raw text of a ``text`` or ``records`` node, before any tokenizer.
+
+No dictionary is needed here, so ``fairseq-ext vocab`` reads what training will.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fairseq_ext.datasets.sources.records import RecordDataset
+from fairseq_ext.formats.streams import list_files
+from fairseq_ext.formats.texts import FileText, Text
+from fairseq_ext.recipe.build.files import open_records, text_files, text_prefixes
+from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.recipe.nodes import (
+    FilesNode,
+    Node,
+    Pair,
+    RecordsNode,
+    TextNode,
+    split_kind,
+)
+
+
+class CorpusText(NamedTuple):
+    #: The text of each field, file by file.
+    fields: dict[str, Sequence[Text]]
+    #: For ``records``, the table that has these columns.
+    table: RecordDataset | None = None
+
+
+class TextReader:
+    """Reads the corpora of one split. ``pair`` is the run's, if it translates."""
+
+    def __init__(self, schema: type[Schema], pair: Pair | None, split: str) -> None:
+        self._schema, self._pair = schema, pair
+        #: ``train``, ``valid`` or ``test``; or the split's name, if it is none of them.
+        self.split_kind = split_kind(split) or split
+
+    def pair_of(self, node: Node) -> Pair | None:
+        """Return a corpus's languages, having checked that the task can read it."""
+        if node.kind not in self._schema.kinds:
+            kinds = ", ".join(f"`{kind}`" for kind in self._schema.kinds)
+            raise ValueError(f"this task cannot read `{node.kind}`. It takes {kinds}")
+        if node.pair and self._pair is None:
+            raise ValueError(
+                "`pair` is for translation tasks, and so is `pairs`. Remove it"
+            )
+        return node.pair or self._pair
+
+    def read(self, node: FilesNode) -> CorpusText:
+        if isinstance(node, RecordsNode):
+            table = open_records(node, self._schema, self.pair_of(node))
+            fields = [f for f in self._schema.fields_of(node) if f in table.fields]
+            return CorpusText({field: table.texts(field) for field in fields}, table)
+        if not isinstance(node, TextNode):
+            raise TypeError(f"a `{node.kind}` node has no files of text")
+        return CorpusText(
+            {
+                field: [FileText(path, node.encoding) for path in paths]
+                for field, paths in self._text_files(node).items()
+            }
+        )
+
+    def shards(self, node: FilesNode) -> dict[Path, list[Path]]:
+        """Return each table, or each prefix of ``text``, with its files."""
+        if not isinstance(node, TextNode):
+            return {file: [file] for file in list_files(node.paths)}
+        prefixes = text_prefixes(node, self._suffixes(node))
+        files = zip(*self._text_files(node).values(), strict=True)
+        return {
+            Path(prefix): list(own) for prefix, own in zip(prefixes, files, strict=True)
+        }
+
+    def _text_files(self, node: TextNode) -> dict[str, list[Path]]:
+        needs_target = self.split_kind != "test"
+        fields, suffixes = self._schema.fields, self._suffixes(node)
+        return text_files(node, fields, suffixes, needs_target=needs_target)
+
+    def _suffixes(self, node: Node) -> Any:
+        """Return what ends the name of each field's file: a language, or the field."""
+        fields = self._schema.fields
+        return self.pair_of(node) or (fields if len(fields) > 1 else None)
