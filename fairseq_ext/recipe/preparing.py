@@ -24,15 +24,16 @@ class Reading(NamedTuple):
     corpus: FilesNode
     #: The corpus with those files alone.
     shard: FilesNode
-    #: Whether a filter will compare its rows, and so needs their hashes.
-    is_compared: bool
+    #: The `ignore` of each filter that will compare its rows, and so needs hashes.
+    comparisons: Sequence[tuple[str, ...]]
 
     def run(self) -> None:
         # The share of bad rows is judged later, over the whole corpus.
         with errors_from(self.corpus.context), contextlib.suppress(TooManyBadRowsError):
             original = self.sources.open_files(self.shard, labels=False).original
-            if original and self.is_compared:
-                _ = original.hashes
+            if original is not None:
+                for ignore in self.comparisons:
+                    original.cache_hashes(ignore)
 
     def is_done(self) -> bool:
         try:
@@ -60,30 +61,31 @@ class Job(NamedTuple):
 
 def jobs_of(recipe: Recipe, schema: Schema) -> list[Job]:
     """Return the jobs, alike in every process, however far the work has got."""
-    compared = _compared_nodes(recipe)
+    comparisons = _comparisons(recipe)
     jobs: dict[frozenset[Path], Job] = {}
-    seen: set[tuple[str, bool]] = set()
+    seen: set[str] = set()
     for split, root in recipe.splits.items():
         sources = Sources(schema, split)
         for node in (node for node in root.walk() if isinstance(node, FilesNode)):
+            ignored = sorted(comparisons.get(node, ()))
             for shard, files in _shards(sources, node):
                 # Files that two splits slice, or that a mix lists twice, are read once.
-                key = repr(shard.set_keys(lambda key: key.cached)), node in compared
+                key = repr((shard.set_keys(lambda key: key.cached), ignored))
                 if key not in seen:
                     seen.add(key)
                     job = jobs.setdefault(frozenset(files), Job(files, []))
-                    job.readings.append(Reading(sources, node, shard, node in compared))
+                    job.readings.append(Reading(sources, node, shard, ignored))
     return list(jobs.values())
 
 
-def _compared_nodes(recipe: Recipe) -> set[Node]:
-    """Return the nodes whose rows ``unique`` or ``not_in`` will compare."""
-    roots = []
-    for node in recipe.walk():
-        if node.filter.compares_rows:
-            held_out = [name for name in node.held_out if name in recipe.splits]
-            roots += [node, *(recipe.splits[name] for name in held_out)]
-    return {node for root in roots for node in root.walk()}
+def _comparisons(recipe: Recipe) -> dict[Node, set[tuple[str, ...]]]:
+    """Return the ``ignore`` of each filter that compares a corpus's rows, by corpus."""
+    found: dict[Node, set[tuple[str, ...]]] = {}
+    for node in (node for node in recipe.walk() if node.filter.compares_rows):
+        held_out = [recipe.splits[s] for s in node.held_out if s in recipe.splits]
+        for corpus in (c for root in (node, *held_out) for c in root.corpora()):
+            found.setdefault(corpus, set()).add(tuple(node.filter.ignore))
+    return found
 
 
 def _shards(
@@ -103,7 +105,7 @@ def unfinished(jobs: Sequence[Job]) -> list[Job]:
     """Return the jobs that the cache lacks, each with only its missing readings."""
     # Release 0.1.0 cached all the files of a corpus as one entry.
     wholes = {
-        reading.corpus: reading._replace(shard=reading.corpus, is_compared=False)
+        reading.corpus: reading._replace(shard=reading.corpus, comparisons=())
         for job in jobs
         for reading in job.readings
     }

@@ -7,7 +7,7 @@ every ratio and share is of the rows that are kept.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import errors_from
@@ -187,18 +187,3 @@ def _without_maps(rows: DatasetView, kept: set[Transform]) -> DatasetView:
     if is_removed or isinstance(rows, Facade):
         return _without_maps(rows.inner, kept)
     return rebuilt(rows, lambda child: _without_maps(child, kept))
-
-
-class Builder:  # SHIM
-    def __init__(
-        self, schema: Any, split: str, seed: int, *, maps: bool = True
-    ) -> None:
-        schema.inputs.seed = seed
-        self._builder = vars(schema).setdefault("_builder", RecipeBuilder(schema))
-        self._split, self._maps = split, maps
-
-    def build(self, root: Node) -> DatasetView:
-        return self._builder.dataset(self._split, root)
-
-    def corpora(self, root: Node) -> list[Corpus]:
-        return self._builder.corpora(self._split, root, maps=self._maps)

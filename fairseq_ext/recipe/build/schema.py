@@ -12,14 +12,11 @@ from fairseq.data import Dictionary
 from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.recipe.build.raw_corpus import Original
-from fairseq_ext.recipe.build.shim import OldInputs, dictionaries_of, tags_of  # SHIM
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, RecordsNode, TaskNode
 from fairseq_ext.tokenizers import Tokenizer
 from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.transforms import Words
-
-__all__ = ["BuildInputs", "Corpus", "Schema", "dictionaries_of", "tags_of"]  # SHIM
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,8 +97,6 @@ class Schema:
     longest_line: int | None = None
 
     def __init__(self, inputs: BuildInputs) -> None:
-        if not isinstance(inputs, BuildInputs):  # SHIM
-            self.task, inputs = inputs, OldInputs(inputs)
         self.inputs = inputs
         self.pair = inputs.pair
         self._words: dict[tuple[int, Tokenizer | None], Words] = {}
@@ -189,9 +184,3 @@ class Schema:
     def collator(self, split: str) -> Collator | None:
         """Return the function that makes batches; None leaves each corpus its own."""
         return None
-
-    def refused_flags(self, split: str) -> Mapping[str, Any]:  # SHIM
-        return {}
-
-    def check_folder(self, stock_task: Any, dataset: Any) -> None:  # SHIM
-        pass
