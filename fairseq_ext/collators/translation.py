@@ -13,6 +13,7 @@ from fairseq_ext.collators.columns import has_field, ids_of, long_tensor
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.samples.rows import Samples, as_rows, token_column, with_ids
 
+#: Rows with any of these fields are left to fairseq's own function.
 _RARE_FIELDS = ("alignment", "constraints", "prev_output_tokens")
 _STOCK_OPTIONS = (
     "left_pad_source",
@@ -23,10 +24,10 @@ _STOCK_OPTIONS = (
 
 
 class TranslationCollator:
-    """Collates ``source`` and ``target`` into the very tensors that stock fairseq does.
+    """Collates ``source`` and ``target`` into the same tensors as stock fairseq.
 
-    The options are those of ``LanguagePairDataset``, but for ``start_with_last``: the
-    decoder's input then begins with each target's last token, as mBART's does.
+    The options are those of ``LanguagePairDataset``, and ``start_with_last``. With
+    that, the decoder's input begins with each target's last token, as mBART's does.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class TranslationCollator:
         source, lengths = self._padded(
             token_column(rows, "source"), self.left_pad_source, widths.get("source", 0)
         )
-        # Stock's sort is not stable, so equal tensors need this very call.
+        # Stock's sort is not stable, so only the same call gives the same order.
         src_lengths, ranks = torch.from_numpy(lengths).sort(descending=True)
         order = ranks.numpy()
         net_input = {
@@ -106,7 +107,8 @@ class TranslationCollator:
     def _shifted(self, target: np.ndarray, lengths: np.ndarray) -> torch.Tensor:
         """Move each row one place to the right, and put the start token first."""
         rows, width = target.shape
-        # One spare cell, and a full row's end is the next row's start.
+        # Shift the flattened matrix by one cell. A full row's last token lands in the
+        # next row's first cell, which is overwritten below.
         flat = np.empty(target.size + 1, np.int64)
         flat[1:] = target.reshape(-1)
         starts = np.arange(rows) * width

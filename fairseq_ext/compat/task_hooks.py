@@ -1,10 +1,10 @@
 """Lets a task take part in saving and loading its checkpoints.
 
-fairseq (0.12.2 and main) names the task in every checkpoint, and cannot load one
-without that task. Its trainer never shows a task itself, nor the checkpoint that it
-starts from, and its hub interfaces never ask a task how to cut text. These hooks do
-nothing for a task or a checkpoint that is not ours; the methods that they call are at
-the end of tasks/mixin.py.
+In fairseq 0.12.2 and main, a checkpoint names its task and cannot be loaded without
+it. A task is never given the trainer, or the checkpoint that training starts from, and
+the hub interfaces never ask a task for its tokenizer. These patches add such hooks,
+whose methods are at the end of tasks/mixin.py. They do nothing for a task or a
+checkpoint that is not ours.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def add_task_hooks() -> bool:
 
 
 def settings_of(section: Any) -> Any:
-    """Returns a section of a checkpoint's settings as a mapping that writes through."""
+    """Returns a section of a checkpoint's settings as a dict that can change it."""
     return vars(section) if isinstance(section, argparse.Namespace) else section
 
 
@@ -61,7 +61,7 @@ def _hook_trainer() -> None:
         state = save(self)
         if hasattr(self.task, "ext_complete_checkpoint"):
             self.task.ext_complete_checkpoint(state)
-        # A fine-tuned speech model holds the settings of its pretraining as well.
+        # A fine-tuned speech model also holds the config of its pretraining task.
         model = state["cfg"].get("model") if isinstance(state["cfg"], dict) else None
         earlier = model.get("w2v_args") if isinstance(model, dict) else None
         if isinstance(earlier, dict) and isinstance(earlier.get("task"), dict):
@@ -90,6 +90,7 @@ def _hook_trainer() -> None:
 
 
 def _show_to_task(state: Any) -> None:
+    """Gives a task the checkpoint that its trainer is loading, once on each rank."""
     trainer = _starting.get()
     if trainer is not None and isinstance(state, dict) and "model" in state:
         _starting.set(None)
@@ -108,7 +109,7 @@ def _hook_reader() -> None:
         _show_to_task(state)
         return state
 
-    # Here, and not around load_checkpoint_to_cpu, so that overrides apply afterwards.
+    # Around torch.load, so that load_checkpoint_to_cpu applies its overrides after us.
     overlay("fairseq.checkpoint_utils", "torch", load=load_and_restore)
 
     overwrite = checkpoint_utils.overwrite_args_by_name
@@ -132,7 +133,7 @@ def _restore_task(state: dict[str, Any]) -> None:
     saved = settings_of(state["cfg"].get("task")) or {}
     task_state = state.get("task_state") or {}
     own = task_state.get(CARD_KEY, {}).get("task", {})
-    # Checkpoints from before there was a card name our task, and need it.
+    # A checkpoint of release 0.1.0 has no card: it names our task, and so needs it.
     is_needed = str(saved.get("_name")).startswith("ext_")
     if is_needed or (_in_hub.get() and _needs_us(task_state)):
         name = own.get("_name", saved.get("_name"))
@@ -188,7 +189,7 @@ def _warn_stock_tasks() -> None:
 
     @functools.wraps(load)
     def load_state_dict(self: Any, state_dict: dict[str, Any]) -> Any:
-        if _needs_us(state_dict):  # Our own tasks have taken those entries out.
+        if _needs_us(state_dict):  # Our own tasks remove those entries first.
             logger.warning(
                 "this model was trained with a tokenizer or language tags, which %s "
                 "does not apply. Give it input that has them already, or add "

@@ -1,4 +1,4 @@
-"""The tasks. Importing this package registers them, as fairseq may not scan it."""
+"""The tasks. They are imported here, as fairseq does not always scan this folder."""
 
 from fairseq_ext.tasks.speech import (
     audio_finetuning,  # noqa: F401

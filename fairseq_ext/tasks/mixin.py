@@ -182,6 +182,4 @@ class RecipeTask(_Stock):
         """See the config of a checkpoint that is being loaded with this ``--task``."""
         naming.take_over(cls, cfg, overrides)
 
-    # SHIM: all below.
-    ext_options = property(lambda self: self.ext_schema.cfg)
-    ext_recipe = property(lambda self: self.ext_schema.settings.recipe)
+    ext_recipe = property(lambda self: self.ext_schema.settings.recipe)  # SHIM

@@ -44,7 +44,7 @@ def register_recipe_task(
     stock = TASK_REGISTRY.get(base) if isinstance(base, str) else base
     if not isinstance(stock, type) or not issubclass(stock, FairseqTask):
         raise TypeError(f"base must be a fairseq task or the name of one, not {base!r}")
-    if name in TASK_REGISTRY:  # fairseq's main branch would keep the first in silence.
+    if name in TASK_REGISTRY:  # fairseq's main branch would silently keep the first.
         raise ValueError(
             f"there is already a task called {name!r}. Choose another name"
         )

@@ -62,7 +62,7 @@ def has_plain_sizes(dataset: Any) -> bool:
         return not len(dataset) or not isinstance(dataset.size(0), dict)
     except (AttributeError, NotImplementedError):
         return True  # It has no sizes, and may need none.
-    except (AssertionError, TypeError):  # Its rows exist only once it has been ordered.
+    except (AssertionError, TypeError):  # Its rows exist only after ordered_indices.
         return False
 
 

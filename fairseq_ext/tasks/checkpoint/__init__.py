@@ -1,1 +1,1 @@
-"""What a checkpoint holds so that its model can be used without the recipe."""
+"""The entries that we add to checkpoints, and decoding by them."""

@@ -1,4 +1,4 @@
-"""From raw text to a model's tokens and back, as in its training."""
+"""Turning raw text into a model's tokens and back, as in its training."""
 
 from __future__ import annotations
 

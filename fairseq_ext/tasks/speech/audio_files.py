@@ -38,7 +38,7 @@ def _header(path: str) -> Any:
 
 
 def check_sample_rate(paths: Sequence[str], expected: int) -> None:
-    """Read some files' headers. fairseq would fail at the first batch that has one."""
+    """Check some files' headers. fairseq would only fail on reading such a file."""
     for path in (paths[row] for row in spread(len(paths))):
         if _is_audio_file(path) and (rate := _header(path).samplerate) != expected:
             raise ValueError(
@@ -66,7 +66,7 @@ def _listed_files(dataset: Any) -> dict[str, int]:
 
 
 def _check_exists(path: str) -> None:
-    # A stretch of a zip file is spelt FILE:OFFSET:LENGTH.
+    # A clip inside a zip file is written FILE:OFFSET:LENGTH.
     if not os.path.isfile(re.sub(r":\d+:\d+$", "", path)):
         fix = "Correct that clip, or the folder on the manifest's first line"
         if not os.path.isabs(path):
@@ -78,7 +78,7 @@ def _check_exists(path: str) -> None:
 
 
 def check_clips(dataset: Any) -> None:
-    """Hold some of a manifest's clips to their files."""
+    """Check that 32 of a manifest's clips exist, with the stated rate and length."""
     listed = _listed_files(dataset)
     for path in listed:
         _check_exists(path)
@@ -115,10 +115,10 @@ class AudioSchema(TaskSchema):
         }
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
-        """Check the audio, and drop empty clips, to which a batch would be cropped."""
+        """Check the audio. Drop empty clips, as a batch is cropped to its shortest."""
         *_, adapter = rows.descendants()
         stock = getattr(adapter, "dataset", None)
         check_clips(getattr(stock, "dataset", stock))  # CTC's labels wrap the audio.
         if any(self.refused_flags("").values()):
-            return rows  # These go by the stock dataset's own indices.
+            return rows  # These flags rely on the stock dataset's own indices.
         return Criterion("empty clip", _is_empty).selected(rows)

@@ -18,6 +18,8 @@ from fairseq_ext.tasks.speech.labelled_speech import LabelledSchema, LabelledSpe
 
 
 class _Transcribed(AddTargetDataset):
+    """Takes labels that are ids already, where stock's takes compressed text."""
+
     def get_label(self, index: int, process_fn: Any = None) -> Any:
         return self.labels[index]
 

@@ -95,7 +95,7 @@ class Labels:
         return []
 
     def check_rate(self, label_rate: float, sample_rate: int) -> None:
-        """Warn once of the lines that do not last as long as their clips."""
+        """Warn once if some lines' labels last longer or shorter than their clips."""
         audio = self.clips.sizes.array / sample_rate
         labelled = self.lengths(np.arange(len(self))) / label_rate
         off = np.flatnonzero(np.abs(audio - labelled) > _TOLERANCE)
@@ -111,7 +111,7 @@ class Labels:
 
 
 class LabelledClips(RowWise):
-    """A stock dataset of audio, with what its manifest and label files tell.
+    """A stock dataset of audio, with lengths and drops from its manifest and labels.
 
     Args:
         longest: The number of samples that a longer clip is cropped to.
@@ -126,7 +126,7 @@ class LabelledClips(RowWise):
         self.labels = dict(zip(names, labels, strict=True))
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        # No field is called target, so shares count audio.
+        # Shares by tokens count `target`, or else `source`: here, the audio.
         return {
             "source": self._clips.sizes.array[indices].clip(0, self._longest),
             **{name: labels.lengths(indices) for name, labels in self.labels.items()},
@@ -147,6 +147,7 @@ class LabelledClips(RowWise):
 
 
 def cause_of_unknowns(labels: Labels) -> str:
+    """Explain why many of a file's labels are ``<unk>``, and how to mend that."""
     missing, words = labels.missing_symbols(), labels.dictionary
     if not missing:
         return f"{labels.path} has the text <unk> itself"

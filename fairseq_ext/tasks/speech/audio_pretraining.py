@@ -17,7 +17,7 @@ from fairseq_ext.tasks.speech.audio_files import AudioSchema
 
 class PretrainingSchema(AudioSchema):
     def _clean_folder(self, folder: Path, split: str) -> Path:
-        """Return a folder that has the split's manifest as fairseq can read it."""
+        """Return a folder whose copy of the split's manifest fairseq can parse."""
         others = ("binarized_dataset", "multi_corpus_keys")
         if any(getattr(self.cfg, name, None) for name in others) or not folder.is_dir():
             return folder

@@ -1,4 +1,4 @@
-"""What the tasks share whose folders hold a manifest and files of labels."""
+"""The base of the speech tasks whose folders hold a manifest and label files."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from fairseq_ext.tasks.speech.audio_labels import (
 )
 from fairseq_ext.tasks.stock_data import dictionaries_of
 
-#: With no other key, a node is the whole of one folder.
+#: A node with only these keys has all the rows of one folder, unchanged.
 _FOLDER_KEYS = {"task", "split", "label_dir", "remap"}
 
 

@@ -11,11 +11,12 @@ from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.speech.audio_files import check_sample_rate
 
+#: The entries of config.yaml that all folders of a recipe must agree on.
 _SHARED = (
     *("input_feat_per_channel", "input_channels", "sample_rate", "use_sample_rate"),
     *("use_audio_input", "prepend_tgt_lang_tag", "prepend_bos_and_append_tgt_lang_tag"),
 )
-# fairseq's filter banks move on by 10 ms.
+# fairseq's filter banks have a frame every 10 ms.
 _FRAMES_PER_SECOND = 100
 
 

@@ -24,21 +24,22 @@ from fairseq_ext.tasks.text.stock_lines import StockLinesSchema
 class _TrueLengths(RowWise):
     """A stock denoising dataset with the lengths that its samples really have.
 
-    Stock's sizes still count each line's end-of-sentence, which it strips, and leave
-    out the tokens that its noise inserts.
+    Stock's sizes count each line's ``</s>``, though it is stripped, and leave out the
+    tokens that the noise inserts.
     """
 
     def __init__(self, inner: Any, options: Any) -> None:
         super().__init__(inner)
-        blocks = inner.dataset.dataset.dataset.dataset  # Below <s> and </s>.
+        blocks = inner.dataset.dataset.dataset.dataset  # The TokenBlockDataset.
         first, skipped, last = blocks.block_to_dataset_index.astype(np.int64).T
         lines = blocks.dataset
-        is_cut = getattr(lines, "truncation_length", math.inf)
-        whole = lines.dataset if is_cut < math.inf else lines
-        offsets = offsets_of(np.minimum(whole.sizes - 1, is_cut).astype(np.int64))
+        limit = getattr(lines, "truncation_length", math.inf)
+        whole = lines.dataset if limit < math.inf else lines
+        offsets = offsets_of(np.minimum(whole.sizes - 1, limit).astype(np.int64))
         held = np.maximum(offsets[last + 1] - offsets[first] - skipped, 0)
         self._targets = StoredArray(np.minimum(blocks.sizes, held).astype(np.int32) + 2)
-        # Spans of length 0 insert a mask. This is several times their usual number.
+        # A span of length 0 inserts a mask. Room is left for several times the usual
+        # number of those.
         spans = options.mask_length == "span-poisson"
         self._growth = (
             options.mask * math.exp(-options.poisson_lambda) * spans,
@@ -63,7 +64,7 @@ class _TrueLengths(RowWise):
             samples, self.max_lengths(indices)["source"], strict=True
         ):
             source = sample["source"]
-            if len(source) > room:  # Rare, and to the model just one more deletion.
+            if len(source) > room:  # Rare. It looks like one more deletion.
                 sample["source"] = torch.cat([source[: room - 1], source[-1:]])
         return samples
 

@@ -18,7 +18,7 @@ class MaskedLMSchema(StockLinesSchema):
         super().__init__(task, stock_class)
         self.break_mode = str(task.cfg.sample_break_mode)
         if self.break_mode != "none" and str(task.cfg.shorten_method) == "none":
-            # Stock puts <s> before a block, and drops one that is then too long.
+            # Stock prepends <s> to a block, and drops the block if it is then too long.
             self.longest_line = task.cfg.tokens_per_sample - 1
 
     def stock_task(self) -> Any:
@@ -32,7 +32,7 @@ class MaskedLM(RecipeTask, MaskedLMTask):
 
     @property
     def args(self) -> Any:
-        """The BPE's settings, which --mask-whole-words reads and stock never sets."""
+        """The BPE's config, which stock reads for --mask-whole-words but never sets."""
         return choice(self.cfg, "bpe")[1]
 
     @classmethod

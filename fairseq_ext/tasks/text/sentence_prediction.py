@@ -32,7 +32,7 @@ from fairseq_ext.transforms import Truncate
 
 
 class _Joined(Transform):
-    """Joins the inputs into ``source``, each after its opening token, if it has one."""
+    """Joins the inputs into ``source``, after --init-token and --separator-token."""
 
     def __init__(self, init_token: int | None, separator_token: int | None) -> None:
         self._openers = {"input0": init_token, "input1": separator_token}
@@ -89,11 +89,11 @@ class ClassificationSchema(TaskSchema):
             return corpus.rows
         cfg = self.cfg
         rows = corpus.rows.map(_Joined(cfg.init_token, cfg.separator_token))
-        if self._shortens(split) == "truncate":
+        if self._shorten_method(split) == "truncate":
             rows = rows.map(Truncate(cfg.max_positions, eos=None))
         return rows
 
-    def _shortens(self, split: str) -> str:
+    def _shorten_method(self, split: str) -> str:
         cfg = self.cfg
         listed = cfg.shorten_data_split_list
         return (
@@ -111,7 +111,8 @@ class ClassificationSchema(TaskSchema):
     def refused_flags(self, split: str) -> Mapping[str, Any]:
         cfg = self.cfg
         return {
-            "--shorten-method random_crop": self._shortens(split) == "random_crop",
+            "--shorten-method random_crop": self._shorten_method(split)
+            == "random_crop",
             "--no-shuffle": cfg.no_shuffle,
             "--d2v2-multi": getattr(cfg, "d2v2_multi", False),
         }
@@ -149,6 +150,7 @@ class ClassificationSchema(TaskSchema):
         return [node for node in nodes if isinstance(node, RecordsNode)]
 
     def class_count(self) -> int:
+        """Return ``--num-classes``, having inferred it if it was not given."""
         if self.cfg.num_classes <= 0:
             if not self.cfg.regression_target:
                 count = len(self.classes.names)
@@ -185,7 +187,7 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         super().add_args(parser)
-        # The task's settings refer to this criterion's, so no other default can work.
+        # The task's config refers to this criterion's, so no other default can work.
         parser.set_defaults(criterion="sentence_prediction")
         gen_parser_from_dataclass(parser, SentencePredictionConfig())
 

@@ -1,4 +1,4 @@
-"""Handing a recipe's lines of tokens to a stock loader that cuts and noises them."""
+"""Running a stock loader, which makes blocks and adds noise, on a recipe's lines."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from fairseq_ext.tasks.schema import TaskSchema
 
 
 class _FromLines(Adapter):
-    """A stock dataset that remembers the lines dropped before it was made."""
+    """A stock dataset, with the drops and the checksum of its source's lines."""
 
     def __init__(self, dataset: Any, seed: int, lines: DatasetView) -> None:
         super().__init__(dataset, seed)
@@ -51,6 +51,7 @@ class StockLinesSchema(TaskSchema):
         folder, name = os.path.split(self._prefix(corpus.rows))
         task, options = self.task, self.cfg
         listed = options.shorten_data_split_list
+        # To the loader, the file's name is the split, so the list must name the file.
         shortened = name if split in listed.split(",") else listed and "no split"
         stock = copy.copy(task)
         with run.changed(options, data=folder, shorten_data_split_list=shortened):
@@ -59,7 +60,7 @@ class StockLinesSchema(TaskSchema):
         return self.from_stock(_FromLines(stock.datasets[name], seed, corpus.rows))
 
     def _prefix(self, lines: DatasetView) -> str:
-        """Return files with just these lines, written to the cache if need be."""
+        """Return the prefix of a ``.bin`` file with these lines, cached if need be."""
         if isinstance(lines, ZipDataset):  # As it was opened: no slice, filter or map.
             prefix = getattr(lines.inner.children[0], "prefix", None)
             if prefix and os.pathsep not in prefix:

@@ -16,7 +16,7 @@ from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe
-from fairseq_ext.recipe.nodes.maps import AppendStep
+from fairseq_ext.recipe.nodes.maps import AppendStep, TagStep
 from fairseq_ext.recipe.tags import MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -54,6 +54,34 @@ def _trained_pair(cfg: Any) -> Pair | None:
     return (source, target) if source and target else None
 
 
+def _warn_of_tags_after_eos(recipe: Recipe, pair: Pair) -> None:
+    for step, tag in mapped_onto_targets(recipe, pair):
+        if isinstance(step, AppendStep) and step.after_eos:
+            logger.warning(
+                "%s: the decoder will start at </s>, and not at %s as mBART's does. "
+                "For that layout, write `language_tags: mbart` in place of these maps",
+                *(step.where, tag),
+            )
+            return
+
+
+def _warn_of_untagged_targets(recipe: Recipe, pair: Pair) -> None:
+    """Warn if one language is translated into several, and no tag says which."""
+    nodes = [node for root in recipe.training_roots for node in root.walk()]
+    has_tag_maps = any(isinstance(s, TagStep) for node in nodes for s in node.steps)
+    if has_tag_maps or recipe.language_tags not in ([], ["source"]):
+        return
+    targets: dict[str, str] = {}
+    for source, target in (node.pair or pair for node in nodes if not node.children):
+        if targets.setdefault(source, target) != target:
+            logger.warning(
+                "%s trains %s into both %s and %s, and nothing tells the model which "
+                "to write. Add `language_tags: [source, target]`",
+                *(recipe.path, source, targets[source], target),
+            )
+            return
+
+
 class Translation(RecipeTask, TranslationTask):
     ext_schema_class = TranslationSchema
     ext_splits_class = TranslationSplits
@@ -73,16 +101,10 @@ class Translation(RecipeTask, TranslationTask):
                 ("source_lang", "target_lang"), pair, strict=True
             ):
                 run.remember(cfg, "task", name, getattr(cfg, name) or language)
-        pair = cfg.source_lang, cfg.target_lang
-        for step, tag in mapped_onto_targets(recipe, pair) if recipe else ():
-            if isinstance(step, AppendStep) and step.after_eos:
-                logger.warning(
-                    "%s: the decoder will start at </s>, and not at %s as mBART's "
-                    "does. For that layout, write `language_tags: mbart` in place of "
-                    "these maps",
-                    *(step.where, tag),
-                )
-                break
+        if recipe is not None:
+            pair = cfg.source_lang, cfg.target_lang
+            _warn_of_tags_after_eos(recipe, pair)
+            _warn_of_untagged_targets(recipe, pair)
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Dictionary:
@@ -96,7 +118,7 @@ class Translation(RecipeTask, TranslationTask):
         bpe = super().build_bpe(args)
         is_joined = run.setting(self.cfg, "common_eval", "post_process")
         if self.ext_schema.target_tag_ids() and not is_joined:
-            # Otherwise fairseq-generate scores the ids, and the tags among them.
+            # With any value here, fairseq-generate scores text, which has no tags.
             run.remember(self.cfg, "common_eval", "post_process", "none")
         return bpe
 
@@ -110,36 +132,38 @@ class Translation(RecipeTask, TranslationTask):
     ) -> Any:
         """Decode each row into the language of its reference, or else into -t."""
         decode = partial(super().inference_step, generator, models)
-        known, symbols = self.ext_schema.target_tag_ids(), self.tgt_dict
-        if not known:
+        tag_ids, dictionary = self.ext_schema.target_tag_ids(), self.tgt_dict
+        if not tag_ids:
             return decode(sample, prefix_tokens, constraints)
-        layout, pad = self.language_tags, symbols.pad()
-        asked = symbols.index(spelt(self.cfg.target_lang, layout, symbols))
+        layout, pad = self.language_tags, dictionary.pad()
+        default_tag = dictionary.index(spelt(self.cfg.target_lang, layout, dictionary))
         if self.ext_schema.prepends_bos:
-            asked = symbols.bos()
+            default_tag = dictionary.bos()
         if isinstance(generator, SequenceScorer):
             found = decode(sample, prefix_tokens, constraints)
         elif layout == MBART:
-            tags = tagging.target_tags(sample, pad, 0, asked)
+            tags = tagging.target_tags(sample, pad, 0, default_tag)
             inputs = sample, prefix_tokens, constraints
             found = tagging.decode_between(tags, generator, decode, inputs)
         else:
-            tags = tagging.target_tags(sample, pad, 1, asked)
-            tags = tags.where(torch.isin(tags, tags.new_tensor([*known])), pad)
+            tags = tagging.target_tags(sample, pad, 1, default_tag)
+            tags = tags.where(torch.isin(tags, tags.new_tensor([*tag_ids])), pad)
             if tags.ne(pad).any():
                 prefix_tokens = tagging.begun_with(tags, prefix_tokens, pad)
             found = decode(sample, prefix_tokens, constraints)
         for hypothesis in (h for row in found for h in row):
             hypothesis["tokens"] = tagging.hidden(
-                hypothesis["tokens"], known, symbols.bos()
+                hypothesis["tokens"], tag_ids, dictionary.bos()
             )
         # fairseq-generate leaves these out of the references.
-        stripped = getattr(generator, "symbols_to_strip_from_output", {symbols.eos()})
-        generator.symbols_to_strip_from_output = stripped | known
+        stripped = getattr(
+            generator, "symbols_to_strip_from_output", {dictionary.eos()}
+        )
+        generator.symbols_to_strip_from_output = stripped | tag_ids
         return found
 
     def _inference_with_bleu(self, generator: Any, sample: Any, model: Any) -> Any:
-        """Score text: no tags, and no pieces unless a flag says how to join them."""
+        """Score detokenised text without tags, unless a flag says how to detokenise."""
         if tags := self.ext_schema.target_tag_ids():
             target = tagging.hidden(sample["target"], tags, self.tgt_dict.bos())
             sample = {**sample, "target": target}
@@ -147,10 +171,10 @@ class Translation(RecipeTask, TranslationTask):
         if codec is None or self.cfg.eval_bleu_remove_bpe is not None:
             return super()._inference_with_bleu(generator, sample, model)
         if self.cfg.eval_bleu_detok == "moses":
-            codec = codec.without_moses()  # Words are joined once.
+            codec = codec.without_moses()  # Or Moses would detokenise twice.
         detokenize = words.decode if words else str
-        both = SimpleNamespace(decode=lambda line: detokenize(codec.decode(line)))
-        with run.changed(self, tokenizer=both):
+        decoder = SimpleNamespace(decode=lambda line: detokenize(codec.decode(line)))
+        with run.changed(self, tokenizer=decoder):
             return super()._inference_with_bleu(generator, sample, model)
 
     def build_dataset_for_inference(

@@ -140,7 +140,8 @@ class TranslationSchema(TaskSchema):
         pair, (source, target) = corpus.pair or self.pair, self.pair
         is_crossed = source != target and (pair[0] == target or pair[1] == source)
         node = corpus.node
-        # Otherwise it has ids, which were checked against the dictionaries.
+        # These look their tokens up in the side's dictionary. Any other corpus has ids
+        # of its own, which were checked against it.
         is_looked_up = isinstance(node, FilesNode) or (
             isinstance(node, FolderNode) and node.remap
         )
@@ -196,6 +197,7 @@ class TranslationSchema(TaskSchema):
         }
 
     def load_own_state(self, state: dict[str, Any]) -> None:
+        # In an ensemble, `trained` is the state of the checkpoint before this one.
         is_known = self.trained or self.settings.recipe_if_present
         given = self.language_tags if is_known else []
         if (given or self.trained) and given != state["language_tags"]:
