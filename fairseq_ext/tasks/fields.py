@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from fairseq_ext.collators.columns import ids_of, long_tensor
 from fairseq_ext.core.lengths import counted
-from fairseq_ext.datasets.view import Collator
+from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.datasets.contract import Collator
+from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.tasks.schema import TaskSchema
 
@@ -19,9 +23,22 @@ CollatorFactory = Callable[[Any], Collator]
 _RESERVED = ("id", "corpus", "label", "nsentences", "ntokens")
 
 
+class _Numbered(Transform):
+    """Gives samples the ``id`` that fairseq's collaters read. Mixes renumber it."""
+
+    changes_lengths = False
+
+    def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
+        table = as_rows(samples)
+        return samples if "id" in table.columns else table.replace("id", rows)
+
+
 class FieldsSchema(TaskSchema):
     is_foreign = True
     make_collator: CollatorFactory | None = None
+
+    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+        return corpus.rows if corpus.is_finished else corpus.rows.map(_Numbered())
 
     def collator(self, split: str) -> Collator:
         factory = type(self).make_collator

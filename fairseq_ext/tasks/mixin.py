@@ -181,5 +181,3 @@ class RecipeTask(_Stock):
     def ext_take_over(cls, cfg: Any, overrides: dict[str, Any]) -> None:
         """See the config of a checkpoint that is being loaded with this ``--task``."""
         naming.take_over(cls, cfg, overrides)
-
-    ext_recipe = property(lambda self: self.ext_schema.settings.recipe)  # SHIM

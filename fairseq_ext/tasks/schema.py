@@ -14,9 +14,9 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.foreign.layouts import first_difference
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
+from fairseq_ext.recipe.build.dictionaries import check_same_ids
 from fairseq_ext.recipe.build.schema import BuildInputs, Schema
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair
@@ -142,13 +142,13 @@ class TaskSchema(Schema):
             note_stock_files(self.cfg, split)
         theirs = dictionaries_of(stock)
         for side, ours in dictionaries_of(self.task).items():
-            at = first_difference(ours, theirs.get(side, ours))
-            if at is not None:
-                raise ValueError(
-                    f"the {side} dictionary in {folder} is not that in "
-                    f"{self.settings.data_folder}: they differ at id {at}. Prepare "
-                    "every folder with one dictionary"
-                )
+            check_same_ids(
+                theirs.get(side, ours),
+                f"the {side} dictionary in {folder}",
+                ours,
+                f"that in {self.settings.data_folder}",
+                "Prepare every folder with one dictionary",
+            )
         self.check_folder(stock, dataset)
         return dataset
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from fairseq_ext import open_recipe
 from fairseq_ext.cli import vocab
-from fairseq_ext.tasks.opening import open_recipe
 from support.commands import PLUGIN, TRANSFORMER, run, train
 from support.corpora import write_recipe
 

@@ -6,8 +6,7 @@ import sys
 import pytest
 from hydra.core.global_hydra import GlobalHydra
 
-from fairseq_ext import BatchLoader
-from fairseq_ext.tasks.opening import open_recipe
+from fairseq_ext import BatchLoader, open_recipe
 from support.corpora import (
     assert_same,
     make_dictionary,

@@ -6,13 +6,13 @@ import pickle
 from dataclasses import dataclass, field
 
 import pytest
+import torch
 from fairseq.data import Dictionary
 from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks import FairseqTask, register_task
 
 import fairseq_ext as fx
 from fairseq_ext.cli import preview, vocab
-from fairseq_ext.tasks.opening import open_recipe
 from support.corpora import batches, make_dictionary, set_up, write_recipe
 
 
@@ -34,7 +34,9 @@ class Quiz(FairseqTask):
 
 
 def lengths_of(samples):
-    return {"sizes": [len(sample["question"]) for sample in samples]}
+    samples.sort(key=lambda sample: -len(sample["question"]))
+    sizes = [len(sample["question"]) for sample in samples]
+    return {"id": torch.tensor([sample["id"] for sample in samples]), "sizes": sizes}
 
 
 def made_up(task, split):
@@ -65,7 +67,7 @@ def data(tmp_path):
 
 
 def batch_of(data, recipe, task="quiz"):
-    rows = open_recipe(write_recipe(data, recipe), data=data, task=task)
+    rows = fx.open_recipe(write_recipe(data, recipe), data=data, task=task)
     rows = pickle.loads(pickle.dumps(rows))
     batch = rows.collater([rows[n] for n in range(len(rows))])
     return {k: v.tolist() if hasattr(v, "tolist") else v for k, v in batch.items()}
@@ -102,7 +104,6 @@ def test_a_table_and_a_function_share_a_batch(data):
     assert (batch["hint"], batch["corpus"]) == ([[9, 2], [7, 2]], [0, 1])
 
 
-@pytest.mark.xfail  # SHIM
 def test_two_fields_are_read_from_text_and_target_has_its_own_dictionary(data):
     (data / "a.question").write_text("w0\n")
     (data / "a.target").write_text("w0 w0\n")
@@ -111,9 +112,12 @@ def test_two_fields_are_read_from_text_and_target_has_its_own_dictionary(data):
     assert batch["ntokens"] == 3
 
 
-def test_one_field_is_read_from_a_file_and_given_to_the_users_collator(data):
+def test_a_users_collator_gets_ids_and_may_reorder_the_rows(data):
     (data / "a.txt").write_text("w0\nw1 w2\n")
-    assert batch_of(data, "train: {text: a.txt}", "quiz_lines")["sizes"] == [2, 3]
+    (data / "b.txt").write_text("w1 w2 w3\n")
+    recipe = "train: {corpora: {a: {text: a.txt}, b: {text: b.txt}}}"
+    expected = {"id": [2, 1, 0], "sizes": [4, 3, 2], "corpus": [1, 0, 0]}
+    assert batch_of(data, recipe, "quiz_lines") == expected
 
 
 @pytest.mark.parametrize(
@@ -177,7 +181,6 @@ register_task("extending", dataclass=vars(Extending.__base__)["__dataclass"])(Ex
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["composing", "extending"])
-@pytest.mark.xfail  # SHIM
 def test_the_splits_of_a_tasks_own_loader_are_logged_by_name(data, caplog, name):
     task = set_up(f"{data} --task {name}")
     with caplog.at_level(logging.INFO):

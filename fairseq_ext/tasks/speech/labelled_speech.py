@@ -12,10 +12,10 @@ from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.foreign.layouts import first_difference
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.recipe.build.dictionaries import check_same_ids
 from fairseq_ext.recipe.build.speech_labels import label_file
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, TaskNode
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -106,14 +106,13 @@ class LabelledSchema(AudioSchema):
         return self.label_dir if is_own and any(map(Path.exists, files)) else folder
 
     def _check_dictionary(self, path: Path, ours: Dictionary, kind: str) -> None:
-        theirs = load_dictionary(path) if path.is_file() else ours
-        if (at := first_difference(ours, theirs)) is not None:
-            found = repr(ours[at]) if at < len(ours) else "missing"
-            raise ValueError(
-                f"its dictionary {path} is not the task's "
-                f"{self.dictionary_path(kind)}: id {at} is {theirs[at]!r} in "
-                f"the first and {found} in the second. If a symbol means the same in "
-                "both, add `remap: true`"
+        if path.is_file():
+            check_same_ids(
+                load_dictionary(path),
+                f"its dictionary {path}",
+                ours,
+                f"the task's {self.dictionary_path(kind)}",
+                "If a symbol means the same in both, add `remap: true`",
             )
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
