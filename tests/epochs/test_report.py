@@ -37,3 +37,10 @@ def test_a_warning_for_every_corpus_is_cut_short():
     assert few(warnings[:11]) == warnings[:11]
     *shown, last = few(warnings)
     assert shown == warnings[:10] and last.startswith("990 more")
+
+
+def test_one_dropped_row_is_not_in_the_plural():
+    table = mix_table(
+        {"a": {"tokens": 9, "drops": {"unique": {"rows": 1, "tokens": 1}}}}
+    )
+    assert table.endswith("unique: 1 row, 1 token")

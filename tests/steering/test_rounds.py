@@ -1,6 +1,5 @@
 """Schedules by update and `adapt`, in the iterator alone."""
 
-import io
 from collections import Counter
 
 import numpy as np
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 import fairseq_ext as fx
 from fairseq_ext.epochs.steering import probes
 from support.corpora import iterator, origins, set_up, write_pairs
+from support.trainer_loop import Run
 
 SIZES = {"a": 120, "b": 40, "c": 200}
 STEPS = """
@@ -30,59 +30,6 @@ def folder(tmp_path_factory):
     for seed, (name, rows) in enumerate(SIZES.items()):
         write_pairs(folder / name, rows, seed)
     return folder
-
-
-class Run:
-    """The loop of fairseq-train over all ranks, with a count in place of the model."""
-
-    def __init__(self, task_for, recipe, ranks=1, freq=1, flags="", saved=None):
-        self.freq, self.updates = freq, saved["updates"] if saved else 0
-        self.tasks = [
-            task_for(recipe, f"--update-freq {freq} {flags}") for _ in range(ranks)
-        ]
-        for task in self.tasks:
-            task.ext_meet_trainer(self)
-        self._begin(saved["state"]["epoch"] if saved else 1, saved)
-
-    def get_num_updates(self):
-        return self.updates
-
-    def _begin(self, epoch, saved=None):
-        self.iterators = [
-            iterator(
-                t, max_tokens=100, epoch=epoch, num_shards=len(self.tasks), shard_id=n
-            )
-            for n, t in enumerate(self.tasks)
-        ]
-        for own in self.iterators if saved else ():
-            own.load_state_dict(saved["state"])
-        self.steps = [own.next_epoch_itr() for own in self.iterators]
-
-    def update(self, overflows=False):
-        """Return the batches of the next update: by step, then by rank."""
-        if not self.steps[0].has_next():
-            self._begin(self.iterators[0].next_epoch_idx)
-        batches = [next(own) for _ in range(self.freq) for own in self.steps]
-        self.updates += not overflows
-        return batches
-
-    def saved(self):
-        file = io.BytesIO()
-        torch.save(
-            {"updates": self.updates, "state": self.iterators[0].state_dict()}, file
-        )
-        file.seek(0)
-        return torch.load(file, weights_only=True)
-
-    @property
-    def is_between_rounds(self):
-        own = self.saved()["state"]["fairseq_ext"]
-        return own.get("position", {}).get("round") is None
-
-    @property
-    def owes_rows(self):
-        corpora = self.saved()["state"]["fairseq_ext"]["steering"]["corpora"]
-        return any(len(corpus["owed"]) for corpus in corpora.values())
 
 
 def assert_fair(uses):
@@ -219,11 +166,12 @@ def test_no_row_is_two_uses_ahead_whatever_the_ranks_do(
             rows = origins(run.update())
             assert recipe is not STEPS or {s for s, _ in rows} <= allowed_at(before)
             uses.update(rows)
-            if run.is_between_rounds and not run.owes_rows:
-                assert_fair(uses)
+            if run.is_between_rounds:
+                # Rows that a resume put back are the next of their corpus to come.
+                assert_fair(uses + Counter(run.owed_rows()))
                 checks += 1
         saved = run.saved()
-    assert checks or run.owes_rows
+    assert checks
 
 
 @pytest.mark.slow
