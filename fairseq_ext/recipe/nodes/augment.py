@@ -27,15 +27,21 @@ class Change(ListedStep):
     field: Sequence[str] = key(read_texts, ())
 
 
-class UpperCase(Change):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CaseChange(Change):
+    #: The language whose rules of case apply. By default, each field's own.
+    language: str | None = key(Value.text)
+
+
+class UpperCase(CaseChange):
     name = "upper_case"
 
 
-class TitleCase(Change):
+class TitleCase(CaseChange):
     name = "title_case"
 
 
-class LowerCase(Change):
+class LowerCase(CaseChange):
     name = "lower_case"
 
 
