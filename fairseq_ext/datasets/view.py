@@ -23,7 +23,7 @@ from fairseq_ext.core.lengths import (
     too_long,
 )
 from fairseq_ext.core.ordering import Sorted
-from fairseq_ext.datasets.batching import by_length, cut, cut_by_corpus
+from fairseq_ext.datasets.batching import BatchLimits, by_length, cut_batches
 from fairseq_ext.datasets.contract import FETCHED_ROWS, Collator, Drop, Source
 from fairseq_ext.datasets.epoch_channel import EpochChannel
 from fairseq_ext.datasets.foreign.layouts import CorpusCollators
@@ -332,14 +332,13 @@ class DatasetView(Source):
             return []
         for part in self.descendants():
             part.expect_single_batches(self.epoch)
-        limits = (max_tokens, max_sentences, required_batch_size_multiple)
+        limits = BatchLimits(max_tokens, max_sentences, required_batch_size_multiple)
         if self.get_batch_shapes() is not None and not self.traits.one_corpus:
             return [np.asarray(b) for b in super().batch_by_size(rows, *limits) if b]
         order = Sorted.of(rows, self.num_tokens_vec(rows))
         locate = partial(self.locate, epoch=self.epoch)
-        if self.traits.one_corpus:
-            corpus_of = partial(self.corpus_of, epoch=self.epoch)
-            rows, bounds, _ = cut_by_corpus(order, corpus_of, *limits, locate)
-        else:
-            bounds = cut(order, *limits, locate)
+        corpus_of = partial(self.corpus_of, epoch=self.epoch)
+        rows, bounds, _ = cut_batches(
+            order, limits, locate, corpus_of if self.traits.one_corpus else None
+        )
         return [rows[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
