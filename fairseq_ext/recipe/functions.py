@@ -12,7 +12,7 @@ from typing import Any
 
 from fairseq_ext.recipe.nodes import Function
 
-#: The modules that were found beside a recipe, and that recipe's folder.
+#: For each module that was imported from beside a recipe, that recipe's folder.
 _local_modules: dict[str, str] = {}
 
 
@@ -25,13 +25,13 @@ def resolve(function: Function) -> Callable[..., Any]:
     if spec is not None:
         if _local_modules.setdefault(package, folder) != folder:
             for name in [n for n in sys.modules if n.partition(".")[0] == package]:
-                del sys.modules[name]  # It is another recipe's.
+                del sys.modules[name]  # Another recipe's module of the same name.
             _local_modules[package] = folder
         loaded = getattr(sys.modules.get(package), "__file__", None)
         if loaded and spec.origin and not os.path.samefile(loaded, spec.origin):
             del _local_modules[package]
             raise ImportError(f"{spec.origin} has the name of {loaded}. Rename it")
-        # It stays on the path: spawned workers import the module again.
+        # The folder stays on the path, since spawned workers import the module again.
         sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     try:
         module = importlib.import_module(module_name)

@@ -12,12 +12,14 @@ M2M, MBART = ["m2m"], ["mbart"]
 
 
 def spellings(language: str) -> tuple[str, str]:
+    """Return a language's tag as M2M-100 spells it, and as mBART does."""
     return language_tag(language), f"[{language}]"
 
 
 def spelt(language: str, layout: Sequence[str], known: Container[str] = ()) -> str:
-    """Return a language's tag as a dictionary has it, or else as the layout does."""
-    usual, other = spellings(language)[:: -1 if layout == MBART else 1]
+    """Return a language's tag as ``known`` spells it, or else as the layout does."""
+    m2m, mbart = spellings(language)
+    usual, other = (mbart, m2m) if layout == MBART else (m2m, mbart)
     return other if other in known and usual not in known else usual
 
 

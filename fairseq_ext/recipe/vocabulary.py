@@ -34,13 +34,12 @@ def train_sentencepiece(
         raise ValueError(
             f"--character-coverage must be from {_LEAST_COVERAGE} to 1, not {coverage}"
         )
+    distinct = each_once(texts)
     faults: list[Exception] = []
 
     def lines() -> Iterator[str]:
         try:
-            for cells in (
-                cells for text in each_once(texts) for cells in text.blocks()
-            ):
+            for cells in (cells for text in distinct for cells in text.blocks()):
                 # The trainer skips long inputs, so it gets documents line by line.
                 for line in pc.split_pattern(cells, "\n").flatten().to_pylist():
                     yield " ".join(line.replace("<unk>", " ").split())
@@ -75,10 +74,8 @@ def count_tokens(
 ) -> None:
     for cells in blocks:
         tokens = tokenizer.split_array(cells).flatten()
-        found = pc.value_counts(tokens)
-        counts.update(
-            dict(zip(*(column.to_pylist() for column in found.flatten()), strict=True))
-        )
+        symbols, numbers = pc.value_counts(tokens).flatten()
+        counts.update(dict(zip(symbols.to_pylist(), numbers.to_pylist(), strict=True)))
     counts.pop("", None)
 
 
@@ -87,15 +84,15 @@ def count_symbols(
 ) -> Counter[str]:
     """Count the texts' tokens. Their tokenizers' other pieces get a count of 0."""
     counts: Counter[str] = Counter()
-    used = {}
+    used: list[Tokenizer] = []
     for text in each_once(texts):
         with errors_from(text.node.context):
             tokenizer = tokenizers.choose(text.node, text.field, text.pair)
-        used[tokenizer] = True
+        used.append(tokenizer)
         count_tokens(text.blocks(), tokenizer, counts)
     counts = Counter({word: n for word, n in counts.items() if n >= threshold})
-    for tokenizer in used:
-        # Sampling and other splits use pieces that training lacks.
+    for tokenizer in dict.fromkeys(used):
+        # Sampling, and validation text, can give pieces that training text lacks.
         unseen = (s for s in tokenizer.symbols() if "\n" not in s and "\r" not in s)
         counts.update(dict.fromkeys(unseen, 0))
     return counts
@@ -116,10 +113,10 @@ def build_dictionary(
     """
     dictionary = Dictionary()
     for node in (node for node in root.walk() if isinstance(node, BinarizedNode)):
-        languages = pair and (node.pair or pair)
+        own_pair = (node.pair or pair) if pair else None
         for side in sides if pair else [0]:
             with errors_from(node.context):
-                theirs = load_dictionary(dictionary_path(node.folder, languages, side))
+                theirs = load_dictionary(dictionary_path(node.folder, own_pair, side))
             for symbol, count in zip(theirs.symbols, theirs.count, strict=True):
                 if symbol not in dictionary:
                     dictionary.add_symbol(symbol, count)
@@ -134,6 +131,7 @@ def build_dictionary(
         dictionary.add_symbol(tag, 0)
     names = (f"madeupword{number:04d}" for number in itertools.count())
     size = len(dictionary) + spare
+    # A multiple of 8, as fairseq-preprocess makes it, suits a GPU's matrix products.
     while len(dictionary) < size or len(dictionary) % 8:
         dictionary.add_symbol(next(names), 0)
     return dictionary

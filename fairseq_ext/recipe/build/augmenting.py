@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fairseq_ext.augment import CHANGES, AugmentedDataset
 from fairseq_ext.augment.change import Change
 from fairseq_ext.core.errors import errors_from
@@ -41,7 +43,7 @@ def augmented(
 def changes_of(node: FilesNode) -> list[Change]:
     changes = []
     for change in node.augment:
-        options = {
+        options: dict[str, Any] = {
             name: resolve(value) if isinstance(value, Function) else value
             for name, value in change.set_keys().items()
         }

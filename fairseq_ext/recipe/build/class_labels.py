@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +57,7 @@ class LabelColumn(DatasetView):
 
 
 def numbered(count: int) -> list[str]:
+    """Return the names of classes that have only numbers."""
     return list(map(str, range(count)))
 
 
@@ -65,7 +65,8 @@ def label_fields(table: RecordDataset) -> list[str]:
     return [field for field in table.fields if field.startswith("label")]
 
 
-def _texts(table: RecordDataset) -> Any:
+def _label_texts(table: RecordDataset) -> pa.Array:
+    """Return each row's label, with single spaces between its words."""
     if len(label_fields(table)) > 1:
         raise ValueError("several label columns need --regression-target")
     words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(table.column("label0")))
@@ -73,17 +74,18 @@ def _texts(table: RecordDataset) -> Any:
 
 
 def _integers(table: RecordDataset) -> np.ndarray | None:
+    """Return each row's label as a class number; None if the labels are names."""
     numbers = table.numbers("label0")
-    if numbers is not None:
-        for row in np.flatnonzero(
-            (numbers % 1 != 0) | (numbers < 0) | (numbers >= _MAX_CLASSES)
-        )[:1]:
-            raise ValueError(
-                f"{table.origin(int(row))}: the label {numbers[row]} is no class "
-                "number. For scores add --regression-target; for class names list them "
-                "in `labels`"
-            )
-    return None if numbers is None else numbers.astype(np.int64)
+    if numbers is None:
+        return None
+    is_wrong = (numbers % 1 != 0) | (numbers < 0) | (numbers >= _MAX_CLASSES)
+    if is_wrong.any():
+        row = int(is_wrong.argmax())
+        raise ValueError(
+            f"{table.origin(row)}: the label {numbers[row]} is no class number. For "
+            "scores add --regression-target; for class names list them in `labels`"
+        )
+    return numbers.astype(np.int64)
 
 
 def _used_rows(node: RecordsNode, table: RecordDataset) -> np.ndarray:
@@ -92,22 +94,27 @@ def _used_rows(node: RecordsNode, table: RecordDataset) -> np.ndarray:
     return subset.rows(np.arange(len(subset)), 1)
 
 
+def _listed_names(recipe: Recipe) -> list[str] | None:
+    """Return the class names that the recipe's ``labels`` keys give, if any."""
+    listed: list[str] | None = None
+    for node in recipe.walk():
+        if not isinstance(node, RecordsNode) or node.labels is None:
+            continue
+        given = node.labels
+        names = given if isinstance(given, list) else read_label_names(given)
+        names = [" ".join(name.split()) for name in names]
+        if len(set(names)) < len(names) or listed not in (None, names):
+            raise ValueError(
+                f"{node.context}: `labels` must name each class once, and alike "
+                "wherever the recipe has it"
+            )
+        listed = names
+    return listed
+
+
 def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
     """Return the classes that ``labels`` lists, or else those found in training."""
-    tables = [node for node in recipe.walk() if isinstance(node, RecordsNode)]
-    listed: list[str] | None = None
-    for node in tables:
-        given = node.labels
-        if given is not None:
-            names = given if isinstance(given, list) else read_label_names(given)
-            names = [" ".join(name.split()) for name in names]
-            if len(set(names)) < len(names) or listed not in (None, names):
-                raise ValueError(
-                    f"{node.context}: `labels` must name each class once, and alike "
-                    "wherever the recipe has it"
-                )
-            listed = names
-    if listed is not None:
+    if (listed := _listed_names(recipe)) is not None:
         return Classes(listed, [])
     training = [node for root in recipe.training_roots for node in root.walk()]
     texts: set[str] = set()
@@ -116,7 +123,7 @@ def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
         table = open_records(node, schema)
         rows, numbers = _used_rows(node, table), _integers(table)
         if numbers is None:
-            texts.update(_texts(table).take(rows).unique().to_pylist())
+            texts.update(_label_texts(table).take(rows).unique().to_pylist())
         else:
             integers.update(np.unique(numbers[rows]).tolist())
     if texts and integers:
@@ -133,11 +140,12 @@ def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
 def class_numbers(
     node: RecordsNode, table: RecordDataset, classes: Classes
 ) -> np.ndarray:
-    texts = _texts(table)
+    """Return each row's class. Only the rows of the node's slice must have one."""
+    texts = _label_texts(table)
     found = pc.index_in(texts, pa.array(classes.names, texts.type))
     numbers = np.asarray(found.fill_null(-1), np.int64)
     if (numbers < 0).any():
-        # Numbers are positions in the list, unless they are themselves its names.
+        # Some labels are no class's name. If they are numbers, they are positions.
         is_numbered = classes.names == numbered(len(classes.names))
         integers = _integers(table) if is_numbered or (numbers < 0).all() else None
         numbers = numbers if integers is None else integers
@@ -147,7 +155,8 @@ def class_numbers(
         | np.isin(numbers, classes.unseen)
     )
     used = _used_rows(node, table)
-    for row in np.sort(used[unknown[used]])[:1].tolist():
+    if unknown[used].any():
+        row = int(used[unknown[used]].min())
         raise ValueError(
             f"{table.origin(row)}: the label {texts[row].as_py()!r} is not among the "
             f"{len(classes.names) - len(classes.unseen)} classes of training. Correct "
@@ -157,11 +166,14 @@ def class_numbers(
 
 
 def regression_targets(table: RecordDataset) -> np.ndarray:
-    columns: Sequence[Any] = [table.numbers(field) for field in label_fields(table)]
-    for field, column in zip(label_fields(table), columns, strict=True):
+    """Return an array with a row for each record and a column for each label."""
+    columns = []
+    for field in label_fields(table):
+        column = table.numbers(field)
         if column is None:
             raise ValueError(
                 f"{table.origin(0)}: --regression-target needs numbers, but the label "
                 f"is {table.column(field)[0].as_py()!r}"
             )
+        columns.append(column)
     return np.stack(columns, axis=1).astype(np.float32)

@@ -125,26 +125,27 @@ def _read_pairs(
         raise pairs.error(f"`pairs` goes with {homes}, not with `{cls.kind}`")
     if "pair" in entries:
         raise entries["pair"].error("`pair` and `pairs` are both given. Remove one")
-    # The slice is each corpus's own. A slice of the mix would hold out other rows in
-    # de-en than in en-de, and so train on the held-out pairs.
-    mix_keys = {
-        key
-        for key, declared in MixNode.declared_keys().items()
-        if not declared.inherited
-    }
-    mix_keys = (mix_keys | {"schedule_by"}) - {"slice"}
-    of_mix = {key: entry for key, entry in entries.items() if key in mix_keys}
-    of_corpus = {key: entry for key, entry in entries.items() if key not in mix_keys}
-    shared = _read_keys(cls, of_corpus, name, inherited)
+    of_mix = {key: entry for key, entry in entries.items() if _is_for_mix(key)}
+    of_corpus = {key: entry for key, entry in entries.items() if key not in of_mix}
+    mix = _read_keys(MixNode, of_mix, name, inherited)
+    mix.pop("pair", None)  # One that was inherited.
+    shared = _read_keys(cls, of_corpus, name, _handed_down(mix))
     children = {}
     for key, (pair, where) in read_directions(pairs).items():
         given = {**shared, "pair": _Given(pair, where)}
         corpus = _node(cls, given, name=prefix + key, where=where)
         children[key] = with_languages(corpus, value.file.parent)
     check_distinct(list(children.values()))
-    given = _read_keys(MixNode, of_mix, name, inherited)
-    given.pop("pair", None)
-    return _node(MixNode, given, name=name, where=value.where, children=children)
+    return _node(MixNode, mix, name=name, where=value.where, children=children)
+
+
+def _is_for_mix(key: str) -> bool:
+    """Say whether a key beside ``pairs`` belongs to the mix or to each direction."""
+    if key == "slice":
+        # A slice of the mix would hold out other rows in de-en than in en-de, and the
+        # model would train on the held-out pairs.
+        return False
+    return key in MixNode.declared_keys()
 
 
 def _read_keys(

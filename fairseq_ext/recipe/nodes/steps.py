@@ -26,10 +26,6 @@ class ListedStep(Settings):
     def saved_form(self) -> Any:
         return {self.name: super().saved_form()}
 
-    @property
-    def options(self) -> dict[str, Any]:  # SHIM
-        return self.set_keys()
-
 
 def read_steps(
     value: Value, classes: Sequence[type[_S]], noun: str, example: str
