@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 from fairseq.data import Dictionary
 
-from fairseq_ext.cli import prepare, vocab
+from fairseq_ext.cli import adopt, prepare, vocab
 from fairseq_ext.recipe.nodes.parse import load_recipe
+from support.commands import PLUGIN, run, train
 from support.corpora import (
     assert_same,
     batches,
@@ -17,6 +18,7 @@ from support.corpora import (
     write_pairs,
     write_recipe,
 )
+from support.stand_ins import printed, release, sentences
 
 WORDS = {
     "de": [f"Hund{n}" for n in range(10)],
@@ -198,3 +200,28 @@ valid: {text: "data/{source}/valid", pair: fr-en}
     assert (train.name, train.pair) == ("pt-BR-en", ("pt-BR", "en"))
     assert train.paths == [tmp_path / "data/pt-BR_en/pt-BR-en"]
     assert valid.paths == [tmp_path / "data/fr/valid"]
+
+
+@pytest.mark.slow
+def test_a_released_model_is_adopted_trained_and_decoded_by_direction(tmp_path, capsys):
+    folder = release(tmp_path, "m2m", "--max-update 1")
+    recipe = """
+tokenizer: spm.model
+language_tags: m2m
+train: {text: train, pairs: [de-en, en-de, en-fr], map: [span_mask: 0.1]}
+valid: {text: valid, pairs: [de-en, en-fr]}
+"""
+    path, start = write_recipe(folder, recipe), tmp_path / "start"
+    line = f"{folder}/checkpoint.pt --dict {folder}/dict.txt --recipe {path}"
+    assert adopt.main(f"{line} --dest {start}".split()) == 0
+    for language in WORDS:
+        assert "<mask>" in Dictionary.load(str(start / f"dict.{language}.txt"))
+    flags = capsys.readouterr().out.splitlines()[-1].removeprefix("fairseq-train ")
+    flags = flags.replace(' --user-dir "$(fairseq-ext path)"', "")
+    train(f"{flags} --max-update 1", tmp_path / "tuned")
+    output = run(
+        f"fairseq-generate {start} --path {tmp_path}/tuned/checkpoint_last.pt "
+        f"--user-dir {PLUGIN} --task ext_translation --recipe {path} "
+        "--gen-subset valid --beam 1 --max-len-b 3 --num-workers 0"
+    )
+    assert printed(output, "T") == sentences("en", "valid") + sentences("fr", "valid")

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from fairseq_ext.recipe.nodes.parse import load_recipe
@@ -38,6 +41,14 @@ def test_other_spellings_read_the_same(tmp_path, saved):
         "pair": ("no", "en"),
         "weight": 0.5,
     }
+
+
+def test_settings_are_described_as_release_4bdfb90_saved_them():
+    """Saved positions compare this text. The JSON is that release's own output."""
+    folder = Path(__file__).parent / "described"
+    roots = load_recipe(folder / "recipe.yaml").splits.values()
+    saved = json.loads((folder / "4bdfb90.json").read_text())
+    assert [root.describe() for root in roots] == saved
 
 
 def mix(*corpora, top=""):
