@@ -71,11 +71,7 @@ def _check_is_raw(text: CorpusText, node: FilesNode, schema: Schema) -> None:
 
 
 def _variants(node: FilesNode, schema: Schema) -> int:
-    # A corpus with fields of its own, such as prompts, keeps its rows.
-    is_packed = (
-        schema.break_mode is not None and schema.fields_of(node) == schema.fields
-    )
-    if not is_packed:
+    if not schema.is_running_text(node):
         return node.variants
     if node.has("variants") and node.variants > 1:
         raise ValueError(

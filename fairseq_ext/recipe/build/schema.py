@@ -111,6 +111,10 @@ class Schema:
         """Return the fields of tokens that one corpus fills."""
         return cls.fields
 
+    def is_running_text(self, node: Node) -> bool:
+        """Say whether a corpus's lines are packed into blocks. Prompts are not."""
+        return self.break_mode is not None and self.fields_of(node) == self.fields
+
     @property
     def tokenizers(self) -> Tokenizers:
         return self.inputs.tokenizers

@@ -93,9 +93,11 @@ class Sources:
     def _has_documents(self, node: FilesNode) -> bool:
         if not isinstance(node, RecordsNode):
             return False
-        is_possible = self._schema.break_mode is not None
+        is_possible = self._schema.is_running_text(node)
         if node.documents and not is_possible:
-            raise ValueError("`documents` is for language models. Remove it")
+            raise ValueError(
+                "`documents` is for language models' plain text. Remove it"
+            )
         if node.documents is None:
             return is_possible and not self._schema.inputs.records_are_lines
         return node.documents
