@@ -62,10 +62,7 @@ def agreements(
         members: The batches of each member. A rank reads only those that it probes.
         key: Seeds any noise that the model makes outside training.
     """
-    ranks = trainer.data_parallel_world_size
-    rank = trainer.data_parallel_rank
-    if not isinstance(members, list):  # SHIM
-        members, rank, ranks = list(members), 0, 1
+    rank, ranks = trainer.data_parallel_rank, trainer.data_parallel_world_size
     try:
         products = _own_products(trainer, target, members, key, rank, ranks)
     except RuntimeError as error:
