@@ -19,16 +19,11 @@ from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batche
 class Metrics:
     """Runs a task's steps, and reports their results by corpus if asked to."""
 
-    def __init__(self, splits: Splits, datasets: Any = None) -> None:
-        self._is_shim = datasets is not None  # SHIM
-        if self._is_shim:  # SHIM
-            splits = datasets.__closure__[0].cell_contents.ext_splits
+    def __init__(self, splits: Splits) -> None:
         self._splits, self._settings = splits, splits.settings
         self._task = splits.schema.task
         self._is_training = False
         self._iterated: Any = None
-
-    iterated = property(fset=lambda self, dataset: self.note_iterator(dataset))  # SHIM
 
     def note_iterator(self, dataset: Any) -> None:
         """Note the dataset that an iterator is being made for.
@@ -106,8 +101,6 @@ class Metrics:
         return loss, size, log | self._for_log(by_key, criterion)
 
     def _for_log(self, by_key: dict[str, torch.Tensor], criterion: Any) -> Log:
-        if self._is_shim:  # SHIM
-            return by_key
         if type(self._task).logging_outputs_can_be_summed(criterion):
             return by_key
         return {key: sums.packed(table) for key, table in by_key.items()}

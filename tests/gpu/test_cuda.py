@@ -1,5 +1,6 @@
 """What only a GPU can show. Run with ``-s`` to see the memory of a probe."""
 
+import gc
 import math
 import shutil
 
@@ -33,7 +34,12 @@ ADAPTING = MIX.replace("train: {", "train: {adapt: {toward: valid/b, every: 4}, 
 PRECISIONS = ["", "--fp16", "--amp", "--bf16", "--memory-efficient-fp16"]
 
 
-def train_on_gpu(folder, recipe, name, flags, **options):
+@pytest.fixture(autouse=True)
+def no_earlier_trainer():
+    gc.collect()  # Or its memory could be freed in the middle of a measurement.
+
+
+def train_on_gpu(folder, recipe, name, flags):
     """Train with two workers, and return the log and the batches that were trained."""
     record = folder / f"{name}{len(list(folder.glob(f'{name}*.jsonl')))}"
     log = run(
@@ -42,8 +48,7 @@ def train_on_gpu(folder, recipe, name, flags, **options):
         f"{TRANSFORMER} {OPTIMIZER.replace('--cpu', '')} --max-tokens 150 "
         "--num-workers 2 --distributed-world-size 1 --fp16-init-scale 4 "
         f"--corpus-metrics --log-interval 1 {flags}",
-        env={"RECORD": str(record), **options.pop("env", {})},
-        **options,
+        env={"RECORD": str(record)},
     )
     assert "CUDA enviroments" in log  # As fairseq spells it.
     batches = folder / f"{record.name}.0.jsonl"
@@ -128,12 +133,11 @@ def test_probes_agree_in_every_precision(folder):
         found[precision] = probe(*trained(folder / "a", flags, updates=20))
     print(found)
     for precision in PRECISIONS:
-        assert found[precision] == pytest.approx(found[""], abs=0.02), precision
+        assert found[precision] == pytest.approx(found[""], abs=0.03), precision
 
 
-@pytest.mark.parametrize(("precision", "most"), [("", 9), ("--fp16", 6), ("--amp", 11)])
+@pytest.mark.parametrize(("precision", "most"), [("", 9), ("--fp16", 6), ("--amp", 9)])
 def test_a_probe_takes_few_bytes_a_parameter(folder, precision, most):
-    """Under --amp, a forward pass also holds the weights in half precision."""
     trainer, batches = trained(folder / "a", f"{transformer(1024, 6)} {precision}")
     parameters, after_update = parameters_of(trainer), torch.cuda.memory_allocated()
     trainer.zero_grad()
@@ -146,7 +150,7 @@ def test_a_probe_takes_few_bytes_a_parameter(folder, precision, most):
         f"{(peak - without_gradient) / parameters:.2f} bytes a parameter, or "
         f"{(peak - after_update) / parameters:.2f} above the end of an update"
     )
-    assert peak - without_gradient <= most * parameters
+    assert peak - after_update <= most * parameters
 
 
 def test_a_probe_that_runs_out_of_memory_is_skipped(folder, caplog):

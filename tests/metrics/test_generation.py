@@ -17,7 +17,7 @@ from support.tiny_tokenizers import write_sentencepiece
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("generation")]
 
-WORDS = "red blue dog cat runs sleeps".split()
+WORDS = ["red", "blue", "dog", "cat", "runs", "sleeps"]
 DIRECTIONS = {"de-en": 14, "en-de": 9, "fr-en": 5}
 CORPORA = ", ".join(f"{p}: {{text: test-{p}, pair: {p}}}" for p in DIRECTIONS)
 TRAINING = CORPORA.replace("test-", "train-")

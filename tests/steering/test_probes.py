@@ -36,16 +36,23 @@ def test_a_score_is_the_cosine_under_adams_scaling(folder):
 
 
 @pytest.mark.parametrize(("flags", "most"), [("", 9), (HALF, 6)])
-def test_a_probe_takes_few_bytes_a_parameter(folder, flags, most):
+def test_a_probe_takes_few_more_bytes_a_parameter_than_an_update_leaves(
+    folder, flags, most
+):
     trainer, batches = trained(folder / "a", f"--cpu {transformer(256, 1)} {flags}")
     parameters = parameters_of(trainer)
-    trainer.zero_grad()  # So that freeing the last update's gradient is no credit.
     with profile(profile_memory=True) as recorded:
+        # The profiler must see the last update's gradient made, to see it freed.
+        held = 0
+        for parameter in trainer.get_model().parameters():
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.clone()
+                held += parameter.grad.nbytes
         assert probe(trainer, batches)[0] == pytest.approx(1)
     events = recorded.profiler.kineto_results.events()
     changes = sorted(
         (event.start_ns(), event.nbytes()) for event in events if event.nbytes()
     )
-    peak = max(itertools.accumulate(size for _, size in changes)) / parameters
-    print(f"{peak:.2f} bytes for each of {parameters:,} parameters")
-    assert most / 2 < peak <= most
+    peak = max(itertools.accumulate(size for _, size in changes))
+    print(f"{(peak - held) / parameters:.2f} more bytes a parameter")
+    assert held < peak - held <= most * parameters
