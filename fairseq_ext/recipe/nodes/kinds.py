@@ -17,7 +17,6 @@ from fairseq_ext.recipe.nodes.augment import Change, read_changes
 from fairseq_ext.recipe.nodes.keys import Settings, key, saved_form
 from fairseq_ext.recipe.nodes.maps import Step, read_maps
 from fairseq_ext.recipe.nodes.selection import Filter, Slice, read_filter
-from fairseq_ext.recipe.nodes.shim import OldNode, OldOptions  # SHIM
 from fairseq_ext.recipe.nodes.table_keys import (
     Column,
     read_fields,
@@ -55,7 +54,7 @@ def _read_variants(value: Value) -> int:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Node(Settings, metaclass=OldNode):
+class Node(Settings):
     """One entry of a recipe: a corpus, or a mix of nodes."""
 
     #: The key that makes a node one of this kind.
@@ -80,10 +79,6 @@ class Node(Settings, metaclass=OldNode):
     # Every kind has these two, so that a corpus with no text cannot ignore its mix's.
     augment: Sequence[Change] = key(read_changes, (), inherited=True)
     variants: int = key(_read_variants, 4, inherited=True)
-
-    @property
-    def options(self) -> Any:  # SHIM
-        return OldOptions(self)
 
     @property
     def context(self) -> str:
