@@ -159,10 +159,10 @@ def test_validate(pairs, kind, recipe):
 
 @sweep
 def test_generate(pairs, kind, recipe):
-    output = ran(
-        "generate", pairs, kind, f"--beam 1 --max-len-b 2 -s de -t en {recipe}"
-    )
+    flags = f"--beam 1 --max-len-b 2 -s de -t en --corpus-metrics {recipe}"
+    output = ran("generate", pairs, kind, flags)
     assert len(re.findall(r"^H-\d+", output, re.M)) == (6 if recipe else 20)
+    assert "chrF" in output
 
 
 @sweep
