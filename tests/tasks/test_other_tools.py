@@ -49,7 +49,7 @@ def test_ctranslate2_converts_it_and_translates_as_fairseq_does(model):
     ctranslate2 = pytest.importorskip("ctranslate2")
     checkpoint, converted = model / "model.pt", model / "ct2"
     places = "--model_path", checkpoint, "--data_dir", model, "--output_dir", converted
-    python(CONVERT, *places, "--no_default_special_tokens", "--unsafe_deserialization")
+    python(CONVERT, *places, "--no_default_special_tokens")
     unpack.main([str(checkpoint), "--dest", str(converted)])
 
     layout = json.loads((converted / "input.json").read_text())
