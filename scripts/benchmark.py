@@ -24,9 +24,10 @@ PARTS = (
     "resuming",
     "metrics",
     "unique",
+    "waiting",
 )
-SLOW_PARTS = ("quality", "robustness", "steering", "tables")
-NEED_DATA = ("padding", "quality", "robustness", "steering", "subwords")
+SLOW_PARTS = ("augment", "quality", "robustness", "steering", "tables")
+NEED_DATA = ("augment", "padding", "quality", "robustness", "steering", "subwords")
 
 
 def rows_of(

@@ -18,6 +18,7 @@ PEAKS = rf"{COUNT} and {COUNT} MB, {COUNT} of it imports"
 A_STEERED_MIX = [MEAN, rf"{MEAN}|never \(never\)", MEAN]
 #: For each part, what the column for fairseq-ext must hold in each of its rows.
 FIGURES = {
+    "augment": [SPEED, WITH_CPU, r"\d+\.\d+ MB"],
     "binarize": [SECONDS, f"{COUNT} MB", f"{COUNT} MB"],
     "endurance": [f"{COUNT} MB, 3 processes, {COUNT} files"] * 3,
     "feeding": [SPEED] * 6,
@@ -37,6 +38,7 @@ FIGURES = {
     "subwords": [SECONDS] * 4,
     "tables": [PEAKS, *[PEAKS, WITH_CPU] * 3, PEAKS],
     "unique": [r"\d+\.\d bytes a row", f"{SECONDS} and {SECONDS}"],
+    "waiting": [SECONDS] * 6,
 }
 
 
