@@ -4,6 +4,7 @@ import doctest
 import importlib
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from support.toy_data import write_corpora
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These make an environment, or take minutes; `...` stands for the user's own flags.
 NOT_RUN = re.compile(
-    r"scripts/test\.sh|source |pip install|.*scripts/benchmark|.* \.\.\."
+    r"scripts/test\.sh|ct2-|source |pip install|.*scripts/benchmark|.* \.\.\."
 )
 TINY = {"transformer": TRANSFORMER, "roberta": ROBERTA}
 #: These run at their full size, and must print what they show, and this too.
@@ -25,7 +26,10 @@ WALKS = {
     "mixing.md": r"BLEU = ([89]\d|100)\.",
     "own-task.md": r"(?s)nll_loss/scrambled.*\tthe children see three red dogs\n",
     "steering.md": r"crawl: \{weight: 0\.0",
+    "translation.md": r"\nmean +([89]\d|100)\.",
 }
+#: These show losses or scores, which differ a little between machines.
+WITH_SCORES = ("steering.md", "translation.md")
 
 
 def write_toy_data(folder):
@@ -54,6 +58,15 @@ def without_a_shell(command):
     return command
 
 
+def run_with_filter(command):
+    """Run a command. If its output goes on to a file, let a shell do that part."""
+    command, _, rest = command.partition(" | ")
+    output = run(command)
+    if rest:
+        subprocess.run(rest, shell=True, input=output, text=True, check=True)
+    return output
+
+
 def scaled_down(command):
     command = re.sub(r"--sentencepiece \d+", "--sentencepiece 40", command)
     if command.startswith("fairseq-train"):
@@ -79,8 +92,12 @@ def test_a_pages_links_lead_somewhere(page):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    # Those two need a model to start from, so they have tests of their own.
-    [page for page in PAGES if page.name not in ("released.md", "speech.md")],
+    # These have tests of their own: two need a model to start from, and one torchrun.
+    [
+        page
+        for page in PAGES
+        if page.name not in ("released.md", "speech.md", "pytorch.md")
+    ],
     ids=lambda page: page.name,
 )
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
@@ -102,10 +119,12 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
             for command in code.replace("\\\n", " ").splitlines():
                 if not NOT_RUN.match(command):
                     command = without_a_shell(command)
-                    output += run(command if is_walk else scaled_down(command))
+                    output += run_with_filter(
+                        command if is_walk else scaled_down(command)
+                    )
         else:
             assert language == "text"
-            if page.name == "steering.md":  # Losses differ a little between machines.
+            if page.name in WITH_SCORES:
                 assert all(
                     without_figures(part) in without_figures(output)
                     for part in code.split("...\n")
