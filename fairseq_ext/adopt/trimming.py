@@ -34,7 +34,8 @@ def check_trimmable(recipe: Recipe) -> None:
 def used_symbols(task: RecipeTask, recipe: Recipe) -> dict[str, np.ndarray]:
     """Return, for each field, which ids occur in any split, before or after maps."""
     schema = task.ext_schema
-    used = {f: np.zeros(len(schema.dictionary(f)), bool) for f in schema.fields}
+    fields = (field for node in recipe.corpora() for field in schema.fields_of(node))
+    used = {f: np.zeros(len(schema.dictionary(f)), bool) for f in set(fields)}
     for split, root in recipe.splits.items():
         corpora = task.ext_splits.corpora(split, maps=False)
         if any(isinstance(s, PythonStep) for node in root.walk() for s in node.steps):

@@ -40,8 +40,13 @@ _IRREGULAR_SPACE = (
     r"\x{202f}\x{205f}\x{3000}]"
 )
 _IGNORED_CHARACTERS = {"punctuation": r"\p{P}", "digits": r"\p{Nd}"}
-#: UTF-8 with only lower bytes is below U+0300, where no character has another form.
-_FIRST_COMBINING_BYTE = 0xCC
+# Text is in NFC unless it has one of these: a combining mark, a letter that composes
+# (Hangul's jamo, Kirat Rai's vowels), or a character that NFC always replaces.
+_MAYBE_NOT_NFC = (
+    r"[\p{M}\x{1161}-\x{11c2}\x{16d63}-\x{16d6a}\x{374}\x{37e}\x{387}\x{958}-\x{b5d}"
+    r"\x{f43}-\x{f69}\x{1f71}-\x{2001}\x{2126}-\x{212b}\x{2329}\x{232a}\x{2adc}"
+    r"\x{f900}-\x{fb4e}\x{1d15e}-\x{1d1c0}\x{2f800}-\x{2fa1d}]"
+)
 #: Checking so small a text for NFC takes about as long as reading a cache entry.
 _RESCANNED_BYTES = 1 << 18
 
@@ -54,31 +59,14 @@ def _hashed(rows: Iterable[bytes]) -> np.ndarray:
 BLANK = _hashed([b""])
 
 
-def _encoded(cells: pa.Array) -> np.ndarray:
-    """Return an array of ``bytes``."""
-    return np.asarray(cells.view(pa.large_binary()).to_numpy(zero_copy_only=False))
-
-
-def _single_spaced(cells: pa.Array) -> list[bytes]:
-    """Return each text in UTF-8, with single spaces between its words."""
-    rows = _encoded(cells)
-    is_irregular = np.asarray(pc.match_substring_regex(cells, _IRREGULAR_SPACE))
-    for at in np.flatnonzero(is_irregular):
-        rows[at] = " ".join(rows[at].decode().split()).encode()
-    return list(rows.tolist())
-
-
-def _is_nfc(text: bytes) -> bool:
-    if np.frombuffer(text, np.uint8).max(initial=0) < _FIRST_COMBINING_BYTE:
-        return True
-    return unicodedata.is_normalized("NFC", text.decode())
+def _matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.flatnonzero(np.asarray(pc.match_substring_regex(cells, pattern)))
 
 
 def _caseless(text: str) -> str:
     """Fold case, and make one letter of Turkish's dotted and dotless i."""
-    folded = unicodedata.normalize("NFD", text).casefold()
     dotless, dotted = "\N{LATIN SMALL LETTER DOTLESS I}", "i\N{COMBINING DOT ABOVE}"
-    return folded.replace(dotless, "i").replace(dotted, "i")
+    return text.casefold().replace(dotless, "i").replace(dotted, "i")
 
 
 def hash_texts(cells: pa.Array, ignore: Collection[str] = ()) -> np.ndarray:
@@ -90,12 +78,12 @@ def hash_texts(cells: pa.Array, ignore: Collection[str] = ()) -> np.ndarray:
     removed = "".join(_IGNORED_CHARACTERS.get(name, "") for name in ignore)
     if removed:
         cells = pc.replace_substring_regex(cells, f"[{removed}]+", "")
-    rows = _single_spaced(cells)
-    # No row has a line break now, so the whole block can be normalised in one call.
-    block = b"\n".join(rows)
-    if block and ("case" in ignore or not _is_nfc(block)):
-        text = _caseless(block.decode()) if "case" in ignore else block.decode()
-        rows = unicodedata.normalize("NFC", text).encode().split(b"\n")
+    if "case" in ignore:
+        cells = pa.array(map(_caseless, cells.to_pylist()), pa.large_string())
+    rows = cells.view(pa.large_binary()).to_numpy(zero_copy_only=False)
+    for at in _matching(cells, f"{_IRREGULAR_SPACE}|{_MAYBE_NOT_NFC}"):
+        words = unicodedata.normalize("NFC", rows[at].decode()).split()
+        rows[at] = " ".join(words).encode()
     return _hashed(rows)
 
 
@@ -129,7 +117,12 @@ def is_normalized(text: Text) -> bool:
     """Say whether every row of a text is in NFC. For a large one that is cached."""
 
     def scan() -> str:
-        return str(all(_is_nfc(b"\n".join(_encoded(cells))) for cells in text.blocks()))
+        doubtful = (
+            row
+            for cells in text.blocks()
+            for row in cells.take(_matching(cells, _MAYBE_NOT_NFC)).to_pylist()
+        )
+        return str(all(unicodedata.is_normalized("NFC", row) for row in doubtful))
 
     if text.size <= _RESCANNED_BYTES:
         return scan() == "True"

@@ -10,6 +10,7 @@ import torch
 from fairseq import tasks
 from fairseq.utils import resolve_max_positions
 
+from fairseq_ext.cache.folder import CacheError
 from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.preview import plot
 from fairseq_ext.preview.figures import EpochFigures, corpus_figures, epoch_figures
@@ -42,9 +43,7 @@ class Survey:
         self._model_limit = self._max_positions_of_model()
         dataset = task.load_dataset(self._train, epoch=1, combine=True)
         self._epochs: list[int] = getattr(dataset, "stages", [1])
-        self._updates = getattr(
-            self._iterator(self._train, epoch or 1), "update_stages", [0]
-        )  # SHIM
+        self._updates = self._iterator(self._train, epoch or 1).update_stages
         self.stages = [
             self._figures(self._train, first_epoch, update)
             for first_epoch in ([epoch] if epoch else self._epochs)
@@ -124,7 +123,7 @@ class Survey:
             num_shards=cfg.distributed_training.distributed_world_size,
             **options,
         )
-        getattr(iterator, "show_stage", bool)(update)  # SHIM
+        iterator.show_stage(update)
         return iterator
 
     def _load_held_out(self) -> list[str]:
@@ -157,4 +156,9 @@ class Survey:
         root = self._task.ext_splits.node_of(self._train)
         unused = set(root.switched_off()) if root else set()
         used = [corpus for corpus in training if corpus.node not in unused]
-        return count_leaks(used, held_out, schema, root.filter.ignore if root else ())
+        ignore = root.filter.ignore if root else ()
+        try:
+            return count_leaks(used, held_out, schema, ignore)
+        except CacheError as error:  # A read-only cache may lack only the hashes.
+            print(f"leaks are not counted: {error}", file=sys.stderr)
+            return None

@@ -12,15 +12,12 @@ from fairseq_ext.epochs.report import (
     few,
     largest,
     mix_table,
+    plural,
     printable,
 )
 from fairseq_ext.preview.figures import EpochFigures
 
 _EXAMPLE_WIDTH = 100
-
-
-def plural(count: int, noun: str) -> str:  # SHIM
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun == 'batch' else 's'}"
 
 
 def render(splits: Mapping[str, EpochFigures], *, examples: bool = True) -> str:

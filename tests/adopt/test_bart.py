@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
 import torch
@@ -107,6 +108,17 @@ def test_it_trains_on_the_rows_of_its_own_loader(bart, adopt, tmp_path):
     assert "--prepend-bos" in adopt(folder, RECIPE.replace("HERE", str(bart)), again)[0]
     by_hand = RECIPE.replace("news}", "news, map: [prepend: <s>]}")
     assert "--prepend-bos" not in adopt(bart, by_hand, again)[0]
+
+
+def test_a_tokenizer_that_has_the_dictionarys_ids_is_refused(bart, adopt, tmp_path):
+    """Hugging Face's folders of RoBERTa and BART number their tokens so."""
+    ids = json.loads((bart / "gpt2/encoder.json").read_text())
+    folder = shutil.copytree(bart / "gpt2", tmp_path / "renumbered")
+    places = {token: 3 + len(ids) - number for token, number in ids.items()}
+    (folder / "encoder.json").write_text(json.dumps(places))
+    with pytest.raises(ValueError, match="each would be read as another word"):
+        adopt(bart, RECIPE.replace("HERE/gpt2", "renumbered"), SIDES)
+    assert not (tmp_path / "start").exists()
 
 
 def test_the_preview_shows_its_rows_as_text(bart, adopt, capsys):

@@ -248,7 +248,7 @@ def test_a_model_with_two_dictionaries_and_no_tags(adopt, folder, tmp_path):
 
 def test_the_manual_goes_from_a_download_to_a_translation(released, tmp_path):
     page = (ROOT / "docs/released.md").read_text()
-    [recipe, commands, *_] = re.findall(
+    [recipe, commands, baseline, *_] = re.findall(
         r"^```(?:yaml|sh)\n(.*?)^```", page, re.M | re.S
     )
     assert len(commands.replace("\\\n", " ").splitlines()) == 3
@@ -269,3 +269,9 @@ def test_the_manual_goes_from_a_download_to_a_translation(released, tmp_path):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert len(printed(done.stdout)) == 10 and "<unk>" not in done.stdout
+    baseline = baseline.replace('"$(fairseq-ext path)"', str(PLUGIN))
+    validate, generate = baseline.replace("\\\n", " ").splitlines()
+    [scores] = logged(run(f"{validate} --log-format json", cwd=tmp_path))
+    assert float(scores["valid_bsz"]) == 10 and float(scores["valid_loss"]) > 0
+    output = run(f"{generate} {SEARCH}", cwd=tmp_path)
+    assert printed(output, "T") == sentences("nl", "valid") and "BLEU = " in output

@@ -7,6 +7,7 @@ import pytest
 from fairseq_ext.cli import preview
 from support.commands import OPTIMIZER, TRANSFORMER
 from support.corpora import batches, write_lines, write_recipe
+from support.raw import RawFolder
 
 RECIPE = """
 train:
@@ -127,3 +128,44 @@ def test_another_copy_of_the_plugin_may_be_the_user_dir(show, folder):
 def test_a_misspelt_flag_is_refused(show):
     with pytest.raises(ValueError, match="unrecognized arguments: --max-tokns"):
         show("--arch lstm --max-tokns 5")
+
+
+def test_each_change_has_its_share_and_an_example(tmp_path, capsys):
+    lines = "".join(f"{'lang ' * 30 * (n % 2)}wort{n % 7}\n" for n in range(400))
+    raw = RawFolder(tmp_path).write({"a.de": lines, "a.en": lines}, lines.upper())
+    recipe = """
+    train:
+      corpora:
+        plain: {text: a}
+        "new\\nline": {text: a, augment: [upper_case: 0.25], map: [truncate: 25]}
+    valid: {text: a, slice: {stop: 1}}
+    """
+    corpora = raw.preview(recipe)["train"]["corpora"]
+    assert corpora["plain"]["changes"] == []
+    upper, *truncated = corpora["new\nline"]["changes"]
+    assert upper["name"] == "upper_case"
+    assert upper["share"] == pytest.approx(0.25, abs=0.04)
+    assert upper["after"] == {f: text.upper() for f, text in upper["before"].items()}
+    assert {(step["name"], step["share"]) for step in truncated} == {("truncate", 0.5)}
+
+    preview.main(shlex.split(f"{raw.arguments(recipe)} --max-tokens 4000"))
+    text = capsys.readouterr().out
+    assert "each change touches\n  new\\nline\n    upper_case: 2" in text
+    # A long row is shown where it differs.
+    assert re.search(
+        r"50.0%\n +source: \.\.\. .*wort\d </s>\n +-> .*lang </s>\n", text, re.I
+    )
+    assert "valid: 1 row in 1 batch," in text and "\x1b" not in text
+    assert "1 of its rows also occurs in training" in text
+
+
+def test_a_cache_that_cannot_take_hashes_costs_only_the_leaks(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(tmp_path / "cache"))
+    raw = RawFolder(tmp_path).write(
+        {"a.de": "x\n", "a.en": "y\n", "cache/v1/hashes": ""}
+    )
+    splits = raw.preview("train: {text: a}\nvalid: {text: a}")
+    assert splits["valid"]["rows"] == 1 and splits["valid"]["rows_in_training"] is None
+    assert "leaks are not counted" in capsys.readouterr().err

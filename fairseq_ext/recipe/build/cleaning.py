@@ -20,7 +20,6 @@ from fairseq_ext.formats.row_hashes import (
 )
 from fairseq_ext.recipe.build.comparison import (
     Comparison,
-    fields_of,
     has_lines,
     has_text,
     texts_of,
@@ -57,7 +56,10 @@ def _unique(
 
     By default they must be equal in all fields.
     """
-    known = [*fields_of(corpora, schema), *["label"] * type(schema).has_labels()]
+    filled = [field for corpus in corpora for field in schema.fields_of(corpus.node)]
+    known = list(dict.fromkeys([*schema.fields, *filled]))
+    if schema.has_labels():
+        known.append("label")
     for field in fields or ():
         if field not in known:
             raise ValueError(

@@ -55,12 +55,6 @@ def texts_of(corpus: Corpus) -> Mapping[str, Sequence[Text]]:
     return corpus.original.texts if corpus.original else {}
 
 
-def fields_of(corpora: Iterable[Corpus], schema: Schema) -> list[str]:
-    """Return the task's fields, and any that only its files have, such as `prompt`."""
-    read = (field for corpus in corpora for field in texts_of(corpus))
-    return list(dict.fromkeys([*schema.fields, *read]))
-
-
 def has_text(corpora: Iterable[Corpus]) -> bool:
     return all(map(texts_of, corpora))
 
@@ -120,7 +114,7 @@ class Comparison:
 
     def passages(self, corpus: Corpus) -> Iterator[Passages]:
         """Yield every text of a corpus that can be held out."""
-        fields, start = fields_of([corpus], self.schema), 0
+        fields, start = self.schema.fields_of(corpus.node), 0
         for found in self.field_hashes(corpus, fields):
             rows = start + np.arange(len(next(iter(found.values()))))
             start += len(rows)
@@ -170,11 +164,12 @@ class Comparison:
         is_seen = {name: np.zeros(len(hashes), bool) for name, hashes in known.items()}
         eos = self.schema.dictionary(self.schema.fields[0]).eos()
         blank = BLANK if self.by_text else hash_numbers(np.array([eos]), np.array([1]))
-        for corpus in corpora:
+        # A corpus that a mix lists many times is read once.
+        for corpus in {(c.rows, c.pair): c for c in corpora}.values():
             for language, hashes, _ in self.passages(corpus):
-                if language in known:
-                    matches = hashes[is_among(hashes, known[language])]
-                    matches = matches[~is_among(matches, blank)]
+                matches = hashes[is_among(hashes, known.get(language, hashes[:0]))]
+                matches = matches[~is_among(matches, blank)]
+                if len(matches):
                     is_seen[language] |= is_among(known[language], matches)
         return {language: known[language][is_seen[language]] for language in known}
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -34,10 +33,6 @@ class Original:
     rows: DatasetView
     content: Callable[[], object]
     texts: Mapping[str, Sequence[Text]] = field(default_factory=dict)
-
-    @cached_property
-    def hashes(self) -> dict[str, TextHashes]:  # SHIM
-        return {name: TextHashes(texts) for name, texts in self.texts.items()}
 
     def cache_hashes(self, ignore: Sequence[str]) -> None:
         """Fill the cache with the hashes that cleaning will compare."""
