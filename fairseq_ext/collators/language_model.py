@@ -16,8 +16,9 @@ from fairseq_ext.samples.rows import Samples, as_rows, token_column
 class LanguageModelCollator:
     """Collates ``source`` and ``target``, or bare rows of tokens to be predicted.
 
-    Rows with no ``target`` become the target; their input is end-of-sentence, then
-    all but their last token.
+    A row with no ``target`` is itself the target. Its input is end-of-sentence, then
+    all but its last token. ``ntokens`` counts the targets that are not padding, as the
+    loss does.
 
     Args:
         pad_to_length: The least width of a batch.
@@ -38,12 +39,12 @@ class LanguageModelCollator:
             **vars(self),
         }
 
-    def _padded(self, tokens: Ragged) -> Any:
+    def _padded(self, tokens: Ragged) -> np.ndarray:
         matrix = tokens.pad(self.pad, width=self.pad_to_length)
         if len(matrix) < self.pad_to_rows:
             gap = ((0, self.pad_to_rows - len(matrix)), (0, 0))
             matrix = np.pad(matrix, gap, constant_values=self.pad)
-        return long_tensor(matrix)
+        return matrix
 
     def __call__(self, samples: Samples) -> dict[str, Any]:
         if not len(samples):
@@ -54,13 +55,14 @@ class LanguageModelCollator:
             target = token_column(rows, "target")
         else:
             source, target = source.shifted(self.eos), source
+        targets = self._padded(target)
         return {
             "id": long_tensor(ids_of(rows)),
             "nsentences": len(rows),
-            "ntokens": int(source.lengths.sum()),
+            "ntokens": int(np.count_nonzero(targets != self.pad)),
             "net_input": {
-                "src_tokens": self._padded(source),
+                "src_tokens": long_tensor(self._padded(source)),
                 "src_lengths": long_tensor(source.lengths),
             },
-            "target": self._padded(target),
+            "target": long_tensor(targets),
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_ext.datasets.sources.records import Feature, RecordDataset
@@ -39,16 +40,16 @@ def _expanded(path: Path, suffix: str) -> list[str]:
     return sorted(found)
 
 
-def _suffixes(pair: Pair | None) -> list[str]:
-    return [f".{language}" for language in pair] if pair else [""]
+def _dotted(names: Sequence[str] | None) -> list[str]:
+    return [f".{name}" for name in names] if names else [""]
 
 
-def text_prefixes(node: TextNode, pair: Pair | None) -> list[str]:
-    """Return the node's paths without a language's suffix, with globs expanded."""
+def text_prefixes(node: TextNode, suffixes: Sequence[str] | None) -> list[str]:
+    """Return the node's paths without their suffixes, with globs expanded."""
     prefixes = []
     for path in node.paths:
         # Both sides are expanded, so that a file without its partner is noticed.
-        found = {p for suffix in _suffixes(pair) for p in _expanded(path, suffix)}
+        found = {p for suffix in _dotted(suffixes) for p in _expanded(path, suffix)}
         prefixes += sorted(found) or [str(path)]
     return prefixes
 
@@ -56,21 +57,24 @@ def text_prefixes(node: TextNode, pair: Pair | None) -> list[str]:
 def text_files(
     node: TextNode,
     fields: tuple[str, ...],
-    pair: Pair | None,
+    suffixes: Sequence[str] | None,
     *,
     needs_target: bool = True,
 ) -> dict[str, list[Path]]:
-    """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the one file."""
-    prefixes, files = text_prefixes(node, pair), {}
-    for field, suffix in zip(fields, _suffixes(pair), strict=False):
+    """Return each field's files: ``PREFIX.de`` and ``PREFIX.en``, or the one file.
+
+    ``suffixes`` has a language for each field, or else the fields' own names.
+    """
+    prefixes, files = text_prefixes(node, suffixes), {}
+    for field, suffix in zip(fields, _dotted(suffixes), strict=False):
         paths = [_existing(prefix + suffix) for prefix in prefixes]
         if field == "target" and not needs_target and not any(paths):
             continue
         for prefix, existing in zip(prefixes, paths, strict=True):
             if existing is None:
                 advice = (
-                    "`text` is the path without the language"
-                    if pair
+                    "`text` is the path without .LANG or .FIELD"
+                    if suffixes
                     else "Check `text`"
                 )
                 raise FileNotFoundError(
@@ -85,7 +89,7 @@ def open_records(
     node: RecordsNode, schema: type[Schema], pair: Pair | None = None
 ) -> RecordDataset:
     """Open a table with the task's fields as text. Labels are ``label0`` and so on."""
-    fields = schema.fields
+    fields = schema.fields_of(node)
     columns = _named_columns(node, [*fields, *["label"] * schema.has_labels()])
     suffixes = {plain_suffix(path) for path in node.paths}
     if pair and (node.format == "tmx" or suffixes == {".tmx"}):
