@@ -129,9 +129,3 @@ def _global_names(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _global_names(constant)
-
-
-def file_digest(path: Path) -> str:  # SHIM
-    from fairseq_ext.cache import file_digests
-
-    return file_digests.file_digest(path)

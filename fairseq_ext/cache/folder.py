@@ -109,9 +109,3 @@ def cache_error(action: str, folder: Path, error: OSError) -> CacheError:
         f"cannot {action} the cache in {folder} ({error.strerror}). {fix}, or set "
         "FAIRSEQ_EXT_CACHE to another folder",
     )
-
-
-def built_once(kind: str, key: str, build: object) -> Path:  # SHIM
-    from fairseq_ext.cache.entries import cached_entry
-
-    return cached_entry(kind, key, build, verify=bool)  # type: ignore[arg-type]

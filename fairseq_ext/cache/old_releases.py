@@ -74,11 +74,13 @@ def whole_tokens(
 
 def _joined(contents: Sequence[object]) -> object:
     """Return the content of several text files as 0.1.0 wrote it; None for columns."""
-    hashes, encoding = [], None
+    hashes: list[object] = []
+    encoding: object = None
     for content in contents:
         match content:
-            case [[file_hash], encoding]:
+            case [[file_hash], file_encoding]:
                 hashes.append(file_hash)
+                encoding = file_encoding
             case _:
                 return None
     return [hashes, encoding]

@@ -58,6 +58,3 @@ def shared_map(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Res
                 with contextlib.suppress(NotReadyError):
                     done[number] = job(item)
     return [done[n] if n in done else job(item) for n, item in enumerate(items)]
-
-
-Patience, with_patience = CacheMode, cache_mode  # SHIM

@@ -19,8 +19,8 @@ from fairseq_ext.cache.sharing import NotReadyError
 from fairseq_ext.epochs.report import aligned, printable
 
 _DAY = 86_400
-# There is one for every file, of a few bytes, so they are listed as one.
-_NOTES = "digests"
+# Every file has an entry of this kind, of a few bytes, so they share one line.
+_DIGESTS = "digests"
 
 
 class _Entry(NamedTuple):
@@ -49,7 +49,7 @@ def _kinds() -> list[Path]:
 
 def _entries() -> Iterator[_Entry]:
     for folder in (f for kind in _kinds() for f in kind.iterdir() if not f.suffix):
-        # Another process may remove it meanwhile.
+        # Another process may remove the entry meanwhile.
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             size = sum(file.stat().st_size for file in os.scandir(folder))
             yield _Entry(folder, size, folder.stat().st_mtime)
@@ -69,13 +69,15 @@ def _list() -> None:
     entries = sorted(_entries(), key=lambda entry: -entry.size)
     rows = [["kind", "size", "last used", "made from"]]
     for entry in entries:
-        if (kind := entry.folder.parent.name) != _NOTES:
+        if (kind := entry.folder.parent.name) != _DIGESTS:
             first, *others = sources_of(entry.folder) or ["-"]
             day = time.strftime("%Y-%m-%d", time.localtime(entry.used))
             more = f" and {len(others):,} more" if others else ""
             rows.append([kind, _size([entry]), day, first + more])
-    if notes := [entry for entry in entries if entry.folder.parent.name == _NOTES]:
-        rows.append([_NOTES, _size(notes), "-", f"{len(notes):,} files and columns"])
+    if digests := [entry for entry in entries if entry.folder.parent.name == _DIGESTS]:
+        rows.append(
+            [_DIGESTS, _size(digests), "-", f"{len(digests):,} files and columns"]
+        )
     if entries:
         print(aligned(rows, left=(0, 2, 3)))
     print(f"{_summary(entries)} in {printable(str(cache_root()))}")
@@ -86,11 +88,11 @@ def _prune(days: float) -> None:
     for entry in _entries():
         if entry.used <= oldest:
             with contextlib.suppress(NotReadyError), locked(entry.folder, wait=False):
-                # Renamed first, it is never seen with only some of its files.
-                doomed = entry.folder.with_suffix(".partial")
-                shutil.rmtree(doomed, ignore_errors=True)
+                # Rename it first, so that no run finds it with only some of its files.
+                renamed = entry.folder.with_suffix(".partial")
+                shutil.rmtree(renamed, ignore_errors=True)
                 with contextlib.suppress(FileNotFoundError):
-                    shutil.rmtree(entry.folder.rename(doomed))
+                    shutil.rmtree(entry.folder.rename(renamed))
                     removed.append(entry)
     for kind in _kinds():
         remove_leftovers(kind)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from fairseq.data import Dictionary
 
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.formats.dictionary import load_dictionary
@@ -51,13 +51,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--dest", type=Path, required=True, help="the file to write")
     add("--seed", type=int, default=1, help="chooses the values of missing words")
     add("--lowercase", action="store_true", help="look up missing words in lower case")
-    add("--encoding", help="that of a text file of vectors (default: UTF-8)")
+    add("--encoding", help="the encoding of a text file (default: UTF-8)")
     add("--force", action="store_true", help="replace --dest if it exists")
     return parser
 
 
-def _write(dest: Path, dictionary: Any, matrix: np.ndarray) -> None:
-    # fairseq's parse_embedding would cut these in two, and then fail on the line.
+def _write(dest: Path, dictionary: Dictionary, matrix: np.ndarray) -> None:
+    # fairseq's parse_embedding would split a symbol that has a space, and then fail.
     rows = [
         row
         for row, symbol in enumerate(dictionary.symbols)
@@ -73,7 +73,7 @@ def _write(dest: Path, dictionary: Any, matrix: np.ndarray) -> None:
             file.write((template % (dictionary[row], *matrix[row].tolist())).encode())
 
 
-def _coverage(dictionary: Any, found: np.ndarray) -> str:
+def _coverage(dictionary: Dictionary, found: np.ndarray) -> str:
     found = found[dictionary.nspecial :]
     counts = np.array(dictionary.count[dictionary.nspecial :], np.float64)
     report = f"Found {found.sum():,} of {len(found):,} words"

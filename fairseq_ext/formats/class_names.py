@@ -19,7 +19,7 @@ def read_label_names(path: PathLike, *, encoding: str | None = None) -> list[str
     around a name and blank lines at the end are ignored.
     """
     text = read_text(path, encoding=encoding, max_bytes=_MAX_BYTES).rstrip()
-    # A name such as [NEUTRAL] is no JSON.
+    # A first line such as [NEUTRAL] is a class name, and not the start of a JSON list.
     if plain_suffix(path) == ".json" or re.match(
         r'\s*(\[\s*["\'\d\]]|\[\s*\n|\{)', text
     ):

@@ -11,7 +11,7 @@ _OVERWRITE = " #fairseq:overwrite"
 
 
 def load_dictionary(path: PathLike, *, encoding: str | None = None) -> Dictionary:
-    """Return what ``Dictionary.load`` does, with errors that name the line.
+    """Do as ``Dictionary.load`` does, but with errors that name the line.
 
     A byte-order mark, CRLF, spaces around a symbol and blank lines at the end make
     no difference.
@@ -35,13 +35,15 @@ def load_dictionary(path: PathLike, *, encoding: str | None = None) -> Dictionar
         # A dictionary of characters may hold the space itself.
         symbol = symbol.strip(" \t") or symbol
         if symbol in indices and entry == line:
-            raise _repeated(path, symbol, indices[symbol] - dictionary.nspecial, number)
+            raise _repeat_error(
+                path, symbol, indices[symbol] - dictionary.nspecial, number
+            )
         indices[symbol] = len(symbols)
         symbols.append(symbol)
     return dictionary
 
 
-def _repeated(path: PathLike, symbol: str, earlier: int, line: int) -> ValueError:
+def _repeat_error(path: PathLike, symbol: str, earlier: int, line: int) -> ValueError:
     if earlier < 0:
         fault = f"line {line}: {symbol!r} is a symbol that fairseq adds by itself"
     else:

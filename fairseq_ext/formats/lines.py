@@ -36,7 +36,7 @@ def read_lines(path: PathLike, *, encoding: str | None = None) -> Iterator[str]:
         path: A plain or compressed file.
         encoding: UTF-8 by default. A byte-order mark overrides it.
     """
-    # A symbol of a dictionary may begin with a byte-order mark, so they stay here.
+    # Byte-order marks after the first line are kept: one may be a dictionary's symbol.
     for block in _raw_blocks(path, encoding, None):
         yield from without_cr(block)[:-1].split("\n")
 
@@ -67,7 +67,7 @@ def read_blocks(
 ) -> Iterator[str]:
     """Yield the text in blocks of whole lines, each line ending in one LF.
 
-    A byte-order mark is dropped from the start of any line, for ``cat`` leaves one
+    A byte-order mark is dropped from the start of any line, since ``cat`` leaves one
     where each file began. With ``keep_cr``, a CRLF stays as it is.
     """
     for block in _raw_blocks(path, encoding, progress):
@@ -94,7 +94,8 @@ def _raw_blocks(
     path: PathLike, encoding: str | None, progress: Progress | None
 ) -> Iterator[str]:
     pending = ""
-    ending = None  # Unknown until the first LF, or more than a line's worth of text.
+    # LF ends lines once one is seen. CR does if there is too much text for one line.
+    ending = None
     for line, text in read_decoded(path, encoding, progress):
         pending += text
         if "\n" in text:
@@ -105,14 +106,14 @@ def _raw_blocks(
             ending = "\r"
         if ending is None:
             continue
-        # Later lines lie within one piece, which is shorter than the limit.
+        # Only the first line can be too long: the others lie within one piece.
         first = pending.find(ending)
         if (len(pending) if first < 0 else first) > MAX_LINE_CHARACTERS:
             raise _too_long(path, line)
-        if cut := pending.rfind(ending) + 1:
-            block, pending = pending[:cut].replace(ending, "\n"), pending[cut:]
+        if end := pending.rfind(ending) + 1:
+            block, pending = pending[:end].replace(ending, "\n"), pending[end:]
             yield block
-    # The mark of an empty file that came last is no line.
+    # An empty file that `cat` added last may have left only its byte-order mark.
     if pending.strip("\ufeff"):
         ending = ending or "\r"
         yield (pending.removesuffix(ending) + ending).replace(ending, "\n")

@@ -68,7 +68,9 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def _is_clip(line: str) -> bool:
-    return "\t" in line or bool(re.search(r"(?i)\.(wav|flac|ogg|mp3)[ ,;]+\d+$", line))
+    return "\t" in line or bool(
+        re.search(r"(?i)\.(wav|flac|ogg|mp3)([ ,;]+\d+)?$", line)
+    )
 
 
 def _root(path: Path, line: str) -> str:

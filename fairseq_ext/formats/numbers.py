@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +11,20 @@ import pyarrow.compute as pc
 
 _INTEGER = r"-?\d+"
 _PLAIN = r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-_GAPS = " \u00a0\u202f\u2009'\u2019"
+_THOUSANDS_GAPS = " \u00a0\u202f\u2009'\u2019"
 _ABSENT = r"(?i)|-|nan|n/?a|null|-?inf(inity)?|#[\w/]+[!?]|#n/a"
-_MARKS = {".": ",", ",": "."}  # A decimal mark, and the thousands mark beside it.
+_MARKS = {".": ",", ",": "."}  # Each decimal mark's thousands mark.
 
 
 class CellError(ValueError):
-    """A fault in one cell. Whoever catches it knows the file and the line."""
+    """A fault in one cell of a batch. The caller adds the file and the line."""
 
     def __init__(self, row: int, problem: str) -> None:
         super().__init__(problem)
         self.row = int(row)
 
 
-def refuse(cells: pa.Array, faulty: Any, problem: str) -> None:
+def refuse(cells: pa.Array, faulty: np.ndarray | pa.BooleanArray, problem: str) -> None:
     """Raise for the first cell that ``faulty`` marks. ``{}`` stands for its value."""
     rows = np.flatnonzero(np.asarray(faulty))
     if len(rows):
@@ -47,26 +47,26 @@ def is_absent(cells: pa.Array) -> np.ndarray:
 
 
 class Verdict(NamedTuple):
-    """What the cells of a column show."""
+    """The conclusions about a column's numbers."""
 
-    #: The decimal mark; both, if both fit.
+    #: The decimal marks that fit the column best: one, or both.
     marks: tuple[str, ...]
-    #: Whether they are meant as numbers, even if a few are not. One "n/a" among scores
-    #: must be an error: as text, every score would be a class.
+    #: Whether the cells are meant as numbers, even if a few are not. One "n/a" among
+    #: scores must be an error, or else every score would become a class name.
     holds_numbers: bool
-    #: Whether some would lose something as numbers, as 007 and a 20-digit id would.
+    #: Whether some cells would change as numbers, as 007 and a 20-digit id would.
     has_codes: bool
 
 
 class Notation:
     """How one column of one file writes numbers, learnt batch by batch.
 
-    The cells seen so far fix the verdict when it is first asked for. ``settle`` then
-    says whether those seen since have changed it.
+    The verdict is fixed when it is first needed, from the cells seen until then. At the
+    end of the file, ``settle`` says whether the later cells agree with it.
 
     Args:
         decimal: The decimal mark. By default, the only one that fits every cell.
-        delimiter: The file's. Where it is a semicolon, 1.234 may be 1234.
+        delimiter: The file's delimiter. If it is a semicolon, 1.234 may be 1234.
     """
 
     def __init__(self, decimal: str | None, delimiter: str | None = None) -> None:
@@ -80,7 +80,7 @@ class Notation:
         return self._verdict is not None
 
     def see(self, cells: pa.Array) -> None:
-        """Take note of text with no nulls."""
+        """Count the kinds of number in some cells of text, which have no nulls."""
         text = _trimmed(cells)
         fits = {mark: _matches(text, _pattern(mark)) for mark in _MARKS}
         numeric = fits["."] | fits[","]
@@ -95,7 +95,7 @@ class Notation:
         }
         self._counts.update({k: int(v.sum()) for k, v in kinds.items()}, all=len(text))
 
-    def _judged(self) -> Verdict:
+    def _verdict_so_far(self) -> Verdict:
         counts, marks = self._counts, self._marks
         numeric, cells = counts["numeric"], counts["all"]
         if self._prefers_point and counts["plain"] == numeric:
@@ -112,13 +112,13 @@ class Notation:
 
     @property
     def verdict(self) -> Verdict:
-        self._verdict = self._verdict or self._judged()
+        self._verdict = self._verdict or self._verdict_so_far()
         return self._verdict
 
     def settle(self) -> bool:
-        """End a pass over the column, and say whether the verdict in use has held."""
-        used, final = self._verdict, self._judged()
-        self._counts, self._verdict = Counter(), used and final
+        """End a pass over the column. Return whether the verdict in use was right."""
+        used, final = self._verdict, self._verdict_so_far()
+        self._counts, self._verdict = Counter(), final if used else None
         return used in (None, final)
 
     def parse(self, cells: pa.Array) -> np.ndarray:
@@ -126,7 +126,9 @@ class Notation:
         text, marks = _trimmed(cells), self.verdict.marks
         if not _matches(text, _INTEGER).all():
             self._check(cells, text, marks)
-            text = pc.replace_substring_regex(text, f"[{_MARKS[marks[0]]}{_GAPS}]", "")
+            text = pc.replace_substring_regex(
+                text, f"[{_MARKS[marks[0]]}{_THOUSANDS_GAPS}]", ""
+            )
             text = pc.replace_substring(text, marks[0], ".")
         try:
             return np.asarray(text.cast(pa.int64()))
@@ -161,7 +163,7 @@ def narrow(values: np.ndarray, dtype: np.dtype, cells: pa.Array) -> np.ndarray:
         if values.dtype.kind == "f":
             fix = "Correct it, or read the values as float"
             refuse(cells, values % 1 != 0, f"{{}} is not an integer. {fix}")
-            # Beyond this a float may not be the integer that was written.
+            # Above 2**53, a float may differ from the integer that was written.
             low, high = max(low, 1 - 2**53), min(high, 2**53 - 1)
         exact = values.astype(np.float64) if values.dtype.kind in "fb" else values
         outside = (exact < low) | (exact > high)
@@ -179,5 +181,5 @@ def _matches(text: pa.Array, pattern: str) -> np.ndarray:
 
 
 def _pattern(mark: str) -> str:
-    grouped = rf"-?[1-9]\d?\d?([{_MARKS[mark]}{_GAPS}]\d\d\d)+([{mark}]\d+)?"
+    grouped = rf"-?[1-9]\d?\d?([{_MARKS[mark]}{_THOUSANDS_GAPS}]\d\d\d)+([{mark}]\d+)?"
     return _PLAIN.replace(r"\.", f"[{mark}]") + "|" + grouped

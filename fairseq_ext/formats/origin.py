@@ -16,9 +16,9 @@ class Origin:
     Args:
         files: The files, in the order in which their rows come.
         counts: How many rows each has.
-        lines: If rows are not simply lines: files of int64 line numbers, each with
-            its number of rows.
-        units: For each file, what it is counted in; ``line`` by default.
+        lines: For tables, whose rows are not simply lines: files of int64 line
+            numbers, each with its number of rows.
+        units: For each file, the word for those numbers; ``line`` by default.
     """
 
     def __init__(

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -45,10 +44,6 @@ class Text(ABC):
     def locate(self, row: int) -> str:
         """Return a row's file and line."""
 
-    def joined_content(self, contents: Sequence[Any]) -> Any:  # SHIM
-        """Return what release 0.1.0 took for the content of several such texts."""
-        return None
-
 
 class FileText(Text):
     """A row for every line of a file."""
@@ -60,9 +55,6 @@ class FileText(Text):
     @cached_property
     def content(self) -> Content:
         return [[file_digest(self.file)], self._encoding]
-
-    def joined_content(self, contents: Sequence[Any]) -> Any:  # SHIM
-        return [[digests[0] for digests, _ in contents], self._encoding]
 
     @property
     def size(self) -> int:

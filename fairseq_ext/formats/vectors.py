@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from fairseq.data import Dictionary
 
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.hashing import key_of
@@ -28,7 +29,7 @@ class WordVectors(NamedTuple):
 
 
 def load_word_vectors(
-    path: PathLike, dictionary: Any, *, seed: int = 1, **options: Any
+    path: PathLike, dictionary: Dictionary, *, seed: int = 1, **options: Any
 ) -> np.ndarray:
     """Return the float32 embedding matrix of :func:`match_word_vectors`."""
     return match_word_vectors(path, dictionary, seed=seed, **options).matrix
@@ -36,7 +37,7 @@ def load_word_vectors(
 
 def match_word_vectors(
     path: PathLike,
-    dictionary: Any,
+    dictionary: Dictionary,
     *,
     seed: int = 1,
     lowercase: bool = False,
@@ -46,16 +47,16 @@ def match_word_vectors(
     """Look up each symbol of a fairseq dictionary, reading the file once.
 
     Padding gets zeros. Any other missing symbol gets normal noise with the spread of
-    the vectors found, chosen by the seed and the symbol. Of a word that the file has
-    twice, the first vector counts.
+    the vectors found, chosen by the seed and the symbol. If the file has a word
+    twice, its first vector is used.
 
     Args:
-        path: The vectors; plain, gzip, xz or bzip2.
+        path: The vectors; plain or compressed.
         dictionary: A fairseq ``Dictionary``.
         seed: Chooses the values of missing symbols.
         lowercase: Look for a missing symbol in lower case too.
         binary: Whether it is word2vec's binary format; by default the content tells.
-        encoding: That of a text file; UTF-8 by default.
+        encoding: The encoding of a text file; UTF-8 by default.
     """
     symbols = list(dictionary.symbols)
     wanted = {*symbols, *(symbol.lower() for symbol in symbols if lowercase)}
@@ -92,7 +93,7 @@ def _is_binary(path: PathLike) -> bool:
     start = re.match(rb"\d+ (\d{1,6}) *\r?\n\s*[^ ]+ ", head)
     if not start:
         return False
-    # As text, each value takes a digit and a space at least.
+    # In a text file, each value takes at least a digit and a space.
     values = head[start.end() : start.end() + 4 * int(start[1])]
     line = re.split(rb"[\r\n]", values)[0]
     is_text = (
@@ -104,16 +105,16 @@ def _is_binary(path: PathLike) -> bool:
 def _text_entries(
     path: PathLike, wanted: Container[str], encoding: str | None
 ) -> Iterator[Entry]:
-    promised, dimension, count = None, 0, 0
+    announced, dimension, count = None, 0, 0
     for number, line in enumerate(read_lines(path, encoding=encoding), 1):
-        # Only ASCII spaces part fields: some words hold a no-break space.
+        # Only ASCII spaces separate fields: some words hold a no-break space.
         line = line.replace("\t", " ").strip(" ")
         if not line:
             continue
         if "  " in line:
             line = re.sub(" +", " ", line)
         if not dimension and re.fullmatch(r"\d{1,18} [1-9]\d{0,5}", line):
-            promised, dimension = map(int, line.split())
+            announced, dimension = map(int, line.split())
             continue
         values = line.count(" ")
         dimension = dimension or values
@@ -129,10 +130,10 @@ def _text_entries(
         # The first line is always parsed, to tell vectors from other text.
         if word in wanted or count == 1:
             yield word, _parsed(line[len(word) + 1 :], f"{path}, line {number}")
-    if not count and not promised:
+    if not count and not announced:
         raise ValueError(f"{path} is empty. Check that it was saved or copied whole")
-    if promised not in (None, count):
-        raise _miscounted(path, promised, count)
+    if announced not in (None, count):
+        raise _miscounted(path, announced, count)
 
 
 def _parsed(values: str, where: str) -> np.ndarray:
@@ -161,11 +162,11 @@ def _binary_entries(path: PathLike, wanted: Container[str]) -> Iterator[Entry]:
             f"{path}, line 1: expected word2vec's count of words and of values, such "
             "as '71291 200'. Check that it is the right file"
         )
-    promised, size, at, count = int(header[1]), 4 * int(header[2]), header.end(), 0
+    announced, size, at, count = int(header[1]), 4 * int(header[2]), header.end(), 0
     while True:
         space = data.find(b" ", at)
         if 0 <= space < len(data) - size:
-            # word2vec cuts long words by bytes, even within a character.
+            # word2vec truncates long words by bytes, even within a character.
             word = data[at:space].lstrip(b"\n").decode(errors="replace")
             at, count = space + 1 + size, count + 1
             if word in wanted:
@@ -175,12 +176,12 @@ def _binary_entries(path: PathLike, wanted: Container[str]) -> Iterator[Entry]:
             data, at = data[at:] + more, 0
         else:
             break
-    if count != promised or data[at:].strip():
-        raise _miscounted(path, promised, count)
+    if count != announced or data[at:].strip():
+        raise _miscounted(path, announced, count)
 
 
-def _miscounted(path: PathLike, promised: int | None, count: int) -> ValueError:
+def _miscounted(path: PathLike, announced: int | None, count: int) -> ValueError:
     return ValueError(
-        f"{path}, line 1: it announces {promised:,} words, but has {count:,} whole "
+        f"{path}, line 1: it announces {announced:,} words, but has {count:,} whole "
         "ones. Copy the file again, or correct that line if you shortened it"
     )

@@ -361,6 +361,9 @@ def test_a_manifests_first_line_may_be_empty(tmp_path):
     manifest = read_manifest(path)
     assert (manifest.sizes.tolist(), manifest.clean) == ([100, 200], path)
     assert FileAudioDataset(str(path), 16_000).sizes.tolist() == [100, 200]
+    path.write_text(f"\n/audio/c.wav\t\n{clips}")
+    with pytest.raises(ValueError, match="line 2: expected a file, a tab and its num"):
+        read_manifest(path)
     path.write_text(clips)
     with pytest.raises(ValueError, match="first line must be the folder"):
         read_manifest(path)

@@ -40,7 +40,8 @@ class RecordDataset(DatasetView):
     Args:
         files: A path, a glob, or several; plain or compressed.
         features: For each field, a ``Feature`` or ``ImageFeature``, or just a column's
-            name or position. By default, every column under its own name.
+            name or position. In JSON and Parquet, a name such as ``a.0.b`` leads into
+            objects and lists. By default, every column under its own name.
         format: ``csv``, ``tsv``, ``jsonl``, ``parquet`` or ``tmx``. By default, the
             extension tells.
         header: Whether CSV and TSV files name their columns. By default they do.
@@ -104,7 +105,7 @@ class RecordDataset(DatasetView):
 
     @property
     def origin(self) -> Origin:
-        """Gives a row's file and line, and keeps nothing else alive."""
+        """Gives a row's file and line. It holds no reference to the table's data."""
         return self._table.origin
 
     @property

@@ -5,18 +5,25 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.formats.numbers import check_decimal
+from fairseq_ext.formats.lines import lines_array, read_blocks
+from fairseq_ext.formats.numbers import (
+    CellError,
+    Notation,
+    check_decimal,
+    narrow,
+    refuse,
+)
 from fairseq_ext.formats.origin import Origin
-from fairseq_ext.formats.scalars import read_scalars
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.samples.rows import Rows
 
@@ -41,7 +48,7 @@ class ScalarDataset(DatasetView):
     def __init__(
         self,
         files: PathLike | Iterable[PathLike],
-        dtype: Any = int,
+        dtype: object = int,
         *,
         encoding: str | None = None,
         decimal: str | None = None,
@@ -54,9 +61,7 @@ class ScalarDataset(DatasetView):
             )
         check_decimal(decimal)
         paths, kind = list_files(files), np.dtype(_TYPES[name])
-        parts = [
-            read_scalars(p, kind, encoding=encoding, decimal=decimal) for p in paths
-        ]
+        parts = [_read_numbers(p, kind, encoding, decimal) for p in paths]
         self._origin = Origin(paths, [len(part) for part in parts])
         self._values = StoredArray(np.concatenate(parts))
 
@@ -78,3 +83,21 @@ class ScalarDataset(DatasetView):
 
     def checksum(self, epoch: int) -> str:
         return f"{len(self)}:{zlib.crc32(self._values.array.data):x}"
+
+
+def _read_numbers(
+    path: Path, dtype: np.dtype, encoding: str | None, decimal: str | None
+) -> np.ndarray:
+    """Return each line's number. Blank lines may only come at the end."""
+    blocks = [lines_array(block) for block in read_blocks(path, encoding=encoding)]
+    cells = pa.concat_arrays(blocks or [pa.array([], pa.large_string())])
+    blank = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0
+    count = np.flatnonzero(~blank).max(initial=-1) + 1
+    cells = cells[:count]
+    try:
+        refuse(cells, blank[:count], "the line is blank. Give every row a number")
+        notation = Notation(decimal)
+        notation.see(cells)
+        return narrow(notation.parse(cells), dtype, cells)
+    except CellError as error:
+        raise ValueError(f"{path}, line {error.row + 1}: {error}") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -118,7 +118,7 @@ class Condition:
         if bounds := [key for key in _BOUNDS if key in test]:
             numbers, known = self._numbers(values.items, strict=True)
             for key in bounds:
-                in_range &= known & _BOUNDS[key](numbers, test[key])
+                in_range &= known & _BOUNDS[key](numbers, cast(float, test[key]))
         matches = values.any_by_cell(in_range)
         if "not" in test:
             matches &= ~self._matches(values, test["not"])

@@ -1,4 +1,4 @@
-"""What a table's column is to be read as."""
+"""Features: which column of a table a field reads, and as which type."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ class Feature:
     """A column, and the type to give its cells.
 
     Args:
-        column: Its name, or its position from 0.
+        column: Its name, or its position from 0. In JSON and Parquet, a name such as
+            ``messages.0.content`` leads into objects and lists.
         dtype: ``int`` (int64), ``float`` (float32), ``bool``, ``str``, ``bytes``, or
             a NumPy or torch type of number. By default it is inferred. ``str`` gives
             text exactly as typed.
@@ -46,15 +47,15 @@ class Feature:
     column: ColumnName
     dtype: str | None
     shape: tuple[int | None, ...] | None
-    default: Any
+    default: object
 
     def __init__(
         self,
         column: ColumnName,
-        dtype: Any = None,
+        dtype: object = None,
         shape: int | Sequence[int | None] | None = None,
         *,
-        default: Any = None,
+        default: object = None,
     ) -> None:
         self.column, self.default = checked_column(column), default
         self.dtype = None if dtype is None else _type_name(dtype)
@@ -94,7 +95,7 @@ class ImageFeature:
         if self.mode not in ("RGB", "RGBA", "L"):
             raise ValueError(f"mode must be RGB, RGBA or L, not {self.mode!r}")
 
-    def decode(self, cell: Any, folder: Path) -> np.ndarray:
+    def decode(self, cell: object, folder: Path) -> np.ndarray:
         """Return a cell's pixels. A relative path starts at ``folder``."""
         pillow = _pillow()
         if isinstance(cell, dict):
@@ -129,7 +130,7 @@ def _pillow() -> ModuleType:
     return Image
 
 
-def checked_column(column: Any) -> ColumnName:
+def checked_column(column: object) -> ColumnName:
     if isinstance(column, str) or (type(column) is int and column >= 0):
         return column
     raise ValueError(f"a column is a name or a position from 0, not {column!r}")

@@ -1,8 +1,8 @@
-"""Records as documents, for the tasks that cut running text into blocks.
+"""Records as documents, for the tasks that split running text into blocks.
 
 A record is tokenised as one row, with end-of-sentence after each of its lines, so
-that slices and filters take or leave it whole. Only then does it become what those
-tasks expect: its lines, and a blank line after them.
+that slices and filters take or leave it whole. After that it is turned into the form
+that those tasks expect: a row for each of its lines, then a blank line.
 """
 
 from __future__ import annotations
@@ -24,53 +24,57 @@ _SCANNED_TOKENS = 1 << 21
 
 
 def as_lines(corpus: Corpus, schema: Schema) -> DatasetView:
-    """Return the lines of a corpus of records: itself, if each is just a line."""
+    """Return a row for each line of a corpus's documents; other corpora as they are."""
     rows, original = corpus.rows, corpus.original
     if not corpus.has_documents or original is None:
         return rows
-    is_marked = (
+    are_documents = (
         schema.break_mode == "complete_doc"
         or (isinstance(corpus.node, RecordsNode) and corpus.node.documents)
         or any(text.has_line_breaks for text in original.texts["source"])
     )
     lengths = [longest(rows.max_lengths(part)) for part in blocks(0, len(rows))]
-    most = max((int(part.max()) for part in lengths), default=0)
-    limit = schema.longest_line or most
-    if not lengths or not (is_marked or most > limit):
+    longest_row = max((int(part.max()) for part in lengths), default=0)
+    limit = schema.longest_line or longest_row
+    if not lengths or not (are_documents or longest_row > limit):
         return rows
-    # Where each line is a block, a blank one would be a block of nothing.
-    has_gaps = bool(is_marked) and schema.break_mode != "eos"
+    # In the mode `eos` each line is a block, so a blank line would be an empty block.
+    adds_blanks = bool(are_documents) and schema.break_mode != "eos"
     eos = schema.dictionary("source").eos()
 
     def scan() -> np.ndarray:
-        steps = blocks(0, len(rows), max(1, _SCANNED_TOKENS // most))
-        return np.concatenate([_cut(rows, p, eos, limit, has_gaps) for p in steps])
+        steps = blocks(0, len(rows), max(1, _SCANNED_TOKENS // longest_row))
+        return np.concatenate(
+            [_line_spans(rows, p, eos, limit, adds_blanks) for p in steps]
+        )
 
-    key = None if corpus.is_mapped else digest(original.key(rows), limit, has_gaps)
+    key = None if corpus.is_mapped else digest(original.key(rows), limit, adds_blanks)
     return _Lines(rows, cached_integers(key, scan, corpus.files).reshape(-1, 3))
 
 
-def _cut(
-    view: DatasetView, records: np.ndarray, eos: int, limit: int, has_gaps: bool
+def _line_spans(
+    view: DatasetView, records: np.ndarray, eos: int, limit: int, adds_blanks: bool
 ) -> np.ndarray:
     """Return each line's record, its start in that record, and its length."""
     tokens = token_column(as_rows(view.fetch(records, 1)), "source")
     offsets = offsets_of(tokens.lengths)
     bounds = np.union1d(np.flatnonzero(tokens.flat() == eos) + 1, offsets)
-    # A line beyond the limit is cut into as many pieces as it takes.
+    # A line beyond the limit is split into as many pieces as it takes.
     pieces = (np.diff(bounds) + limit - 1) // limit
-    starts = bounds[:-1].repeat(pieces) + limit * ranges(0 * pieces, pieces)
+    starts = bounds[:-1].repeat(pieces) + limit * ranges(np.zeros_like(pieces), pieces)
     owners = offsets.searchsorted(starts, "right") - 1
     lengths = np.diff(starts, append=offsets[-1])
     lines = np.column_stack([records[owners], starts - offsets[owners], lengths])
-    if not has_gaps:
+    if not adds_blanks:
         return lines
-    # The blank line after a record is its last token, end-of-sentence, once more.
-    gaps = np.column_stack([records, tokens.lengths - 1, np.ones_like(records)])
-    return np.insert(lines, starts.searchsorted(offsets[1:]), gaps, axis=0)
+    # A blank line is one end-of-sentence, so it reuses the record's last token.
+    blanks = np.column_stack([records, tokens.lengths - 1, np.ones_like(records)])
+    return np.insert(lines, starts.searchsorted(offsets[1:]), blanks, axis=0)
 
 
 class _Lines(DatasetView):
+    """The lines of ``records``, given each line's record, start and length."""
+
     own_traits = Traits()
 
     def __init__(self, records: DatasetView, table: np.ndarray) -> None:
