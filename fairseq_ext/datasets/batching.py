@@ -101,11 +101,3 @@ def batch_bounds(
     return offsets_of(
         [len(b) for b in batch_by_size_vec(wide, wide, *limits) if len(b)]
     )
-
-
-def cut(order, max_tokens, max_rows, multiple, locate):  # type: ignore  # noqa  # SHIM
-    return _bounds(order, BatchLimits(max_tokens, max_rows, multiple), locate)
-
-
-def cut_by_corpus(order, corpus_of, *limits):  # type: ignore  # noqa  # SHIM
-    return cut_batches(order, BatchLimits(*limits[:3]), limits[3], corpus_of)

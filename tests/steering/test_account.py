@@ -19,6 +19,8 @@ from support.corpora import iterator, origins, set_up, write_pairs, write_recipe
 from support.speech import write_speech
 from support.trainer_loop import Run
 
+BRIEF_STAGES = "schedule_by: updates, temperature: {0: 1, 5: 2, 10: 3}"
+
 
 @pytest.fixture
 def account(caplog):
@@ -97,7 +99,7 @@ def test_the_unread_rows_of_a_stream_are_counted(task_for, folder, account, rank
 
 
 def test_rounds_too_short_for_one_corpus_batches_are_refused(
-    task_for, monkeypatch, account
+    task_for, monkeypatch, account, caplog
 ):
     monkeypatch.setattr(probes, "agreements", lambda *given: [0.0] * len(given[2]))
     nodes = (f"c{n}: {{binarized: c, slice: {{stop: 50}}}}" for n in range(12))
@@ -109,6 +111,11 @@ def test_rounds_too_short_for_one_corpus_batches_are_refused(
     batches = Run(task_for, recipe.replace("10", "120"), **options).rest_of_epoch()
     assert logged_by_corpus(account()) == given_by_corpus(batches)
     assert [corpus["rows"] for corpus in account().values()] == [50] * 12
+    assert "small batches" not in caplog.text
+    recipe = recipe.replace("adapt: {toward: valid, every: 10}", BRIEF_STAGES)
+    batches = Run(task_for, recipe, **options).rest_of_epoch()
+    assert sum(c["rows"] for c in account().values()) == len(origins(batches)) < 300
+    assert "short rounds make small batches" in caplog.text
 
 
 @pytest.mark.slow

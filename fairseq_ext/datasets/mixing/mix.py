@@ -66,10 +66,8 @@ class Mix(Wrapper):
     def starting_at(self, epoch: int, cursors: np.ndarray) -> "Mix":
         """Return a copy whose windows start at ``cursors`` in ``epoch``."""
         other: Mix = self.copy_with(self.children)
-        other.windows, other._reads = (
-            self.windows.starting_at(epoch, cursors),
-            (0, None),
-        )
+        other.windows = self.windows.starting_at(epoch, cursors)
+        other._direct_reads = 0, None
         return other
 
     def _branch(self, numbers: Iterator[int]) -> Branch:
@@ -120,7 +118,6 @@ class Mix(Wrapper):
             order = indices.argsort()
             indices, back = indices[order], np.empty_like(order)
             back[order] = np.arange(len(order))
-        layout = self.windows.layout(epoch)
         edges = indices.searchsorted(layout.bounds)
         return [
             (

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 import numpy as np
 import torch
 
@@ -12,6 +14,8 @@ from fairseq_ext.epochs.epoch import Saved
 from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.report import corpus_figures, count_rows, plural
 from fairseq_ext.epochs.steering.drawing import Drawing
+
+logger = logging.getLogger(__name__)
 
 
 class Account:
@@ -82,6 +86,14 @@ class Account:
             "" if self._since is None else f" from the round of update {self._since:,}"
         )
         self._log.counted(figures, epoch, self._batches, since)
+        rows, usual = self._counts[:, 0].sum(), len(drawing.mix)
+        if drawing.request.one_corpus and not since and 2 * rows < usual:
+            logger.warning(
+                "epoch %d had only %s of the usual %s rows. With one corpus in each "
+                "batch, short rounds make small batches: raise adapt's `every`, or put "
+                "the steps of the schedule further apart",
+                *(epoch, f"{rows:,}", f"{usual:,}"),
+            )
 
     def state(self) -> Saved:
         members = self._drawing.mix.names

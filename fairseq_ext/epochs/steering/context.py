@@ -36,6 +36,10 @@ class Target(NamedTuple):
         return cls(view, rows)
 
 
+def _no_trainer() -> None:
+    return None
+
+
 @dataclass
 class SteeringContext:
     """Lasts for the whole run, while fairseq makes a new iterator for each epoch."""
@@ -43,7 +47,7 @@ class SteeringContext:
     #: Loads the rows that ``adapt``'s ``toward`` names.
     target_of: Callable[[str], Target]
     #: Returns fairseq's trainer, or None outside fairseq-train.
-    trainer: Callable[[], Any] = lambda: None
+    trainer: Callable[[], Any] = _no_trainer
     #: The cursors, weights and count of updates with which an epoch begins, by its
     #: number. Only one epoch is ever listed.
     starts: dict[int, Saved] = field(default_factory=dict)
