@@ -5,8 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
+from argparse import Namespace
 
 import pytest
+import torch
 import yaml
 from fairseq import checkpoint_utils
 
@@ -20,7 +22,11 @@ from support.labelled_speech import (
 
 pytestmark = pytest.mark.slow
 
-PAGE = (ROOT / "docs/speech.md").read_text()
+WHOLE_PAGE = (ROOT / "docs/speech.md").read_text()
+[ON_RELEASED] = re.findall(
+    r"^## A model that already.*?(?=^## )", WHOLE_PAGE, re.M | re.S
+)
+PAGE = WHOLE_PAGE.replace(ON_RELEASED, "")
 BRIEFLY = (
     "common.fp16=false common.cpu=true distributed_training.distributed_world_size=1 "
     "distributed_training.distributed_port=-1 dataset.num_workers=0 "
@@ -49,8 +55,8 @@ assert "fairseq_ext" not in sys.modules
 """
 
 
-def commands(folder):
-    blocks = re.findall(r"^```sh\n(.*?)^```", PAGE, re.M | re.S)
+def commands(folder, page=PAGE):
+    blocks = re.findall(r"^```sh\n(.*?)^```", page, re.M | re.S)
     text = "".join(blocks).replace("\\\n", " ").replace("$PWD", str(folder))
     return text.replace('"$(fairseq-ext path)"', str(PLUGIN)).splitlines()
 
@@ -210,3 +216,51 @@ def test_a_model_that_writes_letters_is_held_to_them(project, fine_tuned, tmp_pa
         f"{tmp_path}/model/checkpoint_last.pt"
     )
     assert len(state["model"]["w2v_encoder.proj.bias"]) == 4 + len(letters) + 1
+
+
+def flat_args(cfg, **names):
+    """Return a run's settings as fairseq saved them in 2020: one namespace."""
+    groups = ("common", "dataset", "optimization", "task", "criterion", "model")
+    settings = {k: v for group in groups for k, v in cfg[group].items() if k != "_name"}
+    return Namespace(**settings | names)
+
+
+@pytest.fixture(scope="module")
+def released(project, fine_tuned):
+    """The fine-tuned model as those files have it, with the task that CTC then had."""
+    state = torch.load(project / "model/checkpoint_best.pt", weights_only=False)
+    cfg, gone = state.pop("cfg"), {"data": "/gone", "user_dir": None}
+    common = {"task": "audio_pretraining", **gone}
+    earlier = {**cfg["model"]["w2v_args"], "criterion": {}}
+    state["args"] = flat_args(
+        cfg,
+        arch="wav2vec_ctc",
+        criterion="ctc",
+        valid_subset="dev_other",
+        w2v_path="/gone/wav2vec_small.pt",
+        w2v_args=flat_args(earlier, arch="wav2vec2", criterion="wav2vec", **common),
+        **common,
+    )
+    del state["task_state"], state["extra_state"]["train_iterator"]["fairseq_ext"]
+    (project / "released").mkdir()
+    torch.save(state, project / "released/wav2vec_small_960h.pt")
+    shutil.copy(project / "letters/dict.ltr.txt", project / "released")
+    return state["model"]
+
+
+def test_a_released_model_gives_a_baseline(project, fine_tuned, released):
+    baseline = run(commands(project, ON_RELEASED)[0], cwd=project)
+    ours, before = (
+        re.search(r"\| loss .* \| wer [\d.]+", log)[0]
+        for log in (baseline, fine_tuned[3])
+    )
+    assert ours == before
+
+
+def test_a_released_model_goes_on_with_its_output_layer(project, released):
+    command = commands(project, ON_RELEASED)[1]
+    run(scaled_down(command, SMALL_MASKS, "optimization.lr=[1e-9]"), cwd=project)
+    state = torch.load(project / "continued/checkpoint_last.pt", weights_only=False)
+    name = "w2v_encoder.proj.weight"
+    assert torch.allclose(state["model"][name], released[name], atol=1e-7)
+    assert len(state["task_state"]["target_dictionary"]) == len(released[name])

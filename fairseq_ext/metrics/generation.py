@@ -18,8 +18,8 @@ from fairseq_ext.recipe.build.schema import Corpus
 logger = logging.getLogger(__name__)
 
 
-def on_next_scorer(extend: Callable[[Any, Any], None]) -> None:
-    """Call ``extend`` with the next scorer that fairseq builds, and its settings.
+def on_next_scorer(extend: Callable[[Any, Any, Dictionary], None]) -> None:
+    """Call ``extend`` with the next scorer that fairseq builds, and its arguments.
 
     fairseq-generate (0.12.2 and main) has no hook for its end. But it builds a scorer
     just after its iterator, and its last line is that scorer's ``result_string``.
@@ -30,7 +30,7 @@ def on_next_scorer(extend: Callable[[Any, Any], None]) -> None:
     def build_scorer(settings: Any, dictionary: Dictionary) -> Any:
         scoring.build_scorer = stock
         scorer = stock(settings, dictionary)
-        extend(scorer, settings)
+        extend(scorer, settings, dictionary)
         return scorer
 
     scoring.build_scorer = build_scorer

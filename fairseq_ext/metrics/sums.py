@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import sacrebleu
 import torch
 from fairseq.criterions.masked_lm import MaskedLmLoss
@@ -117,24 +116,22 @@ def _ngrams(call: _BleuCall, owners: list[int], corpora: int) -> Tensor:
     return sums
 
 
-def packed(sums: Tensor) -> bytes:
-    """Return the rows of sums that are not zero, each after its corpus's number.
+def packed(sums: Tensor) -> list[tuple[int, list[float]]]:
+    """Return the number and the sums of each corpus that has any, as plain values.
 
     Where fairseq cannot add up a criterion's logs, it pickles those of all an update's
-    batches into 16 KB. A pickled tensor takes 400 bytes, plus its rows.
+    batches into 16 KB. A pickled tensor takes 400 bytes, and more for every corpus.
     """
-    table = sums.cpu().numpy()
-    corpora = np.flatnonzero(table.any(axis=1))
-    return np.column_stack([corpora, table[corpora]]).astype("<f4").tobytes()
+    return [(corpus, row) for corpus, row in enumerate(sums.tolist()) if any(row)]
 
 
 def total(logs: Sequence[Log], key: str, corpora: int) -> Tensor:
     """Add up one key's sums, packed or not, over the logs of batches and ranks."""
     result = torch.zeros(corpora, WIDTHS[key], dtype=torch.float64)
     for sums in (log[key] for log in logs if key in log):
-        if isinstance(sums, bytes):
-            rows = torch.tensor(np.frombuffer(sums, "<f4")).view(-1, 1 + WIDTHS[key])
-            result[rows[:, 0].long()] += rows[:, 1:]
-        else:
+        if isinstance(sums, Tensor):
             result += sums.cpu()
+        else:
+            for corpus, row in sums:
+                result[corpus] += torch.tensor(row)
     return result

@@ -126,8 +126,10 @@ class Metrics:
 
     # fairseq-generate.
 
-    def _add_table(self, scorer: Any, scoring_settings: Any) -> None:
+    def _add_table(self, scorer: Any, scoring_settings: Any, dictionary: Any) -> None:
         """Record what the task decodes, and put the table after the scorer's line."""
+        if dictionary is not self._task.target_dictionary:
+            return  # This task only validated, and the process now decodes another.
         if self._settings.get("generation", "replace_unk") is not None:
             raise ValueError(
                 "--corpus-metrics cannot go with --replace-unk. Remove one"

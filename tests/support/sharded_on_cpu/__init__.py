@@ -29,3 +29,5 @@ sharded._get_default_cuda_device = lambda module: torch.device("cpu")
 reduce_scatter_bucketer.enable_nccl_base_collectives = False
 torch.Tensor.record_stream = lambda self, stream: None
 torch.Tensor.cuda = lambda self, *args, **kwargs: self
+# fairscale gathers each of Adam's moments into one buffer, and counts on this to copy.
+torch.Tensor.cpu = torch.Tensor.clone
