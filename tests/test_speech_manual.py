@@ -221,7 +221,12 @@ def test_a_model_that_writes_letters_is_held_to_them(project, fine_tuned, tmp_pa
 def flat_args(cfg, **names):
     """Return a run's settings as fairseq saved them in 2020: one namespace."""
     groups = ("common", "dataset", "optimization", "task", "criterion", "model")
-    settings = {k: v for group in groups for k, v in cfg[group].items() if k != "_name"}
+    settings = {
+        key: value
+        for group in groups
+        for key, value in cfg[group].items()
+        if key != "_name" and not isinstance(value, dict)
+    }
     return Namespace(**settings | names)
 
 
