@@ -34,7 +34,7 @@ def read_contents(
     most = _COSTLY_ROWS if is_costly(schema, view) else _READ_ROWS
     found = Unknowns(schema, view, indices[evenly(len(indices), most)], epoch)
     places = sorted({int(share * len(indices)) for share in _EXAMPLE_PLACES})
-    shown = indices[places] if len(indices) else []
+    shown = indices[places] if len(indices) else indices
     effects = effects_of(view, indices, epoch, partial(_readable, task))
     return {
         "unknown_rate": found.rate,

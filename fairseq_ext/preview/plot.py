@@ -24,6 +24,8 @@ _PANELS = {
     "share": ("Share of tokens", "%", 100),
     "weight": ("Weights", "%", 100),
     "nll_loss": ("Loss", "bits a token", 1),
+    "accuracy": ("Accuracy", "%", 1),
+    "wer": ("Word error rate", "%", 1),
 }
 
 
@@ -91,7 +93,7 @@ def draw_preview(
 
 
 def draw_history(path: Path, history: History) -> None:
-    """Draw the shares in training, and the losses in training and in validation."""
+    """Draw the shares in training, and the scores in training and in validation."""
     panels = [
         (split, kind, series)
         for split, kinds in history.splits.items()

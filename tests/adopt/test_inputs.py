@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 from fairseq_ext.adopt.embeddings import Vocabulary, rewrite_rows
 from fairseq_ext.adopt.symbols import listed_languages
 from support.commands import ROBERTA, checkpoint, train
-from support.corpora import make_dictionary, set_up, write_recipe, write_rows
+from support.corpora import batches, make_dictionary, set_up, write_recipe, write_rows
 from support.stand_ins import MODEL, stock_task
 
 M2M = f"{stock_task('m2m', 'de-en')} --arch transformer {MODEL}"
@@ -324,3 +324,39 @@ def exit_code_of(function):
     process.start()
     process.join()
     return process.exitcode
+
+
+@pytest.mark.slow
+def test_trimming_keeps_every_direction_and_variant(download, adopt, tmp_path):
+    folder = download(M2M)
+    (tmp_path / "draws.py").write_text(
+        "def other(texts, rng):\n"
+        "    return {**texts, 'source': f'w{10 + int(rng.random() * 50)}'}\n"
+    )
+    recipe = """
+language_tags: m2m
+train:
+  text: HERE/train
+  pairs: [de-en, en-nl]
+  augment: [python: {function: 'draws:other', p: 1}]
+"""
+    training, said = adopt(folder, recipe, "--trim")
+    assert "__nl__ is new" in said and "-s de -t en" in training
+    task = set_up(training)
+    sources = {
+        task.src_dict.string(row)
+        for epoch in range(1, 5)
+        for batch in batches(task, epoch=epoch)
+        for row in batch["net_input"]["src_tokens"]
+    }
+    assert len(sources) > 8 and not any("<unk>" in text for text in sources)
+    assert len(task.src_dict) < 30
+
+
+@pytest.mark.slow
+def test_trimming_keeps_the_words_of_prompts_and_responses(download, adopt, tmp_path):
+    folder = download("--task language_modeling --arch lstm_lm")
+    (folder / "chat.csv").write_text("q,a\nw7,w9\n")
+    recipe = "train: {records: HERE/chat.csv, fields: {prompt: q, response: a}}"
+    adopt(folder, recipe, "--trim")
+    assert (tmp_path / "start/dict.txt").read_text().split()[::2] == ["w7", "w9"]

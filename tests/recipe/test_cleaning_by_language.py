@@ -54,6 +54,14 @@ def test_a_held_out_pair_is_dropped_in_every_direction(raw, other, kept):
     assert raw.rows(recipe) == [("Hund", "dog"), kept]
 
 
+def test_the_directions_of_pairs_join_no_held_out_row(raw):
+    raw.write({"b.de": "Hund\nTür\nKatze\n", "b.en": "dog\ngate\ncat\n"})
+    corpus = "text: b, pairs: [de-en, en-de], map: [join: {p: 1, rows: [2, 2]}]"
+    rows = raw.rows(mix("unique: true, not_in: valid", corpus))
+    assert len(rows) == 4
+    assert rows[::2] == [("Hund Katze", "dog cat"), ("dog cat", "Hund Katze")]
+
+
 def test_the_same_letters_in_another_language_are_not_held_out(raw):
     raw.write({"b.nl": "door\nTür\n", "b.en": "through\ndoor\n"})
     recipe = mix("not_in: valid", "text: b, pair: nl-en")
@@ -92,6 +100,25 @@ def test_the_lines_of_documents_are_held_out(raw, documents, by_ids):
     dropped = figures["train"]["corpora"]["train"]["drops"]["not_in"]["rows"]
     assert dropped == (1 if documents == "train" else 2)
     assert figures["valid"]["rows_in_training"] == 0
+
+
+def test_prompts_responses_and_plain_text_are_one_language(raw):
+    rows = [("Tür", "gate"), ("Hund", "Tür"), ("Hund", "dog"), ("Hund", "hound")]
+    raw.write({"p.csv": "".join(f"{a},{b}\n" for a, b in [("q", "a"), *rows])})
+    corpus = "records: p.csv, fields: {prompt: q, response: a}"
+    for rule, kept in ("not_in: valid", 2), ("unique: prompt", 2), ("unique: true", 4):
+        recipe = mix(rule, corpus, valid="{text: v.de}")
+        assert raw.counts(recipe, LM)["c0"]["rows"] == kept
+    assert leaks(raw, recipe, LM) == 1
+
+
+def test_augmented_text_is_compared_as_the_file_has_it(raw):
+    """The `python` corpus has no text, so the rows are compared by their ids."""
+    rows = [{"source": "Tür", "target": "gate"}]
+    raw.write({"held.py": f"def rows(task, split): return {rows}"}, "HUND DOG TÜR DOOR")
+    corpus = "text: a, augment: [upper_case: 1]"
+    for valid in "{text: v}", "{python: 'held:rows'}":
+        assert raw.rows(mix("not_in: valid", corpus, valid=valid)) == [("HUND", "DOG")]
 
 
 def test_the_unicode_form_makes_no_difference(raw):
@@ -143,6 +170,17 @@ def test_hashes_are_equal_where_normalised_texts_are(texts, ignores):
     hashes = hash_texts(pa.array(texts, pa.large_string()), ignore).tolist()
     normalised = list(map(plain, texts))
     assert list(map(hashes.index, hashes)) == list(map(normalised.index, normalised))
+
+
+def test_every_character_hashes_alike_in_all_its_forms():
+    characters = [c for c in map(chr, range(0x30000)) if unicodedata.decomposition(c)]
+    characters += ["한", "글"]
+    hashes = [
+        hash_texts(pa.array(texts, pa.large_string())).tolist()
+        for form in ("NFC", "NFD")
+        for texts in ([unicodedata.normalize(form, c) for c in characters], characters)
+    ]
+    assert hashes == [hashes[0]] * 4
 
 
 def test_ignore_serves_both_filters_and_the_preview(raw):

@@ -97,7 +97,7 @@ def _not_in(
     groups = _by_comparison(corpora, held_out, schema, ignore)
 
     def find() -> np.ndarray:
-        marks = {}
+        marks: dict[int, np.ndarray] = {}
         for comparison, group in groups:
             known = comparison.hashes_by_language(held_out)
             marks |= {id(c): comparison.rows_among(c, known) for c in group}
