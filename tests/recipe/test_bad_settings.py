@@ -42,6 +42,7 @@ CASES = [
     ([DIRECTED, "pairs: [de, en]"], 3, "each of `pairs` must be two languages"),
     ([DIRECTED, "pairs: []"], 3, "empty list"),
     ([DIRECTED, "pairs: [de-en]", "pair: de-en"], 4, "both given"),
+    ([DIRECTED], 1, "needs a `pair` or `pairs`"),
     (["task: bin", "pairs: [de-en]"], 3, "`pairs` goes with"),
     (
         [DIRECTED, "pairs:", "  - en-de", "  - fr-en"],

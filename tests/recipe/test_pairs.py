@@ -1,11 +1,14 @@
 """``pairs``: one node for many directions."""
 
 import gzip
+import itertools
 import shlex
 from collections import Counter
 
 import pytest
 from fairseq.data import Dictionary
+from hypothesis import given
+from hypothesis import strategies as st
 
 from fairseq_ext.cli import adopt, prepare, vocab
 from fairseq_ext.recipe.nodes.parse import load_recipe
@@ -225,3 +228,28 @@ valid: {text: valid, pairs: [de-en, en-fr]}
         "--gen-subset valid --beam 1 --max-len-b 3 --num-workers 0"
     )
     assert printed(output, "T") == sentences("en", "valid") + sentences("fr", "valid")
+
+
+DIRECTIONS = st.lists(
+    st.sampled_from(list(itertools.permutations(WORDS, 2))), min_size=1, unique=True
+)
+
+
+@given(stored=DIRECTIONS, asked=DIRECTIONS)
+def test_a_tables_columns_follow_the_order_of_its_name(tmp_path_factory, stored, asked):
+    folder = tmp_path_factory.mktemp("tables")
+    for first, second in stored:
+        (folder / f"{first}-{second}.tsv").touch()
+    recipe = (
+        'train: {records: "{pair}.tsv", fields: {source: 0, target: 1}, '
+        f"pairs: [{', '.join(map('-'.join, asked))}]}}"
+    )
+    corpora = load_recipe(write_recipe(folder, recipe)).corpora()
+    for pair, corpus in zip(asked, corpora, strict=True):
+        [path] = corpus.paths
+        columns = path.stem.split("-")
+        assert (
+            columns[corpus.fields["source"]],
+            columns[corpus.fields["target"]],
+        ) == pair
+        assert path.exists() == (pair in stored or pair[::-1] in stored)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.formats.streams import list_files
@@ -79,7 +79,7 @@ class TextReader:
         fields, suffixes = self._schema.fields, self._suffixes(node)
         return text_files(node, fields, suffixes, needs_target=needs_target)
 
-    def _suffixes(self, node: Node) -> Any:
+    def _suffixes(self, node: Node) -> Sequence[str] | None:
         """Return what ends the name of each field's file: a language, or the field."""
         fields = self._schema.fields
         return self.pair_of(node) or (fields if len(fields) > 1 else None)

@@ -20,7 +20,7 @@ from fairseq_ext.formats.streams import (
 from fairseq_ext.recipe.nodes.kinds import BinarizedNode, Node, RecordsNode, TextNode
 from fairseq_ext.recipe.nodes.table_keys import Column
 from fairseq_ext.recipe.nodes.values import Pair, one_or_more, read_pair
-from fairseq_ext.recipe.nodes.yaml_reader import Value
+from fairseq_ext.recipe.nodes.yaml_reader import PLACEHOLDER, Value
 
 #: The kinds of node that take ``pairs`` and placeholders.
 DIRECTED = (TextNode, BinarizedNode, RecordsNode)
@@ -53,16 +53,15 @@ def read_directions(value: Value) -> dict[str, Direction]:
 
 def with_languages(node: Node, recipe_folder: Path) -> Node:
     """Return a corpus with its ``pair`` in place of the placeholders."""
-    if node.pair is None or not isinstance(node, DIRECTED):
+    if not isinstance(node, DIRECTED):
         return node
-    pair = node.pair
     if isinstance(node, BinarizedNode):
-        return replace(node, folder=_find(node, node.folder, pair, recipe_folder).path)
-    found = [_find(node, path, pair, recipe_folder) for path in node.paths]
+        return replace(node, folder=_find(node, node.folder, recipe_folder).path)
+    found = [_find(node, path, recipe_folder) for path in node.paths]
     paths = [path for path, _ in found]
-    if isinstance(node, TextNode):
+    if isinstance(node, TextNode) or node.pair is None:
         return replace(node, paths=paths)
-    fields = _fields(node, pair, [is_reversed for _, is_reversed in found])
+    fields = _fields(node, node.pair, [is_reversed for _, is_reversed in found])
     return replace(node, paths=paths, fields=fields)
 
 
@@ -87,11 +86,21 @@ class _Found(NamedTuple):
     is_reversed: bool
 
 
-def _find(node: Node, path: Path, pair: Pair, recipe_folder: Path) -> _Found:
+def _find(node: Node, path: Path, recipe_folder: Path) -> _Found:
     """Fill in a path. If neither order exists, opening the corpus will say so."""
     # The names of the folders above the recipe are no placeholders.
     start = recipe_folder if path.is_relative_to(recipe_folder) else Path(path.anchor)
-    typed = _filled(str(path.relative_to(start)), pair)
+    typed, pair = str(path.relative_to(start)), node.pair
+    placeholder = PLACEHOLDER.search(typed)
+    # A file may really have such a name.
+    if not placeholder or glob.glob(f"{glob.escape(str(path))}*"):
+        return _Found(path, is_reversed=False)
+    if pair is None:
+        raise ValueError(
+            f"{node.context}: its path has {placeholder[0]}, so it needs a `pair` or "
+            "`pairs` of its own"
+        )
+    typed = _filled(typed, pair)
     own, other = (
         start / typed.replace("{pair}", "-".join(order)) for order in (pair, pair[::-1])
     )

@@ -31,7 +31,7 @@ _PLAIN_TAGS = (
 )
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}")
 _DECIMAL = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
-_PLACEHOLDER = re.compile(r"\{(pair|source|target)\}")
+PLACEHOLDER = re.compile(r"\{(pair|source|target)\}")
 _FLAGS = {
     "true": True,
     "yes": True,
@@ -260,7 +260,7 @@ def read_document(path: Path) -> Value:
         for number, content in enumerate(text.split("\n")[:line], 1):
             if re.search(r"(^ *|:)\xa0", content):
                 hint = f". Line {number} has a no-break space; type a plain one"
-            if number == line and (found := _PLACEHOLDER.search(content)):
+            if number == line and (found := PLACEHOLDER.search(content)):
                 hint = f". Put quotes around the value that has {found[0]}"
         raise ValueError(
             f"{path}, line {line}: not a valid recipe: {cause}{hint}"
