@@ -155,6 +155,7 @@ def test_vocab_counts_a_file_once_and_knows_every_language(files):
     assert (counts["Hund0"], counts["chien0"], counts["dog0"]) == (1, 1, 2)
 
 
+@pytest.mark.slow
 def test_prepare_gives_both_directions_of_a_file_to_one_shard(files, capsys):
     (files / "en-fr/train.en").write_text(lines(WORDS["en"][::-1]))
     line = arguments(files, f'train: {{text: "{{pair}}/train", {ALL}}}')
