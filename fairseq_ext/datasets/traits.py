@@ -28,6 +28,9 @@ class Traits(NamedTuple):
     one_corpus: bool = False
     #: A mix's weights change between updates, which fairseq's iterator cannot follow.
     steered: bool = False
+    #: ``lengths`` leaves out target tokens that the loss ignores, such as a prompt's.
+    #: Measuring the samples would count them.
+    omits_padding: bool = False
 
     def __or__(self, other: "Traits") -> "Traits":
         return Traits(*map(operator.or_, self, other))

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import fairseq_ext as fx
+from fairseq_ext.datasets.traits import Traits
+from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.labelling import corpora_in_batch
 
 
@@ -98,3 +100,20 @@ def test_a_rows_corpus_is_found_or_refused_when_ids_repeat():
     assert corpora_of([Item(*row) for row in rows], [0, 1, 2]) == [2, 1, 0]
     with pytest.raises(ValueError, match="cannot tell the corpus of each row"):
         corpora_of(objects, [0, 1, 2])
+
+
+class OneTargetCounts(RowWise):
+    own_traits = Traits(omits_padding=True)
+
+    def lengths(self, indices, epoch):
+        return self.inner.lengths(indices, epoch) | {"target": np.ones_like(indices)}
+
+
+def test_a_filtered_stream_keeps_the_lengths_that_it_states():
+    rows = [dict.fromkeys(["source", "target"], torch.ones(n)) for n in (2, 9, 3, 4, 5)]
+    stream = OneTargetCounts(fx.StreamDataset(rows, epoch_size=2))
+    kept = fx.FilteredDataset(stream, max_length=5)
+    assert kept.sizes.tolist() == [[2, 1], [3, 1]]
+    assert kept.drops(1) == [("max_length", 1, 1)]
+    kept.set_epoch(2)
+    assert kept.sizes.tolist() == [[4, 1], [5, 1]]

@@ -18,6 +18,7 @@ from fairseq_ext.core.lengths import (
     MaxPositions,
     blocks,
     counted,
+    join_lengths,
     too_long,
 )
 from fairseq_ext.datasets.combine.join_limits import limit_joins, unjoined
@@ -119,34 +120,54 @@ class _Passing(Stream):
     def start_counting(self) -> None:
         #: If the source is a mix, the corpus of each row that passed.
         self.passed: list[int] = []
+        #: If measuring would not give them, the lengths of each row that passed.
+        self.passed_lengths: list[Lengths] = []
         #: The rows and the tokens that were dropped, by corpus.
         self._rows, self._tokens = Counter[int](), Counter[int]()
 
-    def _batches(self, epoch: int) -> Iterator[tuple[Samples, list[int]]]:
-        """Yield the source's samples, a few at a time, with their corpora."""
+    def _batches(
+        self, epoch: int
+    ) -> Iterator[tuple[Samples, list[int], Lengths | None]]:
+        """Yield the source's samples, a few at a time, with their corpora.
+
+        Their lengths come too, if the source states others than measuring would give.
+        """
         source = self.source
         if source.traits.unsized:
             self.start_counting()
-            yield from ((finish(source, [t], epoch), [0]) for t in pull(source, epoch))
+            for ticket in pull(source, epoch):
+                yield finish(source, [ticket], epoch), [0], None
             return
         for self.source_epoch in itertools.count(1):
             for rows in blocks(0, len(source), FETCHED_ROWS):
                 at = self.source_epoch
-                yield source.fetch(rows, at), source.corpus_of(rows, at).tolist()
+                stated = (
+                    source.lengths(rows, at) if source.traits.omits_padding else None
+                )
+                yield (
+                    source.fetch(rows, at),
+                    source.corpus_of(rows, at).tolist(),
+                    stated,
+                )
 
     def pull(self, epoch: int) -> Iterator[Ticket]:
         positions, in_a_row = itertools.count(), 0
-        for samples, corpora in self._batches(epoch):
+        for samples, corpora, stated in self._batches(epoch):
             marks = self._criterion.value.of_samples(samples)
-            for sample, corpus, drop in zip(samples, corpora, marks, strict=True):
+            for at, (sample, corpus, drop) in enumerate(
+                zip(samples, corpora, marks, strict=True)
+            ):
+                lengths = stated and {f: c[at : at + 1] for f, c in stated.items()}
                 in_a_row = in_a_row + 1 if drop else 0
                 if not drop:
                     if self.mixed:
                         self.passed.append(corpus)
+                    if lengths:
+                        self.passed_lengths.append(lengths)
                     yield next(positions), sample
                     continue
                 self._rows[corpus] += 1
-                self._tokens[corpus] += int(counted(measure([sample]))[0])
+                self._tokens[corpus] += int(counted(lengths or measure([sample]))[0])
                 if in_a_row >= _MAX_DROPPED_IN_A_ROW and not self.source.traits.unsized:
                     raise ValueError(
                         f"{self.drop_reason} dropped {in_a_row:,} rows in a row, so "
@@ -175,13 +196,17 @@ class _Refilled(StreamWindow):
     def __init__(self, source: DatasetView, criterion: Criterion) -> None:
         super().__init__(_Passing(source, criterion), len(source))
         self.own_traits = StreamWindow.own_traits | Traits(
-            own_ids=source.traits.own_ids
+            own_ids=source.traits.own_ids, omits_padding=source.traits.omits_padding
         )
         self.mixed, self.shuffle = source.mixed, source.shuffle
 
     def _begin_window(self) -> None:
         super()._begin_window()
         self._stream.start_counting()
+
+    def _window_lengths(self) -> Lengths:
+        stated = self._stream.passed_lengths
+        return join_lengths(stated) if stated else super()._window_lengths()
 
     def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         if not self.mixed:

@@ -81,6 +81,9 @@ class StreamWindow(DatasetView):
     def _begin_window(self) -> None:
         self._held = []
 
+    def _window_lengths(self) -> Lengths:
+        return measure(self._held)
+
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         self.enter_epoch(epoch)
         samples = [self._held[index] for index in indices.tolist()]
@@ -88,7 +91,7 @@ class StreamWindow(DatasetView):
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
         self.enter_epoch(epoch)
-        self._held_lengths = self._held_lengths or measure(self._held)
+        self._held_lengths = self._held_lengths or self._window_lengths()
         return {field: column[indices] for field, column in self._held_lengths.items()}
 
     def locate(self, index: int, epoch: int) -> str:
