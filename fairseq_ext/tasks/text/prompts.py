@@ -20,6 +20,7 @@ from fairseq_ext.core.ragged import Ragged, offsets_of
 from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.contract import Collator
 from fairseq_ext.datasets.select.selection import Selection
+from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
@@ -80,6 +81,8 @@ def without_long_rows(rows: DatasetView, limit: int, name: str) -> DatasetView:
 
 class PaddedTargets(RowWise):
     """A user's finished rows, with lengths that leave out the padding in targets."""
+
+    own_traits = Traits(omits_padding=True)
 
     def __init__(self, inner: DatasetView, pad: int) -> None:
         super().__init__(inner)
