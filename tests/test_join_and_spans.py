@@ -60,7 +60,7 @@ def joins(dataset, epoch=1):
 
 def test_a_share_of_rows_gets_the_next_rows_anew_in_each_epoch():
     rows = numbered(2000).map(Join(0.3))
-    check_dataset(rows)
+    check_dataset(rows, max_rows=32)
     first, second = joins(rows), joins(pickle.loads(pickle.dumps(rows)), 2)
     assert first != second == joins(rows, 2)
     for number, found in enumerate(first, FIRST):
@@ -134,6 +134,14 @@ def test_no_row_is_lost_to_the_token_budget(mixed):
     found = [members(s) for batch in BatchLoader(rows, max_tokens=8) for s in batch]
     assert sorted(first for first, *_ in found) == list(range(FIRST, FIRST + 60))
     assert max(map(len, found)) > 1
+
+
+def test_a_dropped_row_counts_with_its_own_tokens():
+    def drops(rows):
+        odd = rows.filter(lambda sample: sample["target"][0] % 2)
+        return odd.filter(max_length=5).filter(min_length={"target": 3}).drops(1)
+
+    assert drops(numbered(60).map(Join(0.5))) == drops(numbered(60))
 
 
 def test_rows_that_cannot_be_joined_are_refused():

@@ -13,7 +13,7 @@ from fairseq_ext.augment.drawing import Augmentation, Tally, by_file
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, Lengths
-from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.splicing import spliced
 from fairseq_ext.datasets.combine.zip import Zip
 from fairseq_ext.datasets.sources.text import RawText, TextDataset
 from fairseq_ext.datasets.traits import Traits
@@ -81,10 +81,8 @@ class AugmentedDataset(RowWise):
         for field, changed in self._changed.items():
             places, rows = changed.find(indices, self._variant(epoch))
             if len(places):
-                both = [token_column(table, field), changed.tokens.read(rows)]
-                order = np.arange(len(indices))
-                order[places] = len(indices) + np.arange(len(places))
-                table = table.replace(field, Ragged.concatenate(both).take(order))
+                clean, new = token_column(table, field), changed.tokens.read(rows)
+                table = table.replace(field, spliced(clean, places, new))
         return table
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
@@ -141,9 +139,7 @@ def _raw_texts(dataset: DatasetView) -> dict[str, RawText]:
     for name, part in parts.items():
         if isinstance(part, TextDataset) and part.raw and not part.raw.encoder.discards:
             found[name] = part.raw
-        elif not isinstance(part, DatasetView) or any(
-            isinstance(below, TextDataset) for below in part.descendants()
-        ):
+        elif any(isinstance(below, TextDataset) for below in part.descendants()):
             found.clear()
             break
     if not found or len({len(parts[name]) for name in found}) > 1:

@@ -97,9 +97,6 @@ class Tokenizer:
         is_marked = self.scheme is not None and self.scheme.marks(line)
         return is_marked and self.could_give(line.split())
 
-    def is_cut(self, line: str) -> bool:  # SHIM
-        return self.is_tokenized(line)
-
     def could_give(self, tokens: list[str]) -> bool:
         """Say whether tokens that have its scheme's marks may be its own output."""
         return True

@@ -127,6 +127,20 @@ def test_a_join_keeps_within_the_runs_limits(here, share, flags, limits):
         assert source == f"<BT> {target.replace('e', 'd')}"
 
 
+@pytest.mark.parametrize("share", ["ratio: 1", "epoch_size: 60"])
+def test_no_variant_passes_the_length_limit(here, share):
+    (here / "more.py").write_text(
+        "def words(texts, rng):\n    return {'source': texts['source'] + 'd0 ' * 4}\n"
+    )
+    change = "python: {function: 'more:words', p: 0.2}"
+    task = task_of(here, f"train: {{text: a, {share}, augment: [{change}]}}")
+    epochs = [epoch_of(task, n, max_positions=(6, 6)) for n in (1, 2)]
+    assert max(len(source.split()) for rows in epochs for source, _ in rows) == 5
+    # Whole passes lose a row only where it is too long. A weighted mix loses it always.
+    first, second = ({target for _, target in rows} for rows in epochs)
+    assert (first == second) == (share != "ratio: 1")
+
+
 def test_monolingual_text_is_masked_in_the_source_alone(here):
     task = task_of(
         here, "train: {text: a, pair: de-de, map: [join: 1, span_mask: 0.5]}"

@@ -13,6 +13,7 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.core.rules import count
+from fairseq_ext.core.splicing import spliced
 from fairseq_ext.datasets.combine.transformed import Transform, Transformed
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import push
@@ -121,6 +122,9 @@ class Joined(Transformed):
         # Where each index's first follower is among the kept rows.
         firsts = indices + 1 if kept is None else kept.searchsorted(indices, "right")
         counts = np.minimum(wanted, len(self if kept is None else kept) - firsts)
+        if kept is not None and len(kept):
+            # A removed row joins nothing, so that its own tokens count as dropped.
+            counts[kept.take(firsts - 1) != indices] = 0
         places = ranges(firsts, counts)
         following = Ragged(places if kept is None else kept[places], counts)
         is_barred = self._barred(indices, following)
@@ -186,25 +190,22 @@ class Joined(Transformed):
 
     def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
         following = self._drawn(indices, epoch)
-        counts = following.lengths
-        if not counts.any():
+        places = np.flatnonzero(following.lengths)
+        if not len(places):
             return samples
-        table = as_rows(samples)
-        followers = as_rows(self.inner.fetch(following.flat(), epoch))
-        # Each row, and then its followers, as positions in the two tables end to end.
-        own = np.arange(len(indices))
-        order = np.insert(
-            own, own.repeat(counts) + 1, len(own) + np.arange(counts.sum())
-        )
-        bounds = offsets_of(counts + 1)
-        lost = np.full(len(order), self._overlap)
+        # The rows of each join: its first, and then the followers.
+        counts = following.lengths[places]
+        rows = np.insert(following.flat(), offsets_of(counts)[:-1], indices[places])
+        members, bounds = as_rows(self.inner.fetch(rows, epoch)), offsets_of(counts + 1)
+        lost = np.full(len(rows), self._overlap)
         lost[bounds[1:] - 1] = 0
+        table = as_rows(samples)
         for field in _token_fields(table):
-            both = [self.transform.tokens(rows, field) for rows in (table, followers)]
-            parts = Ragged.concatenate(both).take(order)
+            parts = self.transform.tokens(members, field)
             parts = Ragged(parts.data, parts.lengths - lost, parts.starts)
-            lengths = np.diff(offsets_of(parts.lengths)[bounds])
-            table = table.replace(field, Ragged(parts.flat(), lengths))
+            joins = Ragged(parts.flat(), np.diff(offsets_of(parts.lengths)[bounds]))
+            alone = token_column(table, field)
+            table = table.replace(field, spliced(alone, places, joins))
         return table
 
 

@@ -116,7 +116,3 @@ class Transformed(RowWise):
             return self.lengths(indices, 1)
         self._is_planned = True
         return self.transform.max_lengths(self.inner.max_lengths(indices))
-
-
-def transformed(dataset: DatasetView, transform: Transform) -> DatasetView:  # SHIM
-    return transform.applied_to(dataset)

@@ -45,7 +45,7 @@ def _applied(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Corp
         return dataclasses.replace(corpus, rows=_joined(corpus, step, schema, seed))
     if not isinstance(step, maps.FieldStep):
         raise NotImplementedError(step.name)
-    rows, fields = corpus.rows, schema.fields or ("source", "target")
+    rows, fields = corpus.rows, schema.fields_of(corpus.node) or ("source", "target")
     is_for_both = isinstance(step, maps.TruncateStep) and schema.pair
     for field in step.field or (fields if is_for_both else fields[:1]):
         if field not in fields:

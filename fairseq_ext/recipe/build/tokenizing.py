@@ -6,8 +6,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.functions import resolve
@@ -31,21 +29,6 @@ def spec_of(node: Node) -> TokenizerSpec | None:
     """Return a corpus's tokenizer, or None if the recipe gives it none."""
     setting = node.tokenizer if isinstance(node, (FilesNode, PythonNode)) else None
     return None if setting is None else TokenizerSpec.of(setting)
-
-
-def setting_for(node: Node, field: str) -> Any:  # SHIM
-    setting = node.tokenizer if isinstance(node, (FilesNode, PythonNode)) else None
-    if isinstance(setting, dict) and "source" in setting:
-        return setting["target" if field == "target" else "source"]
-    return setting
-
-
-def paths_in(setting: Any) -> list[Path]:  # SHIM
-    return TokenizerSpec.of(setting).paths
-
-
-def Signs(pattern: str, share: float) -> schemes.Scheme:  # SHIM
-    return schemes.Scheme("", pattern, share)
 
 
 @dataclass
