@@ -28,6 +28,7 @@ train: {{corpora: {{{TRAINING}}}}}
 test: {{corpora: {{{CORPORA}}}}}
 test_one: {{text: test-de-en, slice: {{start: 2}}, filter: {{min_length: 6}}}}
 test_swapped: {{text: test-en-de, pair: en-de, map: [swap]}}
+test_pairs: {{text: "test-{{source}}-{{target}}", pairs: [de-en, en-de, fr-en]}}
 test_bare: {{text: bare}}
 """
 
@@ -142,9 +143,10 @@ def test_fairseqs_own_lines_stay_as_they_are(project):
     assert plain.splitlines()[-1].startswith("Generate test")
 
 
-def test_the_flags_of_sacrebleu_choose_its_tokenizer(project):
+def test_the_directions_of_pairs_are_scored_with_the_chosen_tokenizer(project):
     flags = "--corpus-metrics --scoring sacrebleu --sacrebleu-tokenizer char"
-    output = generated(project, f"{flags} --batch-size 4 --one-corpus-batches")
+    flags += " --gen-subset test_pairs --batch-size 4 --one-corpus-batches"
+    output = generated(project, flags)
     assert table(output) == expected(by_direction(project, output), tokenize="char")
     assert "tok:char" in output
 
