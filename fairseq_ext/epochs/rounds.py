@@ -149,7 +149,8 @@ class RoundIterator:
             if causes and not allows_changes:
                 raise resuming.ChangedError(f"it differs in:{resuming.listed(causes)}")
             if causes and "position" in saved:
-                is_data = all(line.startswith("the data of") for line in changes)
+                # The checksums come last among the settings.
+                is_data = not changes or changes[0].startswith("the data of")
                 more = saved.get("notes", []) if is_data else []
                 raise resuming.changed(number, causes + more)
             if not causes and saved["streams"]["rows"]:

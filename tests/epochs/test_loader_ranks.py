@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import pickle
 from collections import Counter
 
 import pytest
@@ -183,6 +184,13 @@ def test_set_epoch_keeps_a_loaded_position_within_that_epoch():
     resumed.load_state_dict(state)
     resumed.set_epoch(3)
     assert [b.tolist() for b in resumed] == [b.tolist() for b in loader]
+
+
+@pytest.mark.parametrize("kind", ["mix", "steered"])
+def test_a_loader_that_has_run_can_be_pickled(kind):
+    loader = fx.BatchLoader(datasets(kind), max_tokens=48, seed=1, collate_fn=numbers)
+    next(iter(loader))
+    assert list(pickle.loads(pickle.dumps(loader))) == list(loader)
 
 
 def weighted(weights=(1, 1), second=90, seed=1):
