@@ -52,6 +52,8 @@ def test_language_model_batches_are_stocks(targets, size):
         for n, target in enumerate(targets)
     ]
     stock = monolingual_dataset.collate(samples, 1, 2, size, size)
+    # Stock counts padding in the target too, though the loss ignores it.
+    stock["ntokens"] -= sum(int((target == 1).sum()) for target in targets)
     collator = LanguageModelCollator(DICTIONARY, pad_to_length=size, pad_to_rows=size)
     assert_same(collator(samples), stock)
     assert_same(collator(targets), stock)

@@ -1,0 +1,65 @@
+"""A count of the uses of every row, kept from the batches alone."""
+
+from collections import Counter, defaultdict
+
+from runs.recipes import Mix, spelled_rows
+
+
+class Ledger:
+    def __init__(self):
+        #: By corpus number: each row's uses since the corpus last began its pass anew.
+        self.uses = defaultdict(Counter)
+        self.begin_epoch()
+
+    def begin_epoch(self):
+        #: By corpus number, for this epoch: each row's uses, and the target tokens.
+        self.epoch_uses, self.epoch_tokens = defaultdict(Counter), Counter()
+
+    def enter(self, batch):
+        for target in batch["target"].tolist():
+            corpus, row = spelled_rows(target)[0]  # A join is a use of its first row.
+            self.uses[corpus][row] += 1
+            self.epoch_uses[corpus][row] += 1
+            self.epoch_tokens[corpus] += sum(token != 1 for token in target)
+
+    def rows_in_epoch(self, member):
+        corpora = member.corpora().values() if isinstance(member, Mix) else [member]
+        return sum(self.epoch_uses[corpus.number].total() for corpus in corpora)
+
+    def check_fair(self, corpus, max_tokens):
+        """Each row within the limit is used, and none twice more than another."""
+        _check_even(self.uses[corpus.number], corpus.kept(max_tokens), corpus)
+
+    def check_window(self, stream, epoch):
+        """A stream's epoch is its next rows, used evenly."""
+        window = range((epoch - 1) * stream.rows, epoch * stream.rows)
+        _check_even(self.epoch_uses[stream.number], window, stream)
+
+    def check_table(self, figures, corpora):
+        """The log's table has the rows and tokens that the epoch's batches had."""
+        logged = {name: (own["rows"], own["tokens"]) for name, own in figures.items()}
+        assert logged == {
+            name: (self.rows_in_epoch(corpus), self.epoch_tokens[corpus.number])
+            for name, corpus in corpora.items()
+        }
+        for name, corpus in corpora.items():
+            if corpus.kind == "stream":  # Its unused rows never come back.
+                unused = corpus.rows - len(self.epoch_uses[corpus.number])
+                assert (
+                    sum(d["rows"] for d in figures[name]["drops"].values()) == unused
+                ), name
+
+    def check_shares(self, mix, epoch):
+        """In an epoch whose weights are fixed, shares of rows are exact."""
+        for _, own in mix.mixes():
+            if own.style == "rows":
+                weights = own.weights(epoch, 0)
+                rows = [self.rows_in_epoch(member) for member in own.members]
+                for given, weight in zip(rows, weights, strict=True):
+                    assert abs(given - sum(rows) * weight / sum(weights)) < 1
+
+
+def _check_even(uses, rows, corpus):
+    assert uses.keys() <= set(rows), f"{corpus} gave rows that it should not have"
+    counts = [uses[row] for row in rows]
+    assert max(counts) - min(counts) <= 1, f"{corpus} was used unevenly: {counts}"
