@@ -194,11 +194,8 @@ def test_every_dataset_keeps_fairseqs_contract(tmp_path):
         except AssertionError as error:
             faults[name] = error
     assert not faults
-    elsewhere = {
-        "TextDataset",
-        "ScalarDataset",
-        "RecordDataset",
-    }  # Beside their readers.
+    # These read text files, and are checked in their own tests.
+    elsewhere = {"AugmentedDataset", "RecordDataset", "ScalarDataset", "TextDataset"}
     exported = {name for name in fx.__all__ if name.endswith("Dataset")}
     assert exported - elsewhere <= {
         type(dataset).__name__ for dataset in datasets.values()

@@ -146,9 +146,8 @@ class Drawing:
             counts = [
                 counting.batch_count(own, request) for own in found if own is not None
             ]
-            if len(counts) == len(
-                found
-            ):  # Otherwise `plan` says which row is too long.
+            # If a histogram is missing, `plan` will say which row is too long.
+            if len(counts) == len(found):
                 multiple = ranks if request.one_corpus else 1
                 return sum(count + -count % multiple for count in counts)
         plan = self.plan(quotas, key)

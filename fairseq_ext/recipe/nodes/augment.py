@@ -1,7 +1,5 @@
 """The changes to raw text that a node's ``augment`` may list."""
 
-# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
-
 from __future__ import annotations
 
 from collections.abc import Sequence

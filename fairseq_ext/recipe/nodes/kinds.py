@@ -1,7 +1,5 @@
 """The kinds of node, each with the keys that it takes."""
 
-# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
-
 from __future__ import annotations
 
 import dataclasses

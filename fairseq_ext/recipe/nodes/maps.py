@@ -1,7 +1,5 @@
 """The maps that a node's ``map`` may list. ``recipe/build/maps.py`` applies them."""
 
-# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
-
 from __future__ import annotations
 
 from collections.abc import Sequence

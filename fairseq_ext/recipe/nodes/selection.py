@@ -1,7 +1,5 @@
 """The keys that choose a corpus's rows: ``slice`` and ``filter``."""
 
-# ruff: noqa: RUF009  (`key` returns a dataclasses.field)
-
 from __future__ import annotations
 
 import contextlib
