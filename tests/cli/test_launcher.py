@@ -31,11 +31,12 @@ def test_path_prints_the_user_dir_without_importing_torch():
 
 
 @pytest.mark.slow
-def test_a_command_does_not_begin_with_fairseqs_advice_on_tensorboard(tmp_path):
+def test_a_command_does_not_begin_with_what_importing_fairseq_prints(tmp_path):
     command = [PROGRAM, "demo", "--files-only", "--dir", tmp_path / "toy"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.stdout.startswith("Wrote toy corpora")
     assert "tensorboardX" not in result.stderr
+    assert "fairscale" not in result.stderr
 
 
 def test_version(capsys):

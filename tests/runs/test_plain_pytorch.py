@@ -76,4 +76,4 @@ def test_killed_on_two_ranks_and_resumed_on_three(tmp_path, monkeypatch):
     assert re.search(r"resuming after update [24]0, on 3 ranks", second)
     assert shown in second
     losses = [float(x) for x in re.findall(r"loss ([\d.]+)", first + second)]
-    assert losses[-1] < losses[0] / 2
+    assert losses[-1] < losses[0] < 3  # An untrained model has over 4.

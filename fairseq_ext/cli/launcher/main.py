@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import sys
+import warnings
 from importlib import import_module
 
 TRACEBACK_SWITCH = "FAIRSEQ_EXT_TRACEBACK"
@@ -57,6 +58,8 @@ def _run(command: str, argv: list[str]) -> int:
     module_name, _ = _COMMANDS[command]
     # Importing fairseq logs "Please install tensorboardX", which no command here needs.
     logging.getLogger("fairseq.tasks.text_to_speech").setLevel(logging.WARNING)
+    # It also imports fairscale, if that is installed, which warns of its own old calls.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="fairscale")
     try:
         status: int = import_module(module_name, __package__).main(argv)
         sys.stdout.flush()
