@@ -31,8 +31,11 @@ def _percentage(counts: list[int]) -> float:
 
 
 def _bleu(counts: list[int]) -> float:
-    matches, ngrams, lengths = counts[:4], counts[4:8], counts[8:]
-    return BLEU.compute_bleu(matches, ngrams, *lengths, smooth_method="exp").score
+    matches, ngrams = counts[:4], counts[4:8]
+    length, reference_length = counts[8:]
+    return BLEU.compute_bleu(
+        matches, ngrams, length, reference_length, smooth_method="exp"
+    ).score
 
 
 _SCORE_OF_KEY = {
