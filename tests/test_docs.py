@@ -22,7 +22,10 @@ NOT_RUN = re.compile(
 TINY = {"transformer": TRANSFORMER, "roberta": ROBERTA}
 #: These run at their full size, and must print what they show, and this too.
 WALKS = {
-    "README.md": r"\nD-0\t\S+\tthe children see three red dogs\n",
+    "README.md": (
+        r"(?s)\n[56]\d of 60 translations are exactly correct"
+        r".*\nD-0\t\S+\tthe children see three red dogs\n"
+    ),
     "mixing.md": r"BLEU = ([89]\d|100)\.",
     "own-task.md": r"(?s)nll_loss/scrambled.*\tthe children see three red dogs\n",
     "steering.md": r"crawl: \{weight: 0\.0",
@@ -50,6 +53,7 @@ def without_figures(text):
 
 
 def without_a_shell(command):
+    command = re.sub(r" +# .*", "", command)
     command = command.replace('"$(fairseq-ext path)"', str(PLUGIN))
     command = command.replace("scripts/demo.sh", "fairseq-ext demo")
     if piped := re.match(r'echo "(.*)" \| ([^|]*)', command):
