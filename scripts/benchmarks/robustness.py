@@ -22,7 +22,7 @@ import sacrebleu
 
 from . import commands, setups
 
-UPDATES, SEEDS, PIECES = 3000, (1, 2, 3), 5000
+UPDATES, SEEDS, PIECES = 4000, (1, 2, 3), 3000
 #: The settings that docs/augmenting.md suggests.
 NOISE = {
     "augment": [
@@ -33,13 +33,13 @@ NOISE = {
     "map": [{"join": {"p": 0.1, "rows": [2, 4]}}],
 }
 MODEL = (
-    "--arch transformer --encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 128 "
-    "--decoder-embed-dim 128 --encoder-ffn-embed-dim 512 --decoder-ffn-embed-dim 512 "
+    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 64 "
+    "--decoder-embed-dim 64 --encoder-ffn-embed-dim 128 --decoder-ffn-embed-dim 128 "
     "--encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
-    "--optimizer adam --adam-betas (0.9,0.98) --lr 3e-3 --lr-scheduler inverse_sqrt "
-    "--warmup-updates 400 --criterion label_smoothed_cross_entropy "
-    "--label-smoothing 0.1 --dropout 0.1 --max-tokens 4096 --disable-validation "
-    "--no-epoch-checkpoints --save-interval 1000 --distributed-world-size 1"
+    "--encoder-normalize-before --decoder-normalize-before --dropout 0 "
+    "--optimizer adam --adam-betas (0.9,0.98) --lr 7e-3 --max-tokens 1000 "
+    "--lr-scheduler polynomial_decay --disable-validation --no-epoch-checkpoints "
+    "--save-interval 1000 --distributed-world-size 1"
 )
 MISTYPED_WORDS = 0.15
 
@@ -99,6 +99,7 @@ def _scores(
     ]
     model = folder / f"model{seed}"
     run = ["--seed", seed, "--max-update", updates, "--save-dir", model]
+    run += ["--warmup-updates", updates // 10, "--total-num-update", updates]
     commands.output_of("fairseq-train", *task, *shlex.split(MODEL), *run)
     decoded = commands.output_of(
         *("fairseq-generate", *task, "--path", model / "checkpoint_last.pt"),
