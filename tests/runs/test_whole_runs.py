@@ -119,15 +119,19 @@ class WholeRun(RuleBasedStateMachine):
     def edit_at_the_epochs_end(self, data, cluster, edits):
         self.finish_epoch()
         checkpoint, before = self.training.checkpoint(), self.kept_rows()
+        had_whole_passes = self.is_whole_passes()
         reweighed = {self.edit(kind, data.draw) for kind in edits}
-        # A corpus that has other rows within the limit begins its pass again.
+        # The uses of a corpus that has other rows within the limit are counted anew.
         now, corpora = self.kept_rows(), self.mix.corpora()
         restarted = [name for name in now if now[name] != before.get(name, now[name])]
         for name in restarted:
             self.ledger.uses[corpora[name].number].clear()
         text = self.launch_and_update(cluster, checkpoint, reweighed)
-        for name in restarted if not self.is_whole_passes() else ():
-            assert f"corpus {name!r} begins its pass again" in text
+        if had_whole_passes or self.is_whole_passes():
+            return  # Such a mix counts the rows over the limit too.
+        for name in restarted:
+            is_resized = len(now[name]) != len(before[name])
+            assert (f"corpus {name!r} begins its pass again" in text) == is_resized
 
     # What the steps are made of.
 
