@@ -85,6 +85,16 @@ class Cursors:
             if name not in self.notes:
                 self._note_change(name, "is gone")
 
+    def for_next_epoch(self) -> Cursors:
+        """Return a copy in which streams owe nothing, as their rows will be others."""
+        after = Cursors(self._mix, self.positions)
+        after.credit = self.credit
+        after.owed = [
+            owed[:0] if member.traits.rows_vary else owed
+            for member, owed in zip(self._mix.children, self.owed, strict=True)
+        ]
+        return after
+
     def _note_change(self, name: str, note: str) -> None:
         self.notes[name] = note
         self.changed.append(name)

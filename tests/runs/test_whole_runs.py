@@ -66,6 +66,8 @@ class WholeRun(RuleBasedStateMachine):
         self.ledger, self.numbers, self.training = Ledger(), itertools.count(), None
         #: The figures that the log gave for each epoch.
         self.tables = {}
+        #: The epochs in which a resume has put drawn rows back, each with their corpus.
+        self.put_back = set()
         log.take()
 
     # Steps.
@@ -176,6 +178,8 @@ class WholeRun(RuleBasedStateMachine):
         )
         metrics.reset()
         assert self.training.corpus_names == list(self.mix.corpora())
+        if "position" in self.training.position()["fairseq_ext"]:
+            self.put_back |= {(self.training.epoch, name) for name in self.owing()}
 
     def launch_and_update(self, cluster, checkpoint, reweighed=()):
         """Resume, check what ``adapt`` has kept, and return the log's warnings."""
@@ -206,6 +210,12 @@ class WholeRun(RuleBasedStateMachine):
             prefix, slash, name = key.removeprefix("weight/").rpartition("/")
             found.setdefault(prefix + slash, {})[name] = meter.val
         return found
+
+    def owing(self):
+        """Return the names of the corpora with rows that were drawn and put back."""
+        steering = self.training.position()["fairseq_ext"].get("steering")
+        cursors = steering["corpora"] if steering else {}
+        return {name for name, cursor in cursors.items() if len(cursor["owed"])}
 
     def finish_epoch(self):
         while not self.training.is_at_epoch_end:
@@ -277,15 +287,13 @@ class WholeRun(RuleBasedStateMachine):
 
     def check_fairness(self, is_at_end):
         """Uses are even between rounds, unless a resume has put drawn rows back."""
-        owing = set()
         if self.mix.is_steered:
             saved = self.training.position()["fairseq_ext"]
             if saved.get("position", {}).get("round") is not None:
                 return
-            cursors = saved["steering"]["corpora"]
-            owing = {name for name, cursor in cursors.items() if len(cursor["owed"])}
         elif not is_at_end:
             return
+        owing = self.owing()
         for name, corpus in self.mix.corpora().items():
             if corpus.kind != "stream" and name not in owing:
                 self.ledger.check_fair(corpus, self.max_tokens)
@@ -299,8 +307,10 @@ class WholeRun(RuleBasedStateMachine):
             self.checks["tables"] += 1
         if not self.mix.is_steered:
             self.ledger.check_shares(self.mix, epoch)
-        for corpus in corpora.values():
-            if corpus.kind == "stream":
+        for name, corpus in corpora.items():
+            # The epoch may end before a stream's turn comes again. The table counts the
+            # rows that this leaves unused.
+            if corpus.kind == "stream" and (epoch, name) not in self.put_back:
                 self.ledger.check_window(corpus, epoch)
                 self.checks["streams"] += 1
 

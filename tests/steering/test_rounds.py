@@ -174,6 +174,23 @@ def test_no_row_is_two_uses_ahead_whatever_the_ranks_do(
     assert checks
 
 
+def test_a_stream_owes_the_next_epoch_no_rows(task_for):
+    recipe = """
+    train:
+      schedule_by: updates
+      corpora:
+        a: {binarized: a, weight: 1}
+        b: {binarized: b, weight: {0: 1, 6: 0}}
+        new: {synthetic: {length: 5}, epoch_size: 300, weight: {0: 1, 6: 0}}
+    """
+    first = Run(task_for, recipe, ranks=4)
+    first.update()
+    run = Run(task_for, recipe, saved=first.saved())
+    assert {corpus for corpus, _ in run.owed_rows()} == {0, 1, 2}
+    run.rest_of_epoch()
+    assert {corpus for corpus, _ in run.owed_rows()} == {1}
+
+
 @pytest.mark.slow
 @settings(max_examples=12)
 @given(st.sampled_from(RECIPES), shapes, st.integers(0, 30))

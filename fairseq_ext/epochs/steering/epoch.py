@@ -267,6 +267,7 @@ class SteeredEpoch:
         progress.left -= progress.round.batches
         progress.round, progress.steps, self._round = None, 0, None
         if not progress.left:
+            self._drawing.cursors = self._drawing.cursors.for_next_epoch()
             self._context.starts = {self.number + 1: self.next_start()}
             self._account.log_counted()
 
@@ -278,7 +279,7 @@ class SteeredEpoch:
         """Return what the next epoch would begin with, if this one ended here."""
         if self._progress is None:
             return self._steering(self._drawing.cursors)
-        return self._steering(self._cut_short(self._progress)[0])
+        return self._steering(self._cut_short(self._progress)[0].for_next_epoch())
 
     def facts(self) -> dict[str, str]:
         tokens = self._account.expected(self._adapting.when(self._updates))[:, 1]
