@@ -161,7 +161,7 @@ class Mix(Member):
             node["weight_by"] = self.style
         node["schedule_by"] = "updates" if self.steering == "updates" else "epochs"
         if self.steering == "adapt":
-            node["adapt"] = {"toward": "valid", "every": 4, "rows": 1}
+            node["adapt"] = {"toward": "valid", "rows": 1}
         if self.epoch_size:
             node["epoch_size"] = self.epoch_size
         return node
@@ -169,7 +169,11 @@ class Mix(Member):
 
 def recipe_text(mix, folder):
     valid = {"binarized": str(files_of(folder, WORDS - 1, 12)), "split": "train"}
-    return yaml.safe_dump({"train": mix.node(folder), "valid": valid}, sort_keys=False)
+    train = mix.node(folder)
+    for node in train, *train["corpora"].values():
+        if "adapt" in node:  # Batches of one corpus need a step for each in a round.
+            node["adapt"]["every"] = max(4, len(mix.corpora()))
+    return yaml.safe_dump({"train": train, "valid": valid}, sort_keys=False)
 
 
 shares = st.integers(0, len(RATIOS) - 1)
