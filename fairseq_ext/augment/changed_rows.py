@@ -170,6 +170,9 @@ class ChangedRows:
             return np.empty(0, np.int64), np.empty(0, np.int64)
         # With any other type, NumPy would convert all the slots in each search.
         wanted = (rows * self._variants + variant).astype(slots.dtype)
-        found = slots.searchsorted(wanted)
+        # Searching in ascending order finds most of its way in the CPU's cache.
+        order = wanted.argsort()
+        found = np.empty(len(wanted), np.int64)
+        found[order] = slots.searchsorted(wanted[order])
         places = np.flatnonzero(slots.take(found, mode="clip") == wanted)
         return places, found[places]
