@@ -14,16 +14,18 @@ from . import setups
 EPOCHS = 200
 
 
-def _state() -> str:
+def _state(earlier: list[psutil.Process]) -> str:
+    """Describe this process and its children, apart from the ``earlier`` ones."""
     gc.collect()
-    processes = [psutil.Process(), *psutil.Process().children()]
+    workers = [child for child in psutil.Process().children() if child not in earlier]
+    processes = [psutil.Process(), *workers]
     memory = sum(process.memory_full_info().uss for process in processes)
     files = sum(process.num_fds() for process in processes)
     return f"{memory / 1e6:.0f} MB, {len(processes)} processes, {files} files"
 
 
 def _states(task: Any, marks: list[int]) -> list[str]:
-    found = []
+    found, earlier = [], psutil.Process().children()
     for epoch in range(1, marks[-1] + 1):
         iterator = task.get_batch_iterator(
             task.dataset("train"),
@@ -34,7 +36,7 @@ def _states(task: Any, marks: list[int]) -> list[str]:
         for _ in iterator.next_epoch_itr():
             pass
         if epoch in marks:
-            found.append(_state())
+            found.append(_state(earlier))
     return found
 
 

@@ -61,8 +61,12 @@ def test_a_checkpoint_with_an_unlisted_type_is_refused(tmp_path, payload):
 
 
 @checked_loading
-def test_the_allow_list_is_left_as_the_user_set_it(tmp_path):
+def test_the_allow_list_is_left_as_the_user_set_it(tmp_path, request):
     path = save(tmp_path / "model.pt", [argparse.Namespace(), fractions.Fraction(1)])
+    # The block below removes Namespace from the list, and later tests need it there.
+    request.addfinalizer(
+        lambda: torch.serialization.add_safe_globals([argparse.Namespace])
+    )
     with torch.serialization.safe_globals([argparse.Namespace, fractions.Fraction]):
         before = set(torch.serialization.get_safe_globals())
         assert load(path) == [argparse.Namespace(), 1]
