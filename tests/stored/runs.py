@@ -72,12 +72,15 @@ def _endless(epochs):
 def play(run, steps, ranks, state=None):
     """Return the last rank's next batches, and its position after them."""
     task = set_up(f"{RUNS[run]} --recipe {run}.yaml")
+    # As recorded on fairseq 0.12.2. Its git main would limit masked LM to 16 tokens.
+    limit = {"max_positions": 64} if run == "masked" else {}
     epochs = iterator(
         task,
         max_tokens=1200 if run == "speech" else 64,
         epoch=state["epoch"] if state else 1,
         num_shards=ranks,
         shard_id=ranks - 1,
+        **limit,
     )
     if state:
         epochs.load_state_dict(state)
