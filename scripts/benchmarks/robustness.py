@@ -22,22 +22,18 @@ import sacrebleu
 
 from . import commands, setups
 
-UPDATES, SEEDS, PIECES = 4000, (1, 2, 3), 3000
+UPDATES, SEEDS, PIECES = 3000, (1, 2, 3), 3000
 #: The settings that docs/augmenting.md suggests.
 NOISE = {
-    "augment": [
-        {"upper_case": 0.1},
-        {"title_case": 0.05},
-        {"typos": {"p": 0.1, "words": 0.15}},
-    ],
-    "map": [{"join": {"p": 0.1, "rows": [2, 4]}}],
+    "augment": [{"upper_case": 0.07}, {"typos": {"p": 0.03, "words": 0.15}}],
+    "map": [{"join": {"p": 0.05, "rows": [2, 2]}}],
 }
 MODEL = (
-    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 64 "
-    "--decoder-embed-dim 64 --encoder-ffn-embed-dim 128 --decoder-ffn-embed-dim 128 "
+    "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 128 "
+    "--decoder-embed-dim 128 --encoder-ffn-embed-dim 256 --decoder-ffn-embed-dim 256 "
     "--encoder-attention-heads 4 --decoder-attention-heads 4 --share-all-embeddings "
     "--encoder-normalize-before --decoder-normalize-before --dropout 0 "
-    "--optimizer adam --adam-betas (0.9,0.98) --lr 7e-3 --max-tokens 1000 "
+    "--optimizer adam --adam-betas (0.9,0.98) --lr 5e-3 --max-tokens 1000 "
     "--lr-scheduler polynomial_decay --disable-validation --no-epoch-checkpoints "
     "--save-interval 1000 --distributed-world-size 1"
 )
