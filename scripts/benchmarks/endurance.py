@@ -24,8 +24,8 @@ def _state(earlier: list[psutil.Process]) -> str:
     return f"{memory / 1e6:.0f} MB, {len(processes)} processes, {files} files"
 
 
-def _states(task: Any, marks: list[int]) -> list[str]:
-    found, earlier = [], psutil.Process().children()
+def _states(task: Any, marks: list[int], earlier: list[psutil.Process]) -> list[str]:
+    found = []
     for epoch in range(1, marks[-1] + 1):
         iterator = task.get_batch_iterator(
             task.dataset("train"),
@@ -44,8 +44,9 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
     folders, last = setups.corpora(folder, 3, 6000), max(4, int(EPOCHS * scale))
     marks = [max(1, last // 10), last // 2, last]
     noisy = {"ratio": 1.5, "map": [{"word_dropout": 0.1}]}
-    theirs = _states(setups.stock(folders), marks)
+    earlier = psutil.Process().children()
+    theirs = _states(setups.stock(folders), marks, earlier)
     gc.collect()  # Ends stock's workers.
-    own = _states(setups.ours(folders, noisy), marks)
+    own = _states(setups.ours(folders, noisy), marks, earlier)
     for epoch, *states in zip(marks, theirs, own, strict=True):
         yield f"After {epoch} epochs with 2 workers", states[0], states[1], ""
