@@ -170,7 +170,7 @@ class ChangedRows:
             return np.empty(0, np.int64), np.empty(0, np.int64)
         # With any other type, NumPy would convert all the slots in each search.
         wanted = (rows * self._variants + variant).astype(slots.dtype)
-        # Searching in ascending order finds most of its way in the CPU's cache.
+        # Sorted queries read nearby slots, which causes fewer CPU cache misses.
         order = wanted.argsort()
         found = np.empty(len(wanted), np.int64)
         found[order] = slots.searchsorted(wanted[order])

@@ -72,7 +72,7 @@ def _endless(epochs):
 def play(run, steps, ranks, state=None):
     """Return the last rank's next batches, and its position after them."""
     task = set_up(f"{RUNS[run]} --recipe {run}.yaml")
-    # As recorded on fairseq 0.12.2. Its git main would limit masked LM to 16 tokens.
+    # The limit recorded on fairseq 0.12.2. On git main, masked LM's would be 16.
     limit = {"max_positions": 64} if run == "masked" else {}
     epochs = iterator(
         task,
