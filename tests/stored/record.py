@@ -78,8 +78,7 @@ def main(folder):
             "commands": {"": interface.command_flags(), **commands},
         },
     )
-    for path in set(Path("cache").glob("v*/*/*")) - set(runs.entries("cache")):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    shutil.rmtree("cache")
 
 
 if __name__ == "__main__":

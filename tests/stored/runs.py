@@ -1,4 +1,4 @@
-"""The runs whose positions, batches and cache the folder 4bdfb90 holds.
+"""The runs whose positions and batches the folder 4bdfb90 holds.
 
 They are driven through public names and fairseq's own hooks alone, so the same code
 runs on the release, in record.py, and on today's package, in the tests. Paths are
@@ -8,7 +8,6 @@ relative to a copy of that folder.
 import hashlib
 import itertools
 import pickle
-from pathlib import Path
 
 import torch
 from fairseq import checkpoint_utils, tasks
@@ -130,7 +129,6 @@ def loader_batches():
         weight_by="tokens",
         epoch_size=50,
     ).collate(fx.TranslationCollator(words))
-    # Pickling moves these indices to an `arrays` entry of the cache.
     subset = fx.SubsetDataset(range(500), indices=range(0, 500, 3))
     stream = fx.StreamDataset(lambda: range(40))
     loaders = {
@@ -151,14 +149,3 @@ def loader_batches():
         ]
         for name, loader in loaders.items()
     }
-
-
-def is_file_digest(entry):
-    """Say whether a cache entry holds a file's hash, which goes by the file's inode."""
-    return entry.parent.name == "digests" and (entry / "digest").read_text().isalnum()
-
-
-def entries(cache):
-    """Return the entries of a cache that would serve on any machine."""
-    found = (path for path in Path(cache).glob("v*/*/*") if path.is_dir())
-    return sorted(entry for entry in found if not is_file_digest(entry))
