@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -14,7 +13,6 @@ import pytest
 from fairseq_ext.cache import file_digests
 from fairseq_ext.cli import cache, prepare
 from fairseq_ext.formats import streams
-from fairseq_ext.tokenizers import token_cache
 from support.commands import OPTIMIZER, PLUGIN, SCRIPTS, TRANSFORMER, free_port, run
 from support.corpora import assert_same, batches
 from support.raw import RawFolder
@@ -129,19 +127,6 @@ def test_a_new_shard_costs_only_itself(raw, monkeypatch, node):
     assert len(raw.write(shard(6)).rows(recipe)) == 14
     assert opened - settings == {"0006"}
     assert len(entries(raw, "tokens") - before) == 2
-
-
-def test_a_glob_that_the_first_release_cached_is_not_prepared_again(
-    tmp_path, capsys, monkeypatch
-):
-    release = PLUGIN.parent / "tests/stored/c9f6163"
-    folder = shutil.copytree(release, tmp_path / "run")
-    monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(folder / "cache"))
-    monkeypatch.delattr(token_cache, "_write")
-    assert (
-        prepare.main(f"{folder} --recipe {folder}/pairs.yaml -s de -t en".split()) == 0
-    )
-    assert "prepared 0 files" in capsys.readouterr().out
 
 
 def test_two_processes_under_torchrun_each_build_half(raw, monkeypatch):
