@@ -19,11 +19,11 @@ from fairseq_ext.recipe.nodes.directions import (
 )
 from fairseq_ext.recipe.nodes.kinds import KINDS, MixNode, Node
 from fairseq_ext.recipe.nodes.tokenizer_keys import read_tokenizer
-from fairseq_ext.recipe.nodes.tree import SPLIT_KINDS, Recipe, split_kind
+from fairseq_ext.recipe.nodes.tree import CHECKS, SPLIT_KINDS, Recipe, split_kind
 from fairseq_ext.recipe.nodes.yaml_reader import Value, read_document, suggestion
 
 RECIPE_VERSION = 1
-_TOP_KEYS = ("version", "tokenizer", "language_tags")
+_TOP_KEYS = ("version", "tokenizer", "language_tags", "allow")
 _NODE_KEYS = dict.fromkeys(
     [*KINDS, "pairs", *(name for cls in KINDS.values() for name in cls.declared_keys())]
 )
@@ -49,6 +49,7 @@ def load_recipe(path: PathLike) -> Recipe:
         inherited["tokenizer"] = _Given(tokenizer, entry.where)
     if "language_tags" in entries:
         language_tags = _read_language_tags(entries.pop("language_tags"))
+    allowed = _read_allowed(entries.pop("allow")) if "allow" in entries else []
     for name, value in entries.items():
         if split_kind(name) is None or not re.fullmatch(r"[\w.-]+", name):
             raise value.error(
@@ -63,7 +64,7 @@ def load_recipe(path: PathLike) -> Recipe:
         for name, value in entries.items()
     }
     check_splits(splits)
-    return Recipe(document.file, splits, language_tags, tokenizer)
+    return Recipe(document.file, splits, language_tags, tokenizer, allowed)
 
 
 def _check_version(version: Value) -> None:
@@ -82,6 +83,10 @@ def _read_language_tags(value: Value) -> list[str]:
     if len(set(sides)) < len(sides):
         raise value.error("`language_tags` names a side twice")
     return sides
+
+
+def _read_allowed(value: Value) -> list[str]:
+    return [check.choice(CHECKS) for check in value.items()]
 
 
 def _read_node(

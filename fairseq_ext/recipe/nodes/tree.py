@@ -10,6 +10,8 @@ from fairseq_ext.recipe.nodes.kinds import Node
 from fairseq_ext.recipe.nodes.tokenizer_keys import TokenizerSetting
 
 SPLIT_KINDS = ("train", "valid", "test")
+#: The checks before training, by the names that ``allow`` takes.
+CHECKS = ("leaks", "unknown_words", "untagged_directions")
 
 
 def split_kind(split: str) -> str | None:
@@ -26,6 +28,8 @@ class Recipe:
     language_tags: list[str]
     #: The tokenizer named at the top of the recipe, if any.
     tokenizer: TokenizerSetting | None
+    #: The checks that are not to stop training.
+    allowed: list[str]
 
     @property
     def validation_splits(self) -> list[str]:
