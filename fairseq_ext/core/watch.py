@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 #: A file up to this size is compared by checksum, so that ``touch`` is no change.
 _HASHED_BYTES = 1 << 18
-_current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+_collecting: ContextVar[tuple[Watch, ...]] = ContextVar("watches", default=())
 
 
 class _Stamp(NamedTuple):
@@ -43,17 +43,22 @@ class Watch:
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
         """Record every file that is passed to ``note_mapped`` within this block."""
-        token = _current.set(self)
+        token = _collecting.set((*_collecting.get(), self))
         try:
             yield
         finally:
-            _current.reset(token)
+            _collecting.reset(token)
 
-    def check(self) -> None:
-        """Raise if a file that will still be read has changed since it was mapped."""
+    def check(self, start_method: str | None = None) -> None:
+        """Raise if a file that will still be read has changed since it was mapped.
+
+        Args:
+            start_method: That of the workers, if it is not the process's default.
+        """
         # A file that was replaced stays mapped as it was, which is harmless unless
         # workers are spawned: those open the path again.
-        reopens = multiprocessing.get_start_method(True) not in (None, "fork")
+        method = start_method or multiprocessing.get_start_method(True)
+        reopens = method not in (None, "fork")
         for path, before in self.stamps.items():
             try:
                 now = _stamp(path)
@@ -69,7 +74,9 @@ class Watch:
 
 
 def note_mapped(path: str | os.PathLike[str]) -> None:
-    """Add a file to the watch that is collecting, if one is."""
-    watch, name = _current.get(), os.path.abspath(path)
-    if watch is not None and name not in watch.stamps:
-        watch.stamps[name] = _stamp(name)
+    """Add a file to every watch that is collecting."""
+    name = os.path.abspath(path)
+    if watches := [watch for watch in _collecting.get() if name not in watch.stamps]:
+        stamp = _stamp(name)
+        for watch in watches:
+            watch.stamps[name] = stamp
