@@ -29,7 +29,7 @@ from fairseq_ext.cache.folder import (
     locked,
     make_folder,
 )
-from fairseq_ext.cache.integrity import Check, holds_bytes, is_intact, seal
+from fairseq_ext.cache.integrity import holds_bytes, is_intact, seal
 from fairseq_ext.cache.sharing import (
     CacheMode,
     NotReadyError,
@@ -43,6 +43,7 @@ _SOURCES = "sources.json"
 _LAST_USE_SECONDS = 3600
 
 Build = Callable[[Path], object]
+Check = Callable[[Path], bool]
 
 
 def cached_entry(
@@ -51,7 +52,6 @@ def cached_entry(
     build: Build,
     sources: Sequence[PathLike] = (),
     *,
-    verify: Check | None = None,
     accept: Check | None = None,
 ) -> Path:
     """Return an entry's folder, calling ``build(folder)`` if it is missing or damaged.
@@ -60,13 +60,11 @@ def cached_entry(
         key: With None, ``build`` runs every time and the entry is named after the
             files that it wrote, so that runs with the same result share one entry.
         sources: The user's files that it is made from, for ``fairseq-ext cache``.
-        verify: Checks the content of an entry that has no checksum, because an
-            earlier release wrote it.
         accept: Says whether an intact entry may be used. If not, it is built again.
     """
     if key is None:
         return _entry_by_content(kind, build, sources)
-    find = functools.partial(existing_entry, kind, key, verify=verify, accept=accept)
+    find = functools.partial(existing_entry, kind, key, accept)
     if found := find():
         return found
     if current_mode.get() == CacheMode.LOOK:
@@ -88,12 +86,10 @@ def entry_holding(kind: str, key: str, files: Mapping[str, bytes | memoryview]) 
     def is_equal(entry: Path) -> bool:
         return all(holds_bytes(entry / name, data) for name, data in files.items())
 
-    return cached_entry(kind, key, build, verify=is_equal, accept=is_equal)
+    return cached_entry(kind, key, build, accept=is_equal)
 
 
-def existing_entry(
-    kind: str, key: str, *, verify: Check | None = None, accept: Check | None = None
-) -> Path | None:
+def existing_entry(kind: str, key: str, accept: Check | None = None) -> Path | None:
     """Return the entry that :func:`cached_entry` would find, and never build one.
 
     An error of the file system is raised, since it does not show the entry damaged.
@@ -101,7 +97,7 @@ def existing_entry(
     entry = cache_root() / kind / key
     with cache_errors("read", entry):
         try:
-            if not is_intact(entry, verify) or (accept and not accept(entry)):
+            if not is_intact(entry) or (accept and not accept(entry)):
                 return None
             last_use = entry.stat().st_mtime
         except (FileNotFoundError, NotADirectoryError):

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_ext.cache import old_releases
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest, hash_file
 from fairseq_ext.cache.folder import CacheError
@@ -40,7 +39,7 @@ def remembered(key: str, compute: Callable[[], str]) -> str:
     mode = current_mode.get()
     try:
         with cache_mode(CacheMode.WAIT if mode == CacheMode.LOOK else mode):
-            entry = cached_entry("digests", key, build, verify=old_releases.is_digest)
+            entry = cached_entry("digests", key, build)
             return (entry / "digest").read_text()
     except CacheError:  # A read-only cache may still hold all the large entries.
         return compute()
@@ -58,9 +57,7 @@ def file_digest(path: Path) -> str:
     # No program can set the change time back. The device is left out, because each
     # machine has its own number for a shared one.
     key = digest(str(path), [*_content_of(status), status.st_ctime_ns])
-    return remembered(
-        key, lambda: old_releases.stored_digest(path, status) or hash_file(path)
-    )
+    return remembered(key, lambda: hash_file(path))
 
 
 def unchanged_check(file: Path) -> Callable[[], None]:

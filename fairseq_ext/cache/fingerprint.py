@@ -1,8 +1,4 @@
-"""Cache keys for plain values, for the bytes of a file, and for functions.
-
-A key is stored in users' caches, so name its parts one by one. The ``repr`` of an
-options class would change, and lose every entry, when the class gains a field.
-"""
+"""Cache keys for plain values, for the bytes of a file, and for functions."""
 
 from __future__ import annotations
 

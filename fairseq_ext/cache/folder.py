@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from fairseq_ext.cache.sharing import NotReadyError
 
-CACHE_VERSION = 1
+#: Raise this to have every entry built again, as after correcting a reader.
+CACHE_VERSION = 2
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 

@@ -10,7 +10,6 @@ import contextlib
 import json
 import os
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 from fairseq_ext.cache.folder import add_permissions, shared_mode
@@ -21,8 +20,6 @@ _CHECKSUM = "checksum"
 _BACKDATED_SECONDS = 2
 _PAGE_BYTES = 1 << 16
 _CHECKED_PAGES = 256
-
-Check = Callable[[Path], bool]
 
 
 def seal(folder: Path) -> None:
@@ -43,11 +40,8 @@ def seal(folder: Path) -> None:
                 os.utime(file, (earlier, earlier))
 
 
-def is_intact(entry: Path, verify: Check | None) -> bool:
-    """Say whether an entry is as it was sealed.
-
-    ``verify`` stands in for the checksum of an entry that has none.
-    """
+def is_intact(entry: Path) -> bool:
+    """Say whether an entry is as it was sealed."""
     try:
         sizes = dict(json.loads((entry / _MANIFEST).read_bytes()))
     except (ValueError, TypeError):
@@ -58,9 +52,7 @@ def is_intact(entry: Path, verify: Check | None) -> bool:
     sealed_at = files.pop(_MANIFEST).st_mtime_ns
     if all(file.st_mtime_ns < sealed_at for file in files.values()):
         return True
-    if _CHECKSUM in sizes:
-        return (entry / _CHECKSUM).read_bytes() == _checksum(entry)
-    return verify is not None and verify(entry)
+    return (entry / _CHECKSUM).read_bytes() == _checksum(entry)
 
 
 def holds_bytes(path: Path, content: bytes | memoryview) -> bool:

@@ -115,16 +115,8 @@ def copy_of_rows(
             for tokens in map(read, blocks(0, rows, _BLOCK_ROWS)):
                 writer.write(tokens.flat(), tokens.lengths)
 
-    def verify(entry: Path) -> bool:
-        try:
-            file = IndexedFile(entry / "lines")
-            stored = map(file.read, blocks(0, len(file), _BLOCK_ROWS))
-            return _rows_key(stored, vocabulary_size) == key
-        except (ValueError, IndexError, MemoryError):  # The index is damaged.
-            return False
-
     key = _rows_key(map(read, blocks(0, rows, _BLOCK_ROWS)), vocabulary_size)
-    return str(cached_entry("lines", key, build, verify=verify) / "lines")
+    return str(cached_entry("lines", key, build) / "lines")
 
 
 def _rows_key(row_blocks: Iterable[Ragged], vocabulary_size: int) -> str:

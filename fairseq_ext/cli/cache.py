@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from fairseq_ext.cache.entries import remove_leftovers, sources_of
-from fairseq_ext.cache.folder import cache_root, locked
+from fairseq_ext.cache.folder import CACHE_VERSION, cache_root, locked
 from fairseq_ext.cache.sharing import NotReadyError
 from fairseq_ext.epochs.report import aligned, printable
 
@@ -44,7 +44,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _kinds() -> list[Path]:
-    return sorted(folder for folder in cache_root().glob("*") if folder.is_dir())
+    """Return the folder of each kind of entry, also in earlier versions' caches."""
+    roots = [cache_root().with_name(f"v{n}") for n in range(1, CACHE_VERSION + 1)]
+    return sorted(kind for root in roots for kind in root.glob("*") if kind.is_dir())
 
 
 def _entries() -> Iterator[_Entry]:
@@ -73,14 +75,15 @@ def _list() -> None:
             first, *others = sources_of(entry.folder) or ["-"]
             day = time.strftime("%Y-%m-%d", time.localtime(entry.used))
             more = f" and {len(others):,} more" if others else ""
-            rows.append([kind, _size([entry]), day, first + more])
+            old = "" if entry.folder.is_relative_to(cache_root()) else " (old)"
+            rows.append([kind + old, _size([entry]), day, first + more])
     if digests := [entry for entry in entries if entry.folder.parent.name == _DIGESTS]:
         rows.append(
             [_DIGESTS, _size(digests), "-", f"{len(digests):,} files and columns"]
         )
     if entries:
         print(aligned(rows, left=(0, 2, 3)))
-    print(f"{_summary(entries)} in {printable(str(cache_root()))}")
+    print(f"{_summary(entries)} in {printable(str(cache_root().parent))}")
 
 
 def _prune(days: float) -> None:

@@ -16,8 +16,8 @@ class Origin:
     Args:
         files: The files, in the order in which their rows come.
         counts: How many rows each has.
-        lines: For tables, whose rows are not simply lines: files of int64 line
-            numbers, each with its number of rows.
+        lines: For tables, whose rows are not simply lines: for each file, a file of
+            int64 line numbers.
         units: For each file, the word for those numbers; ``line`` by default.
     """
 
@@ -26,22 +26,20 @@ class Origin:
         files: Sequence[Path],
         counts: Sequence[int],
         *,
-        lines: Sequence[tuple[Path, int]] = (),
+        lines: Sequence[Path] = (),
         units: Sequence[str] = (),
     ) -> None:
         self.files = [str(file) for file in files]
         self.counts = [int(count) for count in counts]
-        self._lines, self._units = [(str(path), n) for path, n in lines], units
+        self._lines, self._units = [str(path) for path in lines], units
 
     def __call__(self, row: int) -> str:
         ends = np.cumsum(self.counts)
         number = int(ends.searchsorted(row, "right"))
-        line = row - (ends[number] - self.counts[number]) + 1
-        for path, count in self._lines:
-            if row < count:
-                line = map_file(path).view("<i8")[row]
-                break
-            row -= count
+        row -= ends[number] - self.counts[number]
+        line = (
+            map_file(self._lines[number]).view("<i8")[row] if self._lines else row + 1
+        )
         unit = self._units[number] if self._units else "line"
         return f"{self.files[number]}, {unit} {line}"
 

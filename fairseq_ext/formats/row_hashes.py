@@ -17,7 +17,6 @@ from xxhash import xxh3_128_digest
 
 from fairseq_ext.cache.entries import (
     cached_entry,
-    existing_entry,
     progress_bar,
     scratch_folder,
 )
@@ -29,8 +28,7 @@ from fairseq_ext.core.files import map_file
 from fairseq_ext.core.ragged import offsets_of, ranges
 from fairseq_ext.formats.texts import Text
 
-# Raise this whenever the same text would give another hash. Version 1 (release 0.2.0)
-# did not normalise Unicode, so its hashes are right for text that is in NFC already.
+# Raise this whenever the same text would give another hash.
 HASHES_VERSION = 2
 _BUCKET_ROWS, _MAX_BUCKETS = 1 << 20, 1024
 _ODD = np.uint64(0x9E3779B97F4A7C17)
@@ -178,9 +176,6 @@ def _row_entry(text: Text, ignore: Collection[str]) -> Path:
             for cells in text.blocks(bar.update):
                 file.write(hash_texts(cells, ignore).tobytes())
 
-    former = None if ignore else existing_entry("hashes", digest(1, text.content))
-    if former and is_normalized(text):
-        return former
     key = digest(HASHES_VERSION, text.content, sorted(ignore))
     return cached_entry("hashes", key, build, [text.file])
 

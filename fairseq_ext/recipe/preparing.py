@@ -103,19 +103,9 @@ def _shards(
 
 def unfinished(jobs: Sequence[Job]) -> list[Job]:
     """Return the jobs that the cache lacks, each with only its missing readings."""
-    # Release 0.1.0 cached all the files of a corpus as one entry.
-    wholes = {
-        reading.corpus: reading._replace(shard=reading.corpus, comparisons=())
-        for job in jobs
-        for reading in job.readings
-    }
-    finished = {corpus for corpus, whole in wholes.items() if whole.is_done()}
     left = []
     for job in jobs:
-        readings = [
-            r for r in job.readings if not (r.corpus in finished or r.is_done())
-        ]
-        if readings:
+        if readings := [reading for reading in job.readings if not reading.is_done()]:
             left.append(Job(job.files, readings))
     return left
 

@@ -6,10 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from fairseq_ext.cache import old_releases
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.parallel import available_cores
@@ -57,7 +53,6 @@ class SentencePieceTokenizer(SpacedTokenizer):
             ) from None
         self.keep_unk = keep_unk
         self.key = digest("sentencepiece", content, keep_unk)
-        self.former_key = old_releases.sentencepiece_key(content) if keep_unk else None
         # Only the releases that have ThreadPool are known to release the GIL.
         releases_gil = hasattr(sentencepiece, "ThreadPool")
         self.holds_gil = not releases_gil or available_cores() > _MAX_THREADS
@@ -85,13 +80,6 @@ class SentencePieceTokenizer(SpacedTokenizer):
     @cached_property
     def word_tokenizer(self) -> Callable[[list[str]], WordTokens] | None:
         return word_tokenizer(self.processor, self.symbols(), self.keep_unk)
-
-    def matches_former_key(self, lines: pa.Array) -> bool:
-        return not pc.any(pc.match_substring_regex(lines, self._former_faults)).as_py()
-
-    @cached_property
-    def _former_faults(self) -> str:
-        return old_releases.sentencepiece_faults(self.processor.encode)
 
     def join(self, tokens: list[str]) -> str:
         # The library would write <unk> as "⁇", but leaves a piece that it lacks alone.

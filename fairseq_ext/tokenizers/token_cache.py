@@ -2,7 +2,7 @@
 
 An entry holds ``tokens0.bin`` and ``tokens0.idx`` (one pair for each sampled
 variant), ``overlong`` (int64 numbers of the rows beyond the length limit) and
-``rows`` (int64 count of the rows of each input file).
+``rows`` (the int64 number of all rows).
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fairseq_ext.cache import old_releases
 from fairseq_ext.cache.entries import cached_entry, progress_bar
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
@@ -41,6 +40,9 @@ class TokenEntry(NamedTuple):
 
     def overlong_rows(self) -> np.ndarray:
         return self._integers("overlong")
+
+    def rows(self) -> int:
+        return int(self._integers("rows")[0])
 
     def rows_by_file(self) -> np.ndarray:
         return self._integers("rows")
@@ -70,43 +72,23 @@ def tokenize(
     def entry(text: Text, first_row: int = 0) -> TokenEntry:
         return _entry(text, encoder.for_text(text, split_lines), first_row, workers)
 
-    contents = shared_map(lambda text: text.content, texts)
-    if len(texts) > 1 and (found := _former_entry(texts, contents, encoder)):
-        return [found]
+    shared_map(lambda text: text.content, texts)  # Share the hashing of the files.
     if not encoder.samples:
         return shared_map(entry, texts)
     # A row's samples depend on its number, and so on the files before it.
     entries, first_row = [], 0
     for text in texts:
         entries.append(entry(text, first_row))
-        first_row += int(entries[-1].rows_by_file().sum())
+        first_row += entries[-1].rows()
     return entries
 
 
 def overlong_rows(entries: Sequence[TokenEntry]) -> np.ndarray:
     """Return the numbers, among all the entries' rows, of those beyond the limit."""
-    starts = offsets_of([entry.rows_by_file().sum() for entry in entries])
+    starts = offsets_of([entry.rows() for entry in entries])
     return np.concatenate(
         [e.overlong_rows() + n for e, n in zip(entries, starts, strict=False)]
     )
-
-
-def _former_entry(
-    texts: Sequence[Text], contents: Sequence[object], encoder: Encoder
-) -> TokenEntry | None:
-    """Return release 0.1.0's entry for the texts, if it is there and right."""
-
-    def is_right() -> bool:
-        blocks = (block for text in texts for block in text.blocks())
-        return all(map(encoder.matches_former_key, blocks))
-
-    found = old_releases.whole_tokens(
-        [text.file for text in texts],
-        contents,
-        encoder.former_key or encoder.key,
-        is_right if encoder.former_key else None,
-    )
-    return TokenEntry(found) if found else None
 
 
 def _entry(
@@ -117,9 +99,6 @@ def _entry(
             blocks = _numbered(text.blocks(bar.update), first_row)
             _write(folder, blocks, encoder, first_row, text.locate, workers)
 
-    may_be_former = encoder.former_key and not first_row
-    if may_be_former and (found := _former_entry([text], [text.content], encoder)):
-        return found
     content = [text.content, first_row] if first_row else text.content
     key = encoder.key and digest(TOKENS_VERSION, content, encoder.key)
     return TokenEntry(cached_entry("tokens", key, build, [text.file]))

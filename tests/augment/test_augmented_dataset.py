@@ -29,7 +29,7 @@ CHANGES = [UpperCase(0.3), Typos(0.3, words=0.5)]
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "v1" / "augmented"
+    return tmp_path / "cache" / "v2" / "augmented"
 
 
 def letters(line):

@@ -1,6 +1,5 @@
-"""Every kind of entry is rebuilt if it is damaged, whichever release wrote it."""
+"""Every kind of entry is rebuilt if it is damaged."""
 
-import json
 import os
 import pickle
 
@@ -21,7 +20,7 @@ ROWS = Ragged(np.arange(4, 304), np.full(100, 3))
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "v1"
+    return tmp_path / "cache" / "v2"
 
 
 def array(_):
@@ -47,31 +46,16 @@ OPENERS = {
 }
 
 
-def remove_checksum(entry):
-    """Make it an entry as the releases wrote it, copied with new times."""
-    sizes = json.loads((entry / "manifest.json").read_text())
-    (entry / "checksum").unlink()
-    del sizes["checksum"]
-    (entry / "manifest.json").write_text(json.dumps(sizes))
-    for name in sizes:
-        os.utime(entry / name)
-
-
 def zero(file, start, size):
     with open(file, "rb+") as stream:
         stream.seek(start)
         stream.write(bytes(size))
 
 
-@pytest.mark.parametrize("has_checksum", [True, False])
 @pytest.mark.parametrize("pattern", OPENERS)
-def test_a_sound_entry_is_kept_and_a_damaged_one_rebuilt(
-    cache, tmp_path, pattern, has_checksum
-):
+def test_a_sound_entry_is_kept_and_a_damaged_one_rebuilt(cache, tmp_path, pattern):
     OPENERS[pattern](tmp_path)
     [file] = cache.glob(pattern)
-    if not has_checksum:
-        remove_checksum(file.parent)
     good, before = file.read_bytes(), file.stat()
     OPENERS[pattern](tmp_path)
     assert (file.stat().st_ino, file.stat().st_ctime_ns) == (

@@ -64,7 +64,7 @@ def raw(tmp_path, monkeypatch):
 
 
 def entries(raw, kind="*"):
-    found = raw.path.glob(f"cache/v1/{kind}/*/manifest.json")
+    found = raw.path.glob(f"cache/v2/{kind}/*/manifest.json")
     return {path.parent for path in found if path.parents[1].name != "digests"}
 
 
@@ -129,6 +129,18 @@ def test_a_new_shard_costs_only_itself(raw, monkeypatch, node):
     assert len(entries(raw, "tokens") - before) == 2
 
 
+def test_an_earlier_versions_entries_are_never_served_and_can_be_pruned(raw, capsys):
+    prepared(raw, capsys)
+    (raw.path / "cache/v2").rename(raw.path / "cache/v1")
+    (raw.path / "cache/vocab/mine/too").mkdir(parents=True)
+    assert "prepared 20 files" in prepared(raw, capsys)
+    cache.main([])
+    assert "tokens (old)" in capsys.readouterr().out
+    cache.main(["--prune", "0"])
+    assert not list(raw.path.glob("cache/v*/*/*/manifest.json"))
+    assert (raw.path / "cache/vocab/mine/too").is_dir()
+
+
 def test_two_processes_under_torchrun_each_build_half(raw, monkeypatch):
     launcher = (
         f"{sys.executable} -m torch.distributed.run --nproc-per-node 2 --master-addr "
@@ -158,11 +170,11 @@ def test_the_ranks_of_training_share_a_cold_build(raw):
 def test_a_killed_prepare_loses_only_the_file_in_hand(raw):
     line = f"fairseq-ext prepare {raw.arguments(NOTED)}"
     run(line, env={"DIE_AT": "first e3"}, fails=True)
-    assert list(raw.path.glob("cache/v1/tokens/*.partial"))
+    assert list(raw.path.glob("cache/v2/tokens/*.partial"))
     run(line)
     lines = [text for _, text in builders(raw)]
     assert len(lines) == 13 and lines.count("first e3") == 2
-    assert not list(raw.path.glob("cache/v1/tokens/*.partial"))
+    assert not list(raw.path.glob("cache/v2/tokens/*.partial"))
 
 
 def test_cache_lists_sources_and_prunes_what_no_run_has_opened(raw, capsys):

@@ -164,7 +164,7 @@ def test_a_cache_that_cannot_take_hashes_costs_only_the_leaks(
 ):
     monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(tmp_path / "cache"))
     raw = RawFolder(tmp_path).write(
-        {"a.de": "x\n", "a.en": "y\n", "cache/v1/hashes": ""}
+        {"a.de": "x\n", "a.en": "y\n", "cache/v2/hashes": ""}
     )
     splits = raw.preview("train: {text: a}\nvalid: {text: a}")
     assert splits["valid"]["rows"] == 1 and splits["valid"]["rows_in_training"] is None

@@ -76,7 +76,7 @@ def rows_by_corpus(task, split="train"):
 
 
 def token_entries(files):
-    return list(files.parent.glob("cache/v1/tokens/*/manifest.json"))
+    return list(files.parent.glob("cache/v2/tokens/*/manifest.json"))
 
 
 @pytest.mark.parametrize(

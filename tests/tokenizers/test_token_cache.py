@@ -18,7 +18,7 @@ FORK = multiprocessing.get_context("fork")
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "v1" / "tokens"
+    return tmp_path / "cache" / "v2" / "tokens"
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pickle
 import random
 import shutil
 import sys
-from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -14,11 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_ext import TextDataset
-from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.formats.texts import FileText
 from fairseq_ext.tokenizers import TokenizerSpec, make_tokenizer, schemes
-from fairseq_ext.tokenizers.encoder import Encoder
-from fairseq_ext.tokenizers.token_cache import tokenize
 from support.tiny_tokenizers import (
     WORDS,
     sentences,
@@ -258,29 +253,6 @@ def test_a_missing_library_names_its_extra(models, monkeypatch):
     monkeypatch.setitem(sys.modules, "subword_nmt.apply_bpe", None)
     with pytest.raises(ImportError, match=r"pip install subword-nmt.*\[bpe\]"):
         make_tokenizer({"bpe": models / "codes"})
-
-
-@pytest.mark.parametrize("files", [1, 2])
-@pytest.mark.parametrize(
-    ("line", "is_right"),
-    [("a\tdog\xa0<unk> runs", True), ("a<unk>dog", False), ("a\x85dog", False)],
-)
-def test_a_released_entry_serves_unless_it_was_wrong(
-    tmp_path, models, line, is_right, files
-):
-    model, words = models / "spm.model", stock_rows(str, [str(tmp_path)])[0]
-    paths = [tmp_path / str(number) for number in range(files)]
-    for path in paths:
-        path.write_text(f"{line}\n", encoding="utf-8")
-    # The key as release 0.1.0 worked it out.
-    released = make_tokenizer("space")
-    released.key = digest("sentencepiece", sha256(model.read_bytes()).hexdigest())
-    texts = [FileText(path) for path in paths]
-    texts[0].content = [[text.content[0][0] for text in texts], None]
-    [entry] = tokenize(texts[:1], Encoder(words, released))
-    for _ in range(2):
-        rows = TextDataset(paths, words, tokenizer=model)
-        assert (rows.entries == [entry.folder.name]) == is_right
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """How a table is to be read, and the cache keys that follow from it.
 
 A new option is a field of ``TableOptions``, which ``RecordDataset`` takes as an
-argument. It enters a key only when it is given, so that existing entries stay valid.
+argument. It enters a key only when it is given, so that saved positions stay valid.
 """
 
 from __future__ import annotations

@@ -20,14 +20,16 @@ from fairseq_ext.formats.texts import Content, Text
 
 
 class Notes(NamedTuple):
-    """What the reader noted about a file. An older entry lacks some or all of it."""
+    """What the reader found out about a file. ``Reading`` describes most fields."""
 
+    rows: int
+    unit: str
+    delimiter: str | None
     #: How many rows were dropped, by `where` and as bad.
-    where: int = 0
-    bad_rows: int = 0
-    first_fault: str | None = None
-    header: str | None = None
-    revision: int = 0
+    where: int
+    bad_rows: int
+    first_fault: str
+    header: str | None
 
 
 class _Survey(NamedTuple):
@@ -40,24 +42,14 @@ class _Survey(NamedTuple):
 
 
 class TablePart:
-    """One entry: the rows of one file or, in an old entry, of all files of a glob.
-
-    Attributes:
-        counts, units, delimiters: For each file, its number of rows, and its
-            ``Reading.unit`` and ``Reading.delimiter``.
-    """
+    """One entry: the rows of one file."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        by_file = json.loads((folder / "files.json").read_bytes())
-        self.counts: list[int] = by_file[0]
-        self.units: list[str] = by_file[1]
-        self.delimiters: list[str | None] = by_file[2]
-        notes = folder / "notes.json"
-        self.notes = Notes(**json.loads(notes.read_bytes()) if notes.exists() else {})
+        self.notes = Notes(**json.loads((folder / "notes.json").read_bytes()))
 
     def __len__(self) -> int:
-        return int(sum(self.counts))
+        return self.notes.rows
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return TablePart, (self.folder,)
@@ -105,9 +97,7 @@ class ColumnText(Text):
             hashes = lengths.hexdigest(), content.hexdigest()
             return json.dumps([*hashes, size, has_breaks])
 
-        # An entry that a corrected reader has rebuilt keeps its name, but not its text.
-        revision = [self._part.notes.revision] if self._part.notes.revision else []
-        key = digest("column", self._part.folder.name, self._field, *revision)
+        key = digest("column", self._part.folder.name, self._field)
         return _Survey(*json.loads(remembered(key, compute)))
 
     @property

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fairseq_ext.cache import old_releases
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.file_digests import file_digest, unchanged_check
 from fairseq_ext.cache.sharing import shared_map
@@ -38,7 +37,6 @@ from fairseq_ext.formats.tables.options import (
     table_key,
 )
 from fairseq_ext.formats.tables.parts import ColumnText, TablePart
-from fairseq_ext.formats.tables.rechecking import is_current
 from fairseq_ext.formats.tables.writer import TableReader
 
 logger = logging.getLogger(__name__)
@@ -71,28 +69,20 @@ class Table:
         hashes = [source.digest for source in sources]
         formats = [source.options.format for source in sources]
         self.key = table_key(hashes, formats, features, options, rules)
-
-        def is_usable(entry: Path) -> bool:
-            part = TablePart(entry)
-            types = dict(zip(part.schema.names, part.schema.types, strict=True))
-            fields = features or {name: Feature(name) for name in types}
-            return is_current(part, [s.reader(fields, types) for s in sources])
-
-        whole = old_releases.whole_table(self.key, is_usable)
-        self._parts = [TablePart(whole)] if whole else _parts(sources, features)
+        self._parts = _parts(sources, features)
         self._features, self.fields = features or {}, self._parts[0].schema.names
         self.origin = Origin(
             files,
-            [count for part in self._parts for count in part.counts],
-            lines=[(part.folder / "lines", len(part)) for part in self._parts],
-            units=[unit for part in self._parts for unit in part.units],
+            [len(part) for part in self._parts],
+            lines=[part.folder / "lines" for part in self._parts],
+            units=[part.notes.unit for part in self._parts],
         )
         notes = [part.notes for part in self._parts]
         self.dropped = {
             "bad_rows": sum(note.bad_rows for note in notes),
             "where": sum(note.where for note in notes),
         }
-        noted = list(zip(files, notes, strict=False))
+        noted = list(zip(files, notes, strict=True))
         headers = [f"{file}: {note.header}" for file, note in noted if note.header]
         faults = [f"{file}{n.first_fault}" for file, n in noted if n.first_fault]
         if headers:
@@ -201,13 +191,13 @@ class Table:
     def numbers(self, field: str) -> np.ndarray | None:
         """Return a field as numbers, or None. Each file has its own decimal mark."""
         parts, starts = [], offsets_of(self.origin.counts).tolist()
-        delimiters = [mark for part in self._parts for mark in part.delimiters]
-        for number, delimiter in enumerate(delimiters):
+        for number, part in enumerate(self._parts):
             cells = self.columns[field][starts[number] : starts[number + 1]]
             if not len(cells):
                 continue
+            notation = Notation(self._decimal, part.notes.delimiter)
             try:
-                values = column_numbers(cells, Notation(self._decimal, delimiter))
+                values = column_numbers(cells, notation)
             except CellError as error:
                 where = self.origin(starts[number] + error.row)
                 raise ValueError(f"{where}, field {field!r}: {error}") from None
@@ -225,26 +215,16 @@ class _Source:
         self._rules, self._check_unchanged = rules, unchanged_check(file)
         self.digest = file_digest(file)
 
-    def reader(
-        self, features: Features | None, kinds: Mapping[str, pa.DataType]
-    ) -> TableReader:
-        return TableReader(self.file, features, self.options, self._rules, kinds)
-
     def part(
         self, features: Features | None, kinds: Mapping[str, pa.DataType]
     ) -> TablePart:
-        reader = self.reader(features, kinds)
-
         def build(folder: Path) -> None:
+            reader = TableReader(self.file, features, self.options, self._rules, kinds)
             reader.write(folder)
             self._check_unchanged()
 
-        def is_usable(entry: Path) -> bool:
-            return is_current(TablePart(entry), [reader])
-
         key = file_key(self.digest, features, self.options, self._rules, kinds)
-        entry = cached_entry("tables", key, build, [self.file], accept=is_usable)
-        return TablePart(entry)
+        return TablePart(cached_entry("tables", key, build, [self.file]))
 
 
 def _parts(sources: Sequence[_Source], features: Features | None) -> list[TablePart]:

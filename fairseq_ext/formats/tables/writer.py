@@ -1,8 +1,7 @@
 """Reading one table into a cache entry, a batch at a time.
 
 An entry holds ``table.arrow`` (one column for each field), ``lines`` (int64: where
-each row starts in its file), ``files.json`` (the file's rows, unit and delimiter) and
-``notes.json`` (what was dropped, any assumed header, and the reader's revision).
+each row starts in its file) and ``notes.json`` (see ``Notes``).
 
 Some things are known only at the end of a column: its type, and its decimal mark.
 They are guessed from the first batch. In the rare case that a later batch disagrees,
@@ -15,7 +14,6 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -32,11 +30,10 @@ from fairseq_ext.formats.tables.features import ColumnName, Feature, Features
 from fairseq_ext.formats.tables.jsonl import read_jsonl
 from fairseq_ext.formats.tables.options import RowRules, TableOptions
 from fairseq_ext.formats.tables.parquet import read_parquet
+from fairseq_ext.formats.tables.parts import Notes
 from fairseq_ext.formats.tables.reading import Batch, Batches, Reading
 from fairseq_ext.formats.tables.tmx import read_tmx
 
-#: Raise this when a reader is corrected, and tell rechecking.py what was wrong.
-READER_REVISION = 1
 _READERS: dict[str | None, Callable[[Reading], Batches]] = {
     "parquet": read_parquet,
     "jsonl": read_jsonl,
@@ -47,11 +44,6 @@ _CHUNK_BYTES = 1 << 22
 
 class _ProvisionalError(ValueError):
     """A bad number, which may be fine if the column proves to have another notation."""
-
-
-class Output(Protocol):
-    def add(self, table: pa.Table, lines: np.ndarray) -> None:
-        """Take some rows, and the line where each starts."""
 
 
 class TableReader:
@@ -71,16 +63,13 @@ class TableReader:
         self._conditions: dict[ColumnName, Condition] = {}
         self._rows = self._unmatched = 0
 
-    def read(
-        self, open_output: Callable[[], contextlib.AbstractContextManager[Output]]
-    ) -> Reading:
-        """Give the file's rows to an output, opening a new one for each pass."""
-        self._converters, self._conditions = {}, {}
+    def _read(self, folder: Path) -> Reading:
+        """Write the file's rows into ``folder``, in as many passes as that takes."""
         while True:
             with progress_bar("reading", self.file, self.file.stat().st_size) as bar:
                 reading = self._reading(bar.update)
                 try:
-                    with open_output() as output:
+                    with _ArrowOutput(folder) as output:
                         fault = self._read_once(output, reading)
                 except ValueError as error:
                     if reading.header_note is None:
@@ -96,18 +85,18 @@ class TableReader:
 
     def write(self, folder: Path) -> None:
         """Fill a cache entry."""
-        reading = self.read(lambda: _ArrowOutput(folder))
-        by_file = [[self._rows], [reading.unit], [reading.delimiter]]
-        (folder / "files.json").write_text(json.dumps(by_file))
-        notes = {
-            "where": self._unmatched,
-            "bad_rows": reading.bad_rows,
+        reading = self._read(folder)
+        notes = Notes(
+            rows=self._rows,
+            unit=reading.unit,
+            delimiter=reading.delimiter,
+            where=self._unmatched,
+            bad_rows=reading.bad_rows,
             # The path is left out, since the entry serves any copy of the file.
-            "first_fault": (reading.first_fault or "").removeprefix(str(self.file)),
-            "header": reading.header_note,
-            "revision": READER_REVISION,
-        }
-        (folder / "notes.json").write_text(json.dumps(notes))
+            first_fault=(reading.first_fault or "").removeprefix(str(self.file)),
+            header=reading.header_note,
+        )
+        (folder / "notes.json").write_text(json.dumps(notes._asdict()))
 
     def _reading(self, progress: Progress) -> Reading:
         used = list((self._features or {}).values())
@@ -125,7 +114,7 @@ class TableReader:
             progress=progress,
         )
 
-    def _read_once(self, output: Output, reading: Reading) -> str | None:
+    def _read_once(self, output: _ArrowOutput, reading: Reading) -> str | None:
         """Make one pass over the file, and return its first provisional fault."""
         self._unmatched, self._rows, fault = 0, 0, None
         read = _READERS.get(self.options.format, read_delimited)
