@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from fairseq_ext import open_recipe
 from fairseq_ext.cli import vocab
 from support.commands import PLUGIN, TRANSFORMER, run, train
 from support.corpora import write_recipe
@@ -29,22 +28,6 @@ def project(folder, tags, pairs=PAIRS):
     recipe = write_recipe(folder, RECIPE.format(tags=tags, pairs=pairs))
     vocab.main(f"--recipe {recipe} --dest {folder / 'vocab'}".split())
     return recipe
-
-
-@pytest.mark.parametrize(
-    ("tags", "pairs", "warns"),
-    [
-        ("", PAIRS, True),
-        ("[source]", PAIRS, True),
-        ("[target]", PAIRS, False),
-        ("", ["de-en", "en-de", "fr-en"], False),
-    ],
-)
-def test_several_targets_with_no_tag_get_a_warning(
-    tmp_path, caplog, tags, pairs, warns
-):
-    open_recipe(project(tmp_path, tags, pairs), data=tmp_path / "vocab")
-    assert ("trains en into both de and fr" in caplog.text) == warns
 
 
 @pytest.mark.slow

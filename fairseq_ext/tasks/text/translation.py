@@ -16,7 +16,7 @@ from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe
-from fairseq_ext.recipe.nodes.maps import AppendStep, TagStep
+from fairseq_ext.recipe.nodes.maps import AppendStep
 from fairseq_ext.recipe.tags import MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -65,23 +65,6 @@ def _warn_of_tags_after_eos(recipe: Recipe, pair: Pair) -> None:
             return
 
 
-def _warn_of_untagged_targets(recipe: Recipe, pair: Pair) -> None:
-    """Warn if one language is translated into several, and no tag says which."""
-    nodes = [node for root in recipe.training_roots for node in root.walk()]
-    has_tag_maps = any(isinstance(s, TagStep) for node in nodes for s in node.steps)
-    if has_tag_maps or recipe.language_tags not in ([], ["source"]):
-        return
-    targets: dict[str, str] = {}
-    for source, target in (node.pair or pair for node in nodes if not node.children):
-        if targets.setdefault(source, target) != target:
-            logger.warning(
-                "%s trains %s into both %s and %s, and nothing tells the model which "
-                "to write. Add `language_tags: [source, target]`",
-                *(recipe.path, source, targets[source], target),
-            )
-            return
-
-
 class Translation(RecipeTask, TranslationTask):
     ext_schema_class = TranslationSchema
     ext_splits_class = TranslationSplits
@@ -104,7 +87,6 @@ class Translation(RecipeTask, TranslationTask):
         if recipe is not None:
             pair = cfg.source_lang, cfg.target_lang
             _warn_of_tags_after_eos(recipe, pair)
-            _warn_of_untagged_targets(recipe, pair)
 
     @classmethod
     def load_dictionary(cls, filename: str) -> Dictionary:
