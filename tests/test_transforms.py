@@ -124,3 +124,16 @@ def test_edits(transform, source, target):
     }
     assert mapped.size(0) == (len(source), len(target))
     assert stored["source"].tolist() == [4, 5, 6, 2]
+
+
+def test_truncate_can_keep_a_rows_end():
+    rows = [
+        torch.tensor([5, 6, 7, 8, 2]),
+        torch.tensor([9, 2]),
+        torch.tensor([4, 5, 6, 7]),
+    ]
+    kept = MappedDataset(rows, transforms.Truncate(3, keep="end"))
+    assert [row.tolist() for row in kept] == [[7, 8, 2], [9, 2], [5, 6, 7]]
+    assert kept.sizes.tolist() == [3, 2, 3]
+    with pytest.raises(ValueError, match="'start' or 'end'"):
+        transforms.Truncate(3, keep="last")

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from fairseq_ext.cache.fingerprint import digest
+from fairseq_ext.core.languages import language_of
 from fairseq_ext.tokenizers import schemes
 from fairseq_ext.tokenizers.base import Tokenizer, library
 
@@ -35,8 +36,8 @@ class MosesTokenizer(Tokenizer):
         library("sacremoses", "moses")
         self._then, self._language = then, language
         self._escape, self._split_dashes = escape, split_dashes
-        # de_DE and pt-BR have the rules of de and pt.
-        self._rules = (language or "en").replace("_", "-").partition("-")[0].lower()
+        known = language_of(language)
+        self._rules = known.code if known else (language or "en").lower()
         settings = _version(), self._rules, escape, split_dashes
         self.key = then.key and digest("moses", settings, then.key)
         self.files = then.files
@@ -74,6 +75,9 @@ class MosesTokenizer(Tokenizer):
 
     def symbols(self) -> Sequence[str]:
         return self._then.symbols()
+
+    def pieces(self, symbols: Sequence[str]) -> Sequence[str]:
+        return self._then.pieces(symbols)
 
     def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
         return self._then.word_starts(symbols)

@@ -55,12 +55,24 @@ class Append(Prepend):
 
 
 class Truncate(FieldTransform):
-    """Keeps ``max_length`` tokens of a row. One that ended in ``eos`` still does."""
+    """Keeps ``max_length`` tokens of a row. One that ended in ``eos`` still does.
+
+    Args:
+        keep: Whether the tokens at the row's "start" stay, or those at its "end".
+    """
 
     def __init__(
-        self, max_length: int, *, field: str = "source", eos: int | None = 2
+        self,
+        max_length: int,
+        *,
+        field: str = "source",
+        eos: int | None = 2,
+        keep: str = "start",
     ) -> None:
         super().__init__(field)
+        if keep not in ("start", "end"):
+            raise ValueError(f"keep must be 'start' or 'end', not {keep!r}")
+        self.keep = keep
         self.max_length, self.eos = count(max_length, "max_length"), eos
 
     def applied_to(self, dataset: DatasetView) -> DatasetView:
@@ -77,7 +89,11 @@ class Truncate(FieldTransform):
         long = tokens.lengths > self.max_length
         if not long.any():
             return tokens
-        kept = Ragged(tokens.data, self.longest(tokens.lengths), tokens.starts).packed()
+        lengths = self.longest(tokens.lengths)
+        if self.keep == "end":
+            starts = tokens.starts + (tokens.lengths - lengths)
+            return Ragged(tokens.data, lengths, starts)
+        kept = Ragged(tokens.data, lengths, tokens.starts).packed()
         if self.eos is not None:
             closed = kept.starts[long & tokens.ends_with(self.eos)]
             kept.data[closed + (self.max_length - 1)] = self.eos

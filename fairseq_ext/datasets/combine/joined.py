@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,10 +18,13 @@ from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import push
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
+from fairseq_ext.tokenizers.seams import Seam
 
 #: Marks the rows that are too long. None marks no row.
 LengthTest = Callable[[Lengths], np.ndarray | None]
 MAX_JOINED_ROWS = 64
+#: Joins that are made at a time to find their lengths.
+_MEASURED_JOINS = 4096
 
 
 class Join(Transform):
@@ -36,6 +38,7 @@ class Join(Transform):
         rows: The least and the most rows in a join, counting the first; or one number.
         eos: The id that ends every row, of which a join keeps only the last. None
             joins the rows as they are.
+        seams: For each field, what puts the right space between two of its rows.
     """
 
     has_random_lengths = True
@@ -47,6 +50,7 @@ class Join(Transform):
         *,
         eos: int | None = 2,
         seed: int = 1,
+        seams: Mapping[str, Seam] | None = None,
     ) -> None:
         given = rows if isinstance(rows, Sequence) else [rows]
         bounds = [count(bound, "rows", least=2) for bound in given]
@@ -56,6 +60,12 @@ class Join(Transform):
             )
         self.least, self.most = bounds[0], bounds[-1]
         self._threshold, self.eos, self.seed = threshold_of(p, "p"), eos, seed
+        self.seams = {f: seam for f, seam in (seams or {}).items() if seam.is_needed}
+
+    def most_added(self, lengths: Lengths) -> Lengths:
+        """Return the most tokens that rows of these lengths bring as followers."""
+        growth = {field: seam.most_growth for field, seam in self.seams.items()}
+        return {field: lengths[field] + growth.get(field, 0) for field in lengths}
 
     def applied_to(self, dataset: DatasetView) -> DatasetView:
         return push(Joined(dataset, self), _checked)
@@ -141,7 +151,8 @@ class Joined(Transformed):
         if inner.mixed and len(followers):  # A slice of a mix is joined as a whole.
             is_barred |= inner.corpus_of(leaders, 1) != inner.corpus_of(followers, 1)
         if self._limits and len(followers):
-            own, added = inner.max_lengths(leaders), inner.max_lengths(followers)
+            own = inner.max_lengths(leaders)
+            added = self.transform.most_added(inner.max_lengths(followers))
             totals = {
                 field: own[field] + running_sums(added[field] - self._overlap, counts)
                 for field in own
@@ -160,16 +171,8 @@ class Joined(Transformed):
         wanted = self.transform.followers(indices, self._key(epoch))
         return self._following(indices, wanted)
 
-    def _summed(
-        self,
-        lengths_of: Callable[[np.ndarray], Lengths],
-        indices: np.ndarray,
-        following: Ragged,
-    ) -> Lengths:
-        own = lengths_of(indices)
-        if not following.lengths.any():
-            return own
-        added, bounds = lengths_of(following.flat()), offsets_of(following.lengths)
+    def _summed(self, own: Lengths, added: Lengths, following: Ragged) -> Lengths:
+        bounds = offsets_of(following.lengths)
         return {
             field: own[field]
             + np.diff(offsets_of(added[field] - self._overlap)[bounds])
@@ -177,13 +180,29 @@ class Joined(Transformed):
         }
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        lengths_of = functools.partial(self.inner.lengths, epoch=epoch)
-        return self._summed(lengths_of, indices, self._drawn(indices, epoch))
+        own, following = self.inner.lengths(indices, epoch), self._drawn(indices, epoch)
+        if not following.lengths.any():
+            return own
+        if not self.transform.seams:
+            added = self.inner.lengths(following.flat(), epoch)
+            return self._summed(own, added, following)
+        # A seam depends on the tokens beside it, so the joins are made and measured.
+        places = np.flatnonzero(following.lengths)
+        lengths = {field: column.astype(np.int64) for field, column in own.items()}
+        for part in np.array_split(places, 1 + len(places) // _MEASURED_JOINS):
+            joins = self._joins(indices[part], following.take(part), epoch)
+            for field, tokens in joins.items():
+                lengths[field][part] = tokens.lengths
+        return lengths
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         most = np.full(len(indices), self.transform.most - 1)
         following = self._following(indices, most)
-        return self._summed(self.inner.max_lengths, indices, following)
+        own = self.inner.max_lengths(indices)
+        if not following.lengths.any():
+            return own
+        added = self.transform.most_added(self.inner.max_lengths(following.flat()))
+        return self._summed(own, added, following)
 
     def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
         return [(0, np.concatenate([indices, self._drawn(indices, epoch).flat()]))]
@@ -193,20 +212,32 @@ class Joined(Transformed):
         places = np.flatnonzero(following.lengths)
         if not len(places):
             return samples
+        table = as_rows(samples)
+        joins = self._joins(indices[places], following.take(places), epoch)
+        for field, tokens in joins.items():
+            alone = token_column(table, field)
+            table = table.replace(field, spliced(alone, places, tokens))
+        return table
+
+    def _joins(
+        self, firsts: np.ndarray, following: Ragged, epoch: int
+    ) -> dict[str, Ragged]:
+        """Return the tokens, in each field, of rows joined with their followers."""
         # The rows of each join: its first, and then the followers.
-        counts = following.lengths[places]
-        rows = np.insert(following.flat(), offsets_of(counts)[:-1], indices[places])
+        counts = following.lengths
+        rows = np.insert(following.flat(), offsets_of(counts)[:-1], firsts)
         members, bounds = as_rows(self.inner.fetch(rows, epoch)), offsets_of(counts + 1)
         lost = np.full(len(rows), self._overlap)
         lost[bounds[1:] - 1] = 0
-        table = as_rows(samples)
-        for field in _token_fields(table):
+        joins = {}
+        for field in _token_fields(members):
             parts = self.transform.tokens(members, field)
             parts = Ragged(parts.data, parts.lengths - lost, parts.starts)
-            joins = Ragged(parts.flat(), np.diff(offsets_of(parts.lengths)[bounds]))
-            alone = token_column(table, field)
-            table = table.replace(field, spliced(alone, places, joins))
-        return table
+            if seam := self.transform.seams.get(field):
+                parts = seam.mended(parts, counts + 1)
+            lengths = np.diff(offsets_of(parts.lengths)[bounds])
+            joins[field] = Ragged(parts.flat(), lengths)
+        return joins
 
 
 def _token_fields(table: Rows) -> list[str]:

@@ -79,7 +79,16 @@ def _joined(
             "`join` would give several rows the label of the first. Remove it"
         )
     eos = schema.dictionary("source").eos()
-    return corpus.rows.map(transforms.Join(step.p, step.rows, eos=eos, seed=seed))
+    seams = {
+        field: schema.seam(
+            field,
+            schema.tokenizers.chosen(corpus.node, field),
+            corpus.pair[field == "target"] if corpus.pair else None,
+        )
+        for field in schema.fields_of(corpus.node)
+    }
+    join = transforms.Join(step.p, step.rows, eos=eos, seed=seed, seams=seams)
+    return corpus.rows.map(join)
 
 
 def _swapped(corpus: Corpus, schema: Schema) -> Corpus:
@@ -109,8 +118,9 @@ def _transform(
     dictionary = schema.dictionary(field)
     match step:
         case maps.TruncateStep():
-            eos = dictionary.eos()
-            return transforms.Truncate(step.max_length, field=field, eos=eos)
+            return transforms.Truncate(
+                step.max_length, field=field, eos=dictionary.eos(), keep=step.keep
+            )
         case maps.PrependStep():
             tokens = [schema.token(field, symbol) for symbol in step.token]
             return transforms.Prepend(tokens, field=field)

@@ -9,6 +9,7 @@ from typing import Any
 
 from fairseq.data import Dictionary
 
+from fairseq_ext.core.languages import language_of
 from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.recipe.build.raw_corpus import Original
@@ -16,7 +17,7 @@ from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, RecordsNode, TaskNode
 from fairseq_ext.tokenizers import Tokenizer
 from fairseq_ext.tokenizers.symbols import Symbols
-from fairseq_ext.transforms import Words
+from fairseq_ext.transforms import Seam, Words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +101,7 @@ class Schema:
         self.inputs = inputs
         self.pair = inputs.pair
         self._words: dict[tuple[int, Tokenizer | None], Words] = {}
+        self._seams: dict[tuple[object, ...], Seam] = {}
         self._symbols: dict[tuple[int, int], Symbols] = {}
 
     @classmethod
@@ -145,6 +147,16 @@ class Schema:
             starts = tokenizer.word_starts(dictionary.symbols) if tokenizer else None
             self._words[key] = Words(dictionary, tags=tags, starts=starts)
         return self._words[key]
+
+    def seam(
+        self, field: str, tokenizer: Tokenizer | None, language: str | None
+    ) -> Seam:
+        """Return how a field's rows are joined. Like languages share the tables."""
+        dictionary, known = self.dictionary(field), language_of(language)
+        key = id(dictionary), tokenizer, known and known.spaces_sentences
+        if key not in self._seams:
+            self._seams[key] = Seam(dictionary, tokenizer, language)
+        return self._seams[key]
 
     def token(self, field: str, symbol: str) -> int:
         """Return a tag's id, or say how to add it to the dictionary."""

@@ -61,10 +61,15 @@ class AppendStep(TagStep):
     after_eos: bool = key(Value.flag, False)
 
 
+def _read_keep(value: Value) -> str:
+    return value.choice(("start", "end"))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TruncateStep(FieldStep):
     name = "truncate"
     max_length: int = key(Value.integer, MISSING)
+    keep: str = key(_read_keep, "start")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
