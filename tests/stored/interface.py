@@ -1,27 +1,32 @@
-"""What programs and command lines may rely on: names, arguments, members and flags."""
+"""What the manual shows, and so programs may rely on: names, arguments and flags."""
 
 import argparse
 import contextlib
+import functools
 import inspect
 import io
 import re
 from importlib import import_module
 from importlib.metadata import entry_points
 
+from fairseq.data import FairseqDataset
 from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 
-MODULES = [f"fairseq_ext{n}" for n in ("", ".collators", ".testing", ".transforms")]
-#: Members through which the package's own classes talk. The manual names none of them.
-PLUMBING = {
-    *("apply", "bare", "below", "changes_lengths", "check", "commutes", "copy_with"),
-    *("corpora", "corpus_drops", "descendants", "drop_reason", "enter_epoch"),
-    *("has_random_lengths", "is_measured", "layout", "left_out", "limit_lengths"),
-    *("locate", "longest", "max_lengths", "mixed", "names", "needs", "on_corpus"),
-    *("origin", "own_traits", "padding", "parts", "prefetch_rows", "refuse_if_steered"),
-    *("renumbered", "replays", "rewrite", "runs_user_code", "stages", "token_file"),
-    "traits",
+_MODULES = ("", ".augment", ".collators", ".testing", ".transforms")
+_OF_DATASETS = "__getitem__ __len__ collate collater drops filter map set_epoch sizes"
+#: The members that the manual shows, beside those that every dataset has.
+_MEMBERS = {
+    "BatchLoader": (
+        "__iter__ __len__ epoch load_state_dict num_items set_epoch slice state_dict "
+        "to_device"
+    ),
+    "ConcatDataset": "corpus_names",
+    "DatasetView": "fetch lengths varies_by_epoch",
+    "MixedDataset": "corpus_names",
+    "RecordDataset": "numbers",
+    "TextDataset": "from_column",
+    "Wrapper": "children corpus_names route with_children",
 }
-_PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
 
 
 def _parameter(parameter):
@@ -43,26 +48,26 @@ def signature(function):
     return found
 
 
-def _members(kind):
-    """Yield the public members that the package, and not a library, gives a class."""
-    for base in kind.__mro__:
-        for name in vars(base) if base.__module__.startswith("fairseq_ext") else ():
-            if name in _PROTOCOLS or not (name.startswith("_") or name in PLUMBING):
-                yield name
+def named(path):
+    """Return what a path such as ``fairseq_ext:BatchLoader.slice`` stands for."""
+    module, _, name = path.partition(":")
+    return functools.reduce(getattr, name.split("."), import_module(module))
 
 
-def names():
-    """Return each public name and member, with its parameters if it takes any."""
-    found = {}
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}:{name}"
-            found[path] = signature(value) if callable(value) else None
-            for key in _members(value) if inspect.isclass(value) else ():
-                member = getattr(value, key)
-                is_method = inspect.isroutine(member) and callable(member)
-                found[f"{path}.{key}"] = signature(member) if is_method else None
-    return found
+def is_shown(name, manual):
+    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", manual))
+
+
+def names(manual):
+    """Return each name and member that is shown, with its parameters if it has any."""
+    paths = []
+    for module in (import_module(f"fairseq_ext{suffix}") for suffix in _MODULES):
+        for name in (name for name in module.__all__ if is_shown(name, manual)):
+            path, members = f"{module.__name__}:{name}", _MEMBERS.get(name, "").split()
+            if inspect.isclass(named(path)) and issubclass(named(path), FairseqDataset):
+                members += _OF_DATASETS.split()
+            paths += [path, *(f"{path}.{member}" for member in members)]
+    return {p: signature(named(p)) if callable(named(p)) else None for p in paths}
 
 
 def _flags_of(task):

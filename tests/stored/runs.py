@@ -1,8 +1,8 @@
-"""The runs whose positions and batches the folder 4bdfb90 holds.
+"""The runs whose positions and batches the releases' folders hold.
 
 They are driven through public names and fairseq's own hooks alone, so the same code
-runs on the release, in record.py, and on today's package, in the tests. Paths are
-relative to a copy of that folder.
+runs on a release, in record.py, and on today's package, in the tests. Paths are
+relative to a copy of the release's folder.
 """
 
 import hashlib
@@ -19,12 +19,20 @@ from support.corpora import config, iterator, set_up
 
 _TRANSLATION = "--task ext_translation -s de -t en"
 _BLOCKS = "--tokens-per-sample 16 --sample-break-mode"
-#: For each recipe, the data folder and the flags.
+#: For each recipe, the data folder and the flags. A release has some of the recipes.
 RUNS = {
     "tokens": f". {_TRANSLATION}",
     "steered": f". {_TRANSLATION}",
     "apart": f". {_TRANSLATION} --one-corpus-batches",
     "cleaned": f". {_TRANSLATION}",
+    "nested": f". {_TRANSLATION}",
+    "directions": f". {_TRANSLATION}",
+    "noise": f". {_TRANSLATION}",
+    "noise_at_ratio_3": f". {_TRANSLATION}",
+    "augment": f"letters {_TRANSLATION}",
+    "augment_at_a_quarter": f"letters {_TRANSLATION}",
+    "stream": f". {_TRANSLATION}",
+    "prompts": ". --task ext_language_modeling --arch lstm_lm --tokens-per-sample 16",
     "sampled": f"pieces {_TRANSLATION}",
     "adapt": f"pieces {_TRANSLATION}",
     "documents": (
@@ -143,9 +151,46 @@ def loader_batches():
         "stream": fx.BatchLoader(stream, batch_size=16, seed=5, shuffle_buffer=8),
     }
     return {
-        name: [
-            fingerprint(batch) if isinstance(batch, dict) else str(batch.tolist())
-            for batch in itertools.chain(loader, loader)
-        ]
+        name: list(map(_described, itertools.chain(loader, loader)))
         for name, loader in loaders.items()
     }
+
+
+def _described(batch):
+    return fingerprint(batch) if isinstance(batch, dict) else str(batch.tolist())
+
+
+def _mix(**options):
+    words = Dictionary.load("dict.en.txt")
+    corpora = {"a": _pairs("part0", words), "b": _pairs("part1", words)}
+    return fx.MixedDataset(corpora, **options).collate(fx.TranslationCollator(words))
+
+
+#: For each ``BatchLoader`` whose position is stored, what makes its data and settings.
+LOADERS = {
+    "a sequence": lambda: (range(70), {"batch_size": 4}),
+    "by tokens": lambda: (
+        _mix(weights={"a": 3, "b": 1}, weight_by="tokens"),
+        {"max_tokens": 48},
+    ),
+    "steered": lambda: (
+        _mix(weights={"a": {0: 3, 5: 1, 9: 0}, "b": 1}, schedule_by="updates"),
+        {"max_tokens": 48, "update_freq": 2},
+    ),
+    "a stream": lambda: (
+        fx.StreamDataset(lambda: range(70)),
+        {"batch_size": 4, "shuffle_buffer": 8},
+    ),
+}
+
+
+def play_loader(name, steps, ranks, state=None):
+    """Return the next batches of the last rank's loader, and its position then."""
+    dataset, settings = LOADERS[name]()
+    loader = fx.BatchLoader(
+        dataset, seed=1, rank=ranks - 1, world_size=ranks, **settings
+    )
+    if state:
+        loader.load_state_dict(state)
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    return list(map(_described, itertools.islice(batches, steps))), loader.state_dict()

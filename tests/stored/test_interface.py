@@ -1,11 +1,9 @@
-"""Programs, command lines and recipes written for 0.2.0 must keep working.
+"""Programs, commands and recipes that follow the manual of 0.3.0 must keep working.
 
 Additions pass. A removal fails, as do a changed default and a moved argument.
 """
 
-import functools
 import json
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -13,8 +11,8 @@ from stored import interface
 
 from support.corpora import set_up
 
-RELEASE = Path(__file__).parent / "4bdfb90"
-STORED = json.loads((RELEASE / "interface.json").read_text())
+HERE = Path(__file__).parent
+STORED = json.loads((HERE / "499c863/interface.json").read_text())
 
 
 def broken_calls(before, now):
@@ -55,11 +53,8 @@ def test_the_comparison_lets_only_additions_through(now, faults):
 def test_every_name_is_there_and_takes_the_same_calls():
     faults = {}
     for path, before in STORED["names"].items():
-        module, _, name = path.partition(":")
-        module = import_module(module)
-        assert name.partition(".")[0] in module.__all__
         try:
-            value = functools.reduce(getattr, name.split("."), module)
+            value = interface.named(path)
         except AttributeError:
             faults[path] = "is gone"
             continue
@@ -80,12 +75,13 @@ def test_a_command_keeps_its_flags(command):
 
 
 @pytest.mark.parametrize("tags", ["[source, target]", "m2m", "mbart"])
-def test_every_recipe_key_is_read(tags, tmp_path):
+@pytest.mark.parametrize("release", ["4bdfb90", "499c863"])
+def test_every_recipe_key_is_read(release, tags, tmp_path):
     recipe = tmp_path / "mix.yaml"
-    text = (RELEASE / "every_key.yaml").read_text()
+    text = (HERE / release / "every_key.yaml").read_text()
     recipe.write_text(text.replace("tags: [source, target]", f"tags: {tags}"))
     for language in ("de", "en"):
-        symbols = "[de] 1\n[en] 1\n" + (RELEASE / "dict.txt").read_text()
+        symbols = "[de] 1\n[en] 1\n" + (HERE / release / "dict.txt").read_text()
         (tmp_path / f"dict.{language}.txt").write_text(symbols)
     line = f"{tmp_path} --task ext_translation -s de -t en --recipe {recipe}"
     assert set_up(line).cfg.recipe == str(recipe)

@@ -1,0 +1,1 @@
+train: {records: documents.jsonl, fields: {source: text}}
