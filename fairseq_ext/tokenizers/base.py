@@ -45,14 +45,12 @@ class Tokenizer:
     Attributes:
         key: Its part of a cache key, which changes whenever the tokens would. With
             None, text is tokenised again in every run.
-        former_key: Its key in release 0.1.0, if that was different.
         holds_gil: Whether it takes processes, not threads, to use several cores.
         files: The files that it read from a folder, which a checkpoint must hold.
         scheme: The marks by which its output can be told from raw text, if any.
     """
 
     key: str | None = None
-    former_key: str | None = None
     holds_gil = True
     files: tuple[Path, ...] = ()
     scheme: Scheme | None = None
@@ -76,13 +74,29 @@ class Tokenizer:
         return tokens
 
     @property
+    def writes_white_space(self) -> bool:
+        """Whether it has tokens for line breaks and for any run of spaces."""
+        return False
+
+    def split_exactly(
+        self, texts: list[str], *, continues: bool = False
+    ) -> list[list[str]]:
+        """Like ``split``, but one that ``writes_white_space`` keeps all of that.
+
+        Args:
+            continues: Whether each text follows another in its row, so that it must
+                not get the space which some models put before a row's first word.
+        """
+        return self.split(texts)
+
+    def join_exactly(self, tokens: list[str]) -> str:
+        """Undo ``split_exactly``. Unlike ``join``, it may return several lines."""
+        return self.join(tokens)
+
+    @property
     def word_tokenizer(self) -> Callable[[list[str]], WordTokens] | None:
         """A function that tokenises words one by one, if the model allows that."""
         return None
-
-    def matches_former_key(self, lines: pa.Array) -> bool:
-        """Say whether release 0.1.0 surely gave these lines the same tokens."""
-        return False
 
     def join(self, tokens: list[str]) -> str:
         """Return the text that tokens stand for."""
@@ -111,6 +125,10 @@ class Tokenizer:
     def symbols(self) -> Sequence[str]:
         """Return all of its tokens, if it has a list of them."""
         return ()
+
+    def pieces(self, symbols: Sequence[str]) -> Sequence[str]:
+        """Return symbols as the model spells them, which differs if they are ids."""
+        return symbols
 
     def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
         """Mark the symbols that can begin a word; None if it has no such rule."""

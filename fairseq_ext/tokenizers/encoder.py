@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -51,6 +52,17 @@ class RowShape:
             object.__setattr__(self, name, int(value))
 
 
+class TextKind(Enum):
+    """What a row of text is, which decides whether its white space is part of it."""
+
+    #: A line of a file. It is stripped, as fairseq strips it.
+    LINE = auto()
+    #: A cell of a table. A tokenizer that writes white space is given all of it.
+    CELL = auto()
+    #: A cell that follows another in its row, as a response follows its prompt.
+    LATER_CELL = auto()
+
+
 class Encoded(NamedTuple):
     """A block's ids in each sampled variant, and the rows over ``max_length``."""
 
@@ -69,11 +81,13 @@ class Encoder:
         *,
         transforms: Sequence[Callable[[str], str]] = (),
         sampling: Sampling | None = None,
+        kind: TextKind = TextKind.LINE,
     ) -> None:
         symbols = dictionary if isinstance(dictionary, Symbols) else Symbols(dictionary)
         symbols.check(tokenizer)
         self._symbols, self._dictionary = symbols, symbols.dictionary
-        self._tokenizer = tokenizer
+        self._tokenizer, self._kind = tokenizer, kind
+        self._is_exact = kind != TextKind.LINE and tokenizer.writes_white_space
         self._shape, self._transforms = shape or RowShape(), tuple(transforms)
         self._sampling, self._split_lines = sampling, False
         self._sampler = sampling and SubwordSampler(tokenizer, sampling)
@@ -92,48 +106,31 @@ class Encoder:
         return self._shape.overlong == "discard" and self._shape.max_length is not None
 
     def for_text(self, text: Text, has_documents: bool) -> Encoder:
-        """Return the encoder for one file. In a document, ``</s>`` ends each line."""
-        if not (has_documents and text.has_line_breaks):
+        """Return the encoder for one file.
+
+        In a document, ``</s>`` ends each line, unless the tokenizer writes line breaks.
+        """
+        if self._is_exact or not (has_documents and text.has_line_breaks):
             return self
         other = copy.copy(self)
         other._split_lines = True
         vars(other).pop("key", None)
-        other.former_key = None  # Release 0.1.0 had no documents.
         return other
 
     @cached_property
     def key(self) -> str | None:
         """A cache key that changes whenever the ids would; None if there is none."""
-        return self._key(self._tokenizer.key)
-
-    @cached_property
-    def former_key(self) -> str | None:
-        """Its key in release 0.1.0, if that was different."""
-        return self._key(self._tokenizer.former_key)
-
-    def matches_former_key(self, rows: pa.Array) -> bool:
-        """Say whether an entry under ``former_key`` has the right ids for the rows."""
-        return self._tokenizer.matches_former_key(self._transformed(rows))
-
-    def _key(self, tokenizer: str | None) -> str | None:
-        code = [tokenizer, *map(function_key, self._transforms)]
+        code = [self._tokenizer.key, *map(function_key, self._transforms)]
         if None in code:
             return None
-        # Existing caches are found by these parts, in this order.
-        shape, sampling = self._shape, self._sampling
-        options: list[object] = [
-            (
-                shape.bos,
-                shape.eos,
-                shape.max_length,
-                shape.overlong,
-                shape.pad_to_length,
-            )
-        ]
+        sampling = self._sampling
+        options: list[object] = [astuple(self._shape)]
         if sampling:
             options.append((sampling.alpha, sampling.variants, sampling.seed))
         if self._split_lines:
             options.append("lines")
+        if self._is_exact:
+            options.append(self._kind.name)
         return self._symbols.key(code, options)
 
     def encode(self, rows: pa.Array, first_row: int) -> Encoded:
@@ -170,8 +167,11 @@ class Encoder:
         if self._sampler:
             if bounds is not None:  # Each line of a document needs its own number.
                 numbers = numbers[0] + np.arange(len(lines))
-            samples = self._sampler.sample(lines.to_pylist(), numbers, variants)
+            samples = self._sampler.sample(self._split(lines), numbers, variants)
             found = [self._symbols.rows(pieces) for pieces in samples]
+        elif self._is_exact:
+            tokens = pa.array(self._split(lines), pa.large_list(pa.large_string()))
+            found = [self._symbols.rows(tokens)]
         elif memo:
             found = [memo.ids(lines)]
         else:
@@ -179,6 +179,12 @@ class Encoder:
         if bounds is None:
             return found
         return [self._joined(tokens, bounds) for tokens in found]
+
+    def _split(self, lines: pa.Array) -> list[list[str]]:
+        if not self._is_exact:
+            return self._tokenizer.split(lines.to_pylist())
+        continues = self._kind == TextKind.LATER_CELL
+        return self._tokenizer.split_exactly(lines.to_pylist(), continues=continues)
 
     @cached_property
     def _memo(self) -> WordMemo | None:

@@ -76,14 +76,25 @@ class Gpt2Tokenizer(SpacedTokenizer):
             known[word] = " ".join(map(str, self._encoder.encode(word)))
         return [" ".join(map(known.__getitem__, row)) for row in rows]
 
+    @property
+    def writes_white_space(self) -> bool:
+        return True
+
+    def split_exactly(
+        self, texts: list[str], *, continues: bool = False
+    ) -> list[list[str]]:
+        return [row.split() for row in self.spaced(texts)]
+
     def join(self, tokens: list[str]) -> str:
+        return " ".join(self.join_exactly(tokens).strip().splitlines())
+
+    def join_exactly(self, tokens: list[str]) -> str:
         # Symbols such as <unk> and madeupword0000 are not ids, and stay as they are.
         runs = itertools.groupby(tokens, self._tokens.__contains__)
-        text = "".join(
+        return "".join(
             self._encoder.decode(map(int, run)) if are_ids else "".join(run)
             for are_ids, run in runs
         )
-        return " ".join(text.strip().splitlines())
 
     def readable(self, tokens: list[str]) -> str:
         return self.join(tokens)
@@ -119,6 +130,9 @@ class Gpt2Tokenizer(SpacedTokenizer):
 
     def symbols(self) -> Sequence[str]:
         return list(self._tokens)
+
+    def pieces(self, symbols: Sequence[str]) -> Sequence[str]:
+        return [self._tokens.get(symbol, symbol) for symbol in symbols]
 
     def word_starts(self, symbols: Sequence[str]) -> list[bool]:
         return [self._tokens.get(s, _SPACE).startswith(_SPACE) for s in symbols]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
-from fairseq_ext.tokenizers import schemes
+from fairseq_ext.tokenizers import schemes, white_space
 from fairseq_ext.tokenizers.base import (
     WORD_START,
     Tokenizer,
@@ -35,9 +36,8 @@ class HuggingFaceTokenizer(Tokenizer):
             settings.update(truncation=None, padding=None)
             if settings["model"].get("dropout"):
                 settings["model"]["dropout"] = None
-            model = tokenizers.Tokenizer.from_str(json.dumps(settings))
-            # From release 1.0, only a compiled tokenizer encodes.
-            self._model = model.compile() if hasattr(model, "compile") else model
+            self._settings = json.dumps(settings)
+            self._model = _model_of(self._settings)
         except Exception as error:  # The library raises no narrower class.
             raise ValueError(
                 f"{file} is not a tokenizer.json that tokenizers "
@@ -69,21 +69,59 @@ class HuggingFaceTokenizer(Tokenizer):
             return schemes.WORDPIECE._replace(pattern=pattern)
         return _SPACES.get(self._space or "")
 
+    @cached_property
+    def _model_within_row(self) -> Any:
+        settings = json.loads(self._settings)
+        for name in ("normalizer", "pre_tokenizer"):
+            _remove_prefix(settings.get(name) or {})
+        return _model_of(json.dumps(settings))
+
+    @cached_property
+    def writes_white_space(self) -> bool:
+        try:
+            [tokens] = self._kept(self._model, [white_space.PROBE])
+        except Exception:  # A model without an unknown token raises for what it lacks.
+            return False
+        return white_space.spells_probe(tokens)
+
     def split(self, lines: list[str]) -> list[list[str]]:
-        # Line by line: a batch would start threads, which a forked worker lacks.
-        encode, token = self._model.encode, self._tokens.__getitem__
-        rows = (encode(line.strip(), add_special_tokens=False) for line in lines)
-        return [list(map(token, row.ids)) for row in rows]
+        return self._encoded(self._model, [line.strip() for line in lines])
+
+    def split_exactly(
+        self, texts: list[str], *, continues: bool = False
+    ) -> list[list[str]]:
+        if not self.writes_white_space:
+            return self.split(texts)
+        return self._kept(self._model_within_row if continues else self._model, texts)
+
+    def _kept(self, model: Any, texts: list[str]) -> list[list[str]]:
+        rows = self._encoded(model, texts)
+        if white_space.LINE_BREAK_BYTE in self._ids:
+            return list(map(white_space.line_breaks_as_bytes, rows))
+        return rows
+
+    def _encoded(self, model: Any, texts: list[str]) -> list[list[str]]:
+        # Text by text: a batch would start threads, which a forked worker lacks.
+        rows = (model.encode(text, add_special_tokens=False) for text in texts)
+        return [list(map(self._tokens.__getitem__, row.ids)) for row in rows]
 
     def join(self, tokens: list[str]) -> str:
-        parts: list[str] = []
+        lines = (line for part in self._decoded(tokens) for line in part.splitlines())
+        return " ".join(filter(None, map(str.strip, lines)))
+
+    def join_exactly(self, tokens: list[str]) -> str:
+        if not self.writes_white_space:
+            return self.join(tokens)
+        return "".join(self._decoded(tokens))
+
+    def _decoded(self, tokens: list[str]) -> Iterator[str]:
+        """Yield the text of each run of its own tokens, and other tokens unchanged."""
         for is_own, run in itertools.groupby(tokens, self._ids.__contains__):
             if is_own:
                 ids = [self._ids[token] for token in run]
-                parts += self._model.decode(ids, skip_special_tokens=False).splitlines()
+                yield self._model.decode(ids, skip_special_tokens=False)
             else:
-                parts += run
-        return " ".join(filter(None, map(str.strip, parts)))
+                yield from run
 
     def could_give(self, tokens: list[str]) -> bool:
         return all(token in self._ids for token in tokens)
@@ -105,3 +143,22 @@ class HuggingFaceTokenizer(Tokenizer):
         if self._continuation:
             return [not symbol.startswith(self._continuation) for symbol in symbols]
         return [symbol.startswith(self._space or "") for symbol in symbols]
+
+
+def _model_of(settings: str) -> Any:
+    model = library("tokenizers", "tokenizers").Tokenizer.from_str(settings)
+    # From release 1.0, only a compiled tokenizer encodes.
+    return model.compile() if hasattr(model, "compile") else model
+
+
+def _remove_prefix(step: dict[str, Any]) -> None:
+    """Stop a normalizer or a pre-tokenizer from putting a space before the text."""
+    if "add_prefix_space" in step:
+        step["add_prefix_space"] = False
+    if step.get("type") == "Metaspace":
+        step["prepend_scheme"] = "never"
+    if step.get("type") == "Prepend":
+        step.update(type="Sequence", normalizers=[])
+        del step["prepend"]
+    for inner in step.get("normalizers") or step.get("pretokenizers") or ():
+        _remove_prefix(inner)

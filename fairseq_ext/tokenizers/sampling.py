@@ -103,13 +103,14 @@ class SubwordSampler:
         return scores
 
     def sample(
-        self, lines: list[str], numbers: np.ndarray, variants: Iterable[int]
+        self, lines: list[list[str]], numbers: np.ndarray, variants: Iterable[int]
     ) -> Iterator[pa.Array]:
         """Yield the pieces of all lines as an Arrow list array, for each variant.
 
-        ``numbers`` holds each line's row number, on which its samples depend.
+        ``lines`` holds each line's usual pieces, and ``numbers`` its row number, on
+        which its samples depend.
         """
-        rows = [_words(pieces) for pieces in self._tokenizer.split(lines)]
+        rows = [_words(pieces) for pieces in lines]
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         bounds = offsets_of(lengths)
         known: dict[Pieces, int] = {}

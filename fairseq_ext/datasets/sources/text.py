@@ -27,7 +27,7 @@ from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText, Text
 from fairseq_ext.samples.rows import Rows, Sample
 from fairseq_ext.tokenizers import make_tokenizer
-from fairseq_ext.tokenizers.encoder import Encoder, RowShape
+from fairseq_ext.tokenizers.encoder import Encoder, RowShape, TextKind
 from fairseq_ext.tokenizers.sampling import Sampling
 from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.tokenizers.token_cache import overlong_rows, tokenize
@@ -48,6 +48,7 @@ class Texts(NamedTuple):
     origin: Origin | None = None
     #: Whether a row is a document, with ``</s>`` after each of its lines.
     split_lines: bool = False
+    kind: TextKind = TextKind.LINE
 
 
 class RawText:
@@ -116,6 +117,8 @@ class TextDataset(RowWise):
         shape = RowShape(
             flag(bos, "bos"), flag(eos, "eos"), max_length, overlong, pad_to_length
         )
+        if not isinstance(files, Texts):
+            files = Texts([FileText(path, encoding) for path in list_files(files)])
         encoder = Encoder(
             dictionary,
             make_tokenizer(tokenizer, delimiter=delimiter),
@@ -124,11 +127,10 @@ class TextDataset(RowWise):
             sampling=None
             if sampling is None
             else Sampling.from_options(sampling, seed),
+            kind=files.kind,
         )
-        if not isinstance(files, Texts):
-            files = Texts([FileText(path, encoding) for path in list_files(files)])
         entries = tokenize(files.parts, encoder, files.split_lines, workers)
-        counts = [count for entry in entries for count in entry.rows_by_file()]
+        counts = [entry.rows() for entry in entries]
         origin = files.origin or Origin([text.file for text in files.parts], counts)
         self._origin, self.entries = origin, [entry.folder.name for entry in entries]
         variants = [[e.prefix(n) for e in entries] for n in range(encoder.variants)]
@@ -156,10 +158,11 @@ class TextDataset(RowWise):
     ) -> TextDataset:
         """Return a row for each cell of a text field. Options are the constructor's.
 
-        A cell with line breaks is still one row. The ``transforms`` of ``records``
-        are not applied.
+        A cell with line breaks is still one row, and a tokenizer that can write white
+        space is given all of it. The ``transforms`` of ``records`` are not applied.
         """
-        return cls(Texts(records.texts(field), records.origin), dictionary, **options)
+        texts = Texts(records.texts(field), records.origin, kind=TextKind.CELL)
+        return cls(texts, dictionary, **options)
 
     @property
     def origin(self) -> Origin:

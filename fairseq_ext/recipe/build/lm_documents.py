@@ -3,9 +3,13 @@
 A record is tokenised as one row, with end-of-sentence after each of its lines, so
 that slices and filters take or leave it whole. After that it is turned into the form
 that those tasks expect: a row for each of its lines, then a blank line.
+
+A tokenizer that writes line breaks leaves a record one line, with one end-of-sentence.
 """
 
 from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +21,7 @@ from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
 from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.tokenizing import first_lines
 from fairseq_ext.recipe.nodes import RecordsNode
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
 
@@ -40,6 +45,11 @@ def as_lines(corpus: Corpus, schema: Schema) -> DatasetView:
         return rows
     # In the mode `eos` each line is a block, so a blank line would be an empty block.
     adds_blanks = bool(are_documents) and schema.break_mode != "eos"
+    if adds_blanks and schema.break_mode != "complete_doc":
+        # That mode takes the blank line for a boundary. Any other would train on it.
+        sample = partial(first_lines, original.texts["source"])
+        tokenizer = schema.tokenizers.choose(corpus.node, "source", None, sample)
+        adds_blanks = not tokenizer.writes_white_space
     eos = schema.dictionary("source").eos()
 
     def scan() -> np.ndarray:

@@ -22,6 +22,7 @@ from fairseq_ext.recipe.nodes import (
     TextNode,
     split_kind,
 )
+from fairseq_ext.tokenizers.encoder import TextKind
 
 
 class CorpusText(NamedTuple):
@@ -29,6 +30,11 @@ class CorpusText(NamedTuple):
     fields: dict[str, Sequence[Text]]
     #: For ``records``, the table that has these columns.
     table: RecordDataset | None = None
+
+    def kind_of(self, field: str) -> TextKind:
+        if self.table is None:
+            return TextKind.LINE
+        return TextKind.LATER_CELL if field == "response" else TextKind.CELL
 
 
 class TextReader:

@@ -112,7 +112,7 @@ class Sources:
             parts, symbols = text.fields[field], schema.symbols(field)
             sample = partial(first_lines, parts)
             return TextDataset(
-                Texts(parts, origin, has_documents),
+                Texts(parts, origin, has_documents, text.kind_of(field)),
                 symbols,
                 tokenizer=schema.tokenizers.choose(node, field, pair, sample),
                 transforms=preprocess,
