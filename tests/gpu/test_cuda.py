@@ -31,7 +31,7 @@ train: {corpora: {a: {binarized: a}, b: {binarized: b}, c: {binarized: c}}}
 valid: {corpora: {a: {binarized: a}, b: {binarized: b}}}
 """
 ADAPTING = MIX.replace("train: {", "train: {adapt: {toward: valid/b, every: 4}, ")
-PRECISIONS = ["", "--fp16", "--amp", "--bf16", "--memory-efficient-fp16"]
+PRECISIONS = ["", "--fp16", "--amp", "--memory-efficient-fp16"]
 
 
 @pytest.fixture(autouse=True)
@@ -127,13 +127,38 @@ def test_workers_feed_the_gpu_through_pinned_memory(start_method):
 
 
 def test_probes_agree_in_every_precision(folder):
-    found = {}
-    for precision in PRECISIONS:
+    def cosines(precision="", **options):
         flags = f"{transformer(64, 1)} --dropout 0 {precision}"
-        found[precision] = probe(*trained(folder / "a", flags, updates=20))
+        return probe(*trained(folder / "a", flags, updates=20, **options))
+
+    found = {precision: cosines(precision) for precision in PRECISIONS}
+    found["bf16"] = cosines(bf16=True)
     print(found)
-    for precision in PRECISIONS:
+    for precision in found:
         assert found[precision] == pytest.approx(found[""], abs=0.03), precision
+
+
+@pytest.mark.parametrize("precision", ["--fp16", "--amp"])
+def test_a_probe_that_overflows_is_made_again(folder, precision):
+    trainer, batches = trained(folder / "a", f"{transformer(64, 1)} {precision}")
+    expected, scaler = probe(trainer, batches), trainer.optimizer.scaler
+    if precision == "--amp":
+        scaler.update(new_scale=2.0**17)
+    else:
+        scaler.loss_scale = 2.0**17
+    assert probe(trainer, batches) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--optimizer adafactor", "--arch lstm --encoder-embed-dim 64"]
+)
+def test_a_probe_leaves_the_generator_alone(folder, flags):
+    model = "" if "--arch" in flags else transformer(64, 1)
+    trainer, batches = trained(folder / "a", f"{model} {flags}")
+    before = torch.cuda.get_rng_state()
+    found = probe(trainer, batches)
+    assert found[0] == pytest.approx(1) and max(found[1:]) < 0.9
+    assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
 @pytest.mark.parametrize(("precision", "most"), [("", 9), ("--fp16", 6), ("--amp", 9)])

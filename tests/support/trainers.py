@@ -16,12 +16,14 @@ def transformer(width, layers):
     )
 
 
-def trained(folder, flags, updates=2):
+def trained(folder, flags, updates=2, bf16=False):
     """Return a trainer after some updates on a folder, and the batches that follow."""
     cfg = config(
         f"{folder} --task ext_translation --batch-size 2 --optimizer adam --lr 1e-4 "
         f"--num-workers 0 --distributed-world-size 1 --fp16-init-scale 4 {flags}"
     )
+    # As fairseq-hydra-train sets it. The flag --bf16 would also ask for a TPU.
+    cfg.common.bf16 = bf16
     torch.manual_seed(0)
     task = tasks.setup_task(cfg.task)
     model, criterion = task.build_model(cfg.model), task.build_criterion(cfg.criterion)
