@@ -15,6 +15,7 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import Lengths, blocks, counted, join_lengths
 from fairseq_ext.core.quotas import Branch
+from fairseq_ext.core.watch import Watch
 from fairseq_ext.datasets.nesting import ADVICE, held
 from fairseq_ext.datasets.traits import Traits, comes_from, reads_epoch
 from fairseq_ext.samples.rows import Samples, with_ids
@@ -66,6 +67,8 @@ class Source(FairseqDataset):
     drop_reason: str | None = None
     #: How an epoch is shared among the children, if the dataset is a ``Mix``.
     quota_tree: Branch | None = None
+    #: The files that it has mapped into memory, if a user could write over them.
+    file_watch: Watch | None = None
 
     @derived
     def _measured_lengths(self) -> dict[int, dict[str, StoredArray]]:
@@ -232,6 +235,13 @@ class Source(FairseqDataset):
             samples = self.fetch(rows, epoch) if len(rows) else []
         # Decoded audio may differ in its last bit between machines.
         return f"{len(self)}:{digest(samples, floats=False)}"
+
+    def check_files(self, start_method: str | None = None) -> None:
+        """Raise if a file that the rows are read from has been written over."""
+        if self.file_watch is not None:
+            self.file_watch.check(start_method)
+        for child in self.children:
+            child.check_files(start_method)
 
     def replays(self, epoch: int) -> list[str]:
         """Return a hash of the rows that each stream inside gave in ``epoch``."""

@@ -11,6 +11,7 @@ from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.watch import Watch
 from fairseq_ext.datasets.traits import Traits
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows
@@ -31,7 +32,9 @@ class BinarizedDataset(DatasetView):
 
     def __init__(self, path: PathLike, *, remap: np.ndarray | None = None) -> None:
         prefix, suffix = os.path.splitext(path)
-        self.file = IndexedFile(prefix if suffix in (".bin", ".idx") else path)
+        self.file_watch = Watch()
+        with self.file_watch.collecting():
+            self.file = IndexedFile(prefix if suffix in (".bin", ".idx") else path)
         self._remap = None if remap is None else StoredArray(np.asarray(remap, "u4"))
 
     @property
