@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fairseq_ext.cache.entries import existing_entry
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.lengths import longest
 from fairseq_ext.core.ragged import offsets_of
@@ -15,14 +14,11 @@ from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.formats.row_hashes import (
     HASHES_VERSION,
     combined,
-    is_normalized,
     repeats,
 )
 from fairseq_ext.recipe.build.comparison import (
     Comparison,
-    has_lines,
     has_text,
-    texts_of,
 )
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
 from fairseq_ext.recipe.build.schema import Corpus, Schema
@@ -80,8 +76,7 @@ def _unique(
     def find() -> np.ndarray:
         return repeats(hashes(), sum(len(corpus.rows) for corpus in corpora))
 
-    is_as_before = len(directions) == 1
-    key = _cache_key("unique", [fields], corpora, ignore, is_as_before)
+    key = _cache_key("unique", [fields], corpora, ignore)
     return _without(corpora, "unique", key, corpora, find, schema)
 
 
@@ -103,13 +98,7 @@ def _not_in(
             marks |= {id(c): comparison.rows_among(c, known) for c in group}
         return np.concatenate([marks[id(corpus)] for corpus in corpora])
 
-    pair = corpora[0].pair
-    is_as_before = (
-        len(groups) == 1
-        and all(corpus.pair == pair and not has_lines(corpus) for corpus in compared)
-        and (pair is None or pair[0] != pair[1])
-    )
-    key = _cache_key("not_in", [len(corpora)], compared, ignore, is_as_before)
+    key = _cache_key("not_in", [len(corpora)], compared, ignore)
     return _without(corpora, "not_in", key, compared, find, schema)
 
 
@@ -168,25 +157,11 @@ def _cache_key(
     settings: object,
     compared: Sequence[Corpus],
     ignore: Sequence[str],
-    is_as_before: bool,
 ) -> str | None:
-    """Return the key of a filter's result, if all the corpora are read from files.
-
-    Release 0.2.0 compared each field with the same field, in any direction, and knew
-    no Unicode forms or lines. Its entry is used only where it must have this result.
-
-    Args:
-        is_as_before: Whether directions and lines make no difference to these corpora.
-    """
+    """Return the key of a filter's result, if all the corpora are read from files."""
     rows = [c.original and (c.original.key(c.rows), c.is_swapped) for c in compared]
     if not all(rows):
         return None
-    former = digest(1, reason, settings, rows)
-    if is_as_before and not ignore and existing_entry("selections", former):
-        sides = [files for corpus in compared for files in texts_of(corpus).values()]
-        texts = (text for files in sides for text in files)
-        if not has_text(compared) or all(map(is_normalized, texts)):
-            return former
     layouts = [(corpus.pair, corpus.has_documents) for corpus in compared]
     return digest(HASHES_VERSION, reason, settings, rows, layouts, sorted(ignore))
 
