@@ -12,6 +12,7 @@ from fairseq_ext.tokenizers import make_tokenizer
 from fairseq_ext.transforms import Join, Seam, Truncate
 from support.tiny_tokenizers import (
     sentences,
+    write_gpt2,
     write_json,
     write_sentencepiece,
 )
@@ -29,6 +30,7 @@ TOKENIZERS = {
     "no prefix": lambda at: write_sentencepiece(
         at / "m", LINES, vocab_size=150, character_coverage=1, add_dummy_prefix=False
     ),
+    "gpt2": lambda at: {"gpt2": write_gpt2(at / "gpt2", LINES)},
     "json": lambda at: write_json(at / "tokenizer.json", LINES),
 }
 

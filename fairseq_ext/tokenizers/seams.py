@@ -126,7 +126,7 @@ def _begins_rows_with_space(symbols: Sequence[str], tokenizer: Tokenizer) -> boo
     if not tokenizer.symbols():  # The text came in pieces, or was binarized.
         return any(symbol.startswith(WORD_START) for symbol in symbols)
     [tokens] = tokenizer.split(["a"])
-    return "".join(tokens).startswith((WORD_START, BYTE_LEVEL_SPACE))
+    return "".join(tokenizer.pieces(tokens)).startswith((WORD_START, BYTE_LEVEL_SPACE))
 
 
 def _refuse_bare_ids(dictionary: Dictionary) -> None:

@@ -27,7 +27,7 @@ def spellings(
 
     It is None for words and BPE pieces, whose spaces lie between the tokens.
     """
-    pieces = symbols
+    pieces = tokenizer.pieces(symbols) if tokenizer else symbols
     least = _LEAST_SPACED * len(pieces)
     is_sentencepiece = tokenizer and tokenizer.scheme == schemes.SENTENCEPIECE
     if is_sentencepiece or sum(p.startswith(WORD_START) for p in pieces) > least:
