@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 from fairseq.data import Dictionary
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.core.languages import CJK, UNSPACED
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.tokenizers import WORD_START
+from fairseq_ext.tokenizers import WORD_START, Tokenizer
+from fairseq_ext.tokenizers.spelling import TAG, spellings
 
-_BEGINS, _ENDS, _PROTECTED = 1, 2, 4
-#: Matches a tag, such as ``<BT>``, ``__de__`` or ``[de_DE]``.
-TAG = re.compile(r"<[^<>]+>|__\w[\w-]*__|\[[a-z]{2,3}_[A-Za-z]{2,4}\]")
+# A word begins at a token with one of the first flags, if the token before it has the
+# matching one of the second. The first pair is the tokenizer's own rule. By the other
+# two, a word begins before and after a piece in a script without spaces.
+_BEGINS, _BEGINS_UNSPACED, _STANDS_ALONE = 1, 2, 4
+_ENDS, _IS_NO_SPACE, _ENDS_UNSPACED = 8, 16, 32
+_PAIRS, _PROTECTED = 3, 64
+#: The letters and punctuation of such scripts. Digits and their point stay together.
+_UNSPACED = regex.compile(
+    rf"[[[{UNSPACED}]--\p{{N}}][[{CJK}]&&\p{{P}}--\uff0e]]", regex.VERSION1
+)
+#: A combining mark, or the rest of a character that an earlier piece began.
+_DEPENDENT = regex.compile(r"[\p{M}\udc80-\udcbf]")
 
 
 class Words:
@@ -22,12 +33,13 @@ class Words:
 
     It knows SentencePiece's ``▁`` and subword-nmt's ``@@``. Special symbols, ``tags``
     and symbols written like tags (``<BT>``, ``__de__``, ``[de_DE]``) are protected:
-    noise leaves them alone.
+    noise leaves them alone. In a script without spaces, each piece is a word.
 
     Args:
         sentencepiece: Whether the symbols are SentencePiece's. By default they are if
             over 2% begin with ``▁``.
         starts: For pieces of another kind, whether each symbol can begin a word.
+        tokenizer: What made the tokens, if it is known. It then gives ``starts``.
     """
 
     def __init__(
@@ -37,9 +49,12 @@ class Words:
         tags: Iterable[str] = (),
         sentencepiece: bool | None = None,
         starts: Sequence[bool] | None = None,
+        tokenizer: Tokenizer | None = None,
     ) -> None:
         symbols = dictionary.symbols
         begins = np.array([symbol.startswith(WORD_START) for symbol in symbols])
+        if tokenizer and starts is None:
+            starts = tokenizer.word_starts(symbols)
         if starts is not None:
             begins, sentencepiece = np.array(starts, bool), not all(starts)
         elif sentencepiece is None:
@@ -50,17 +65,20 @@ class Words:
         protected[: dictionary.nspecial] = True
         protected[[dictionary.index(tag) for tag in tags]] = True
         protected[dictionary.unk()] = False
-        flags = _BEGINS * begins + _ENDS * ~ends
+        texts = spellings(symbols, tokenizer) or [
+            symbol.removeprefix("##").removesuffix("@@").encode() for symbol in symbols
+        ]
+        flags = _BEGINS * begins + _ENDS * ~ends + list(map(_script_flags, texts))
         flags[protected] = _BEGINS | _ENDS | _PROTECTED
         self._flags = StoredArray(flags.astype(np.uint8))
         self._has_subwords = sentencepiece or bool(ends.any())
-        padding = np.array([symbol.startswith("madeupword") for symbol in symbols])
+        padding = np.array([s.startswith(("madeupword", "<0x")) for s in symbols])
         protected[dictionary.unk()] = True
         self._ordinary = StoredArray(np.flatnonzero(~protected & ~padding).astype("u4"))
 
     @property
     def ordinary(self) -> np.ndarray:
-        """The ids that stand for text: no special symbol, tag or padding."""
+        """The ids that stand for text: no special symbol, tag, byte or padding."""
         return self._ordinary.array
 
     def find(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray | None]:
@@ -72,12 +90,24 @@ class Words:
         protected = flags >= _PROTECTED
         if not self._has_subwords:
             return protected, None
-        begins = (flags & _BEGINS).view(bool)
-        begins[1:] &= (flags[:-1] & _ENDS) > 0
-        begins |= protected
+        begins = protected.copy()
+        begins[1:] |= (flags[1:] & (flags[:-1] >> _PAIRS) & (_ENDS - 1)) > 0
         begins[1:] |= protected[:-1]
         begins[tokens.starts[tokens.lengths > 0]] = True
         return protected, np.flatnonzero(begins)
+
+
+def _script_flags(text: bytes) -> int:
+    """Return the flags that a piece has by its first and last characters."""
+    if text.isascii():
+        return _STANDS_ALONE | (_IS_NO_SPACE if text != b" " else 0)
+    # A piece may end within a character. Any ending shows that character's script.
+    first = (text + b"\x81" * 3).decode(errors="surrogateescape")[0]
+    last = text.decode(errors="surrogateescape")[-1]
+    flags = _IS_NO_SPACE | (_ENDS_UNSPACED if _UNSPACED.match(last) else 0)
+    if not _DEPENDENT.match(first):
+        flags |= _STANDS_ALONE | (_BEGINS_UNSPACED if _UNSPACED.match(first) else 0)
+    return flags
 
 
 def word_sizes(begins: np.ndarray, tokens: int) -> np.ndarray:

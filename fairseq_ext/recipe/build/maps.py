@@ -149,8 +149,6 @@ def _transform(
 def _mask_token(step: maps.WordMaskStep, field: str, schema: Schema) -> int:
     dictionary = schema.dictionary(field)
     if step.token is None and "<mask>" not in dictionary:
-        logger.warning(
-            "%s: the dictionary has no <mask>; masking with <unk>", step.where
-        )
+        logger.info("%s: the dictionary has no <mask>; masking with <unk>", step.where)
         return int(dictionary.unk())
     return schema.token(field, "<mask>" if step.token is None else step.token)

@@ -144,8 +144,7 @@ class Schema:
         key = id(dictionary), tokenizer
         if key not in self._words:
             tags = [tag for tag in recipe.tags() if tag in dictionary] if recipe else []
-            starts = tokenizer.word_starts(dictionary.symbols) if tokenizer else None
-            self._words[key] = Words(dictionary, tags=tags, starts=starts)
+            self._words[key] = Words(dictionary, tags=tags, tokenizer=tokenizer)
         return self._words[key]
 
     def seam(
