@@ -6,21 +6,30 @@ functions do not. What depends on the language is added here.
 
 from __future__ import annotations
 
-import functools
 import re
 import unicodedata
 from collections.abc import Sequence
 
 import regex
 
-from fairseq_ext.augment.change import Change, Columns, Draw, outside_tags
+from fairseq_ext.augment import verbatim
+from fairseq_ext.augment.change import Change, Columns, Draw
+from fairseq_ext.augment.verbatim import ENTITY, TAG, WORD
+from fairseq_ext.core.languages import Language, language_of
 
-#: The languages in which the capital of i is İ, and the small letter of I has no dot.
-_TURKIC = frozenset({"tr", "tur", "az", "aze", "azj", "crh"})
-_GREEK = frozenset({"el", "ell", "gre"})
 _DOTLESS_I, _DOTTED_CAPITAL_I = "\u0131", "\u0130"
 
-_CASED, _CASELESS = regex.compile(r"[\p{Ll}\p{Lu}]"), regex.compile(r"\p{Lo}")
+#: Letters whose other case is of no use: Georgian's, and the signs for micro and ohm.
+_FIXED = r"\p{Georgian}\u00b5\u2126"
+#: Greek's mu is the micro sign too, before a Latin letter.
+_NOT_MICRO = r"(?!\u03bc\p{Latin})"
+_CHANGEABLE = regex.compile(rf"(?:{_NOT_MICRO}[^{_FIXED}{TAG}{ENTITY}{WORD}])+")
+#: A word's first letter, which may follow a quote or a bracket.
+_FIRST_LETTER = regex.compile(
+    rf"(?<![^\s{TAG}])[^\w\s{TAG}]*\K{_NOT_MICRO}(?![{_FIXED}])\p{{Ll}}"
+)
+_CASED = regex.compile(r"(?!\p{Georgian})[\p{Ll}\p{Lu}]")
+_CASELESS = regex.compile(r"[\p{Lo}\p{Georgian}]")
 _GREEK_WORD = regex.compile(r"[\p{Greek}][\p{Greek}\p{M}]+")
 _ACCENT, _DIAERESIS = "\u0301", "\u0308"
 # An accent on the first of two vowels shows that they are spoken apart. In capitals, a
@@ -29,11 +38,10 @@ _ACCENT, _DIAERESIS = "\u0301", "\u0308"
 _SPOKEN_APART = re.compile(
     f"([\u0391\u0395\u039f\u03a5]){_ACCENT}([\u0399\u03a5])(?!{_DIAERESIS})"
 )
-_FIRST_LETTER = re.compile(r"\W*?[^\W\d_]")
 
 
 class _CaseChange(Change):
-    """Changes the case of all text but tags.
+    """Changes the case of all text that is not verbatim.
 
     Args:
         language: Whose rules apply. By default, each field's own language.
@@ -41,6 +49,8 @@ class _CaseChange(Change):
 
     #: Whether a row is left alone if its source is in a script that has no case.
     needs_cased_source = True
+    #: Matches each stretch of text that ``convert`` is given.
+    stretches = _CHANGEABLE
 
     def __init__(
         self,
@@ -56,8 +66,16 @@ class _CaseChange(Change):
     def options(self) -> list[object]:
         return [self._language]
 
-    def convert(self, language: str, text: str) -> str:
+    def convert(self, rules: str, text: str) -> str:
+        """Return the new text. ``rules`` is the language's ``case``."""
         raise NotImplementedError
+
+    def _converted(self, language: Language | None, text: str) -> str:
+        # Turkish has the Latin script, so only Greek can be told by its letters.
+        rules = language.case if language else "greek"
+        return verbatim.substituted(
+            self.stretches, lambda found: self.convert(rules, found[0]), text
+        )
 
     def rewrite(self, columns: Columns, draw: Draw) -> Columns:
         # A target in capitals for a source that cannot show them would be pure noise.
@@ -65,10 +83,9 @@ class _CaseChange(Change):
         are_changed = [not self.needs_cased_source or _has_case(s) for s in source]
         changed = {}
         for field, texts in columns.items():
-            language = self._language or draw.languages.get(field, "")
-            convert = functools.partial(self.convert, _code_of(language))
+            language = language_of(self._language or draw.languages.get(field))
             changed[field] = [
-                outside_tags(convert, text) if is_changed else text
+                self._converted(language, text) if is_changed else text
                 for text, is_changed in zip(texts, are_changed, strict=True)
             ]
         return changed
@@ -80,10 +97,10 @@ class UpperCase(_CaseChange):
     name = "upper_case"
     changes_all_fields = True
 
-    def convert(self, language: str, text: str) -> str:
-        if language in _TURKIC:
+    def convert(self, rules: str, text: str) -> str:
+        if rules == "turkic":
             text = text.replace("i", _DOTTED_CAPITAL_I)
-        if language in _GREEK:
+        if rules == "greek":
             return _GREEK_WORD.sub(_without_accents, text.upper())
         return text.upper()
 
@@ -96,11 +113,10 @@ class TitleCase(_CaseChange):
 
     name = "title_case"
     changes_all_fields = True
+    stretches = _FIRST_LETTER
 
-    def convert(self, language: str, text: str) -> str:
-        capitalised = _turkic_capitalised if language in _TURKIC else _capitalised
-        lines = (" ".join(map(capitalised, ln.split(" "))) for ln in text.split("\n"))
-        return "\n".join(lines)
+    def convert(self, rules: str, text: str) -> str:
+        return _DOTTED_CAPITAL_I if rules == "turkic" and text == "i" else text.title()
 
 
 class LowerCase(_CaseChange):
@@ -109,21 +125,17 @@ class LowerCase(_CaseChange):
     name = "lower_case"
     needs_cased_source = False
 
-    def convert(self, language: str, text: str) -> str:
+    def convert(self, rules: str, text: str) -> str:
         # `lower` would write the dot of İ as a combining mark, over the i's own dot.
         text = text.replace(_DOTTED_CAPITAL_I, "i").replace("I\u0307", "i")
-        if language in _TURKIC:
+        if rules == "turkic":
             text = text.replace("I", _DOTLESS_I)
         return text.lower()
 
 
-def _code_of(language: str) -> str:
-    """Return ``tr`` for ``tr_TR`` or ``tr-TR``, and ``tur`` for ``tur_Latn``."""
-    return re.split("[-_]", language)[0].lower()
-
-
 def _has_case(text: str) -> bool:
     """Say whether most of a text's letters have case. A brand name is not enough."""
+    text = "".join(verbatim.split(text)[::2])
     if text.isascii() or not _CASELESS.search(text):
         return _CASED.search(text) is not None
     return len(_CASED.findall(text)) > len(_CASELESS.findall(text))
@@ -134,18 +146,3 @@ def _without_accents(word: regex.Match[str]) -> str:
     letters = unicodedata.normalize("NFD", word[0])
     letters = _SPOKEN_APART.sub(rf"\1\2{_DIAERESIS}", letters)
     return unicodedata.normalize("NFC", letters.replace(_ACCENT, ""))
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _capitalised(word: str, capital_i: str = "I") -> str:
-    """Capitalise a word's first letter, which may follow a quote or a bracket."""
-    found = _FIRST_LETTER.match(word)
-    if found is None:
-        return word
-    at = found.end() - 1
-    capital = capital_i if word[at] == "i" else word[at].title()
-    return f"{word[:at]}{capital}{word[at + 1 :]}"
-
-
-def _turkic_capitalised(word: str) -> str:
-    return _capitalised(word, _DOTTED_CAPITAL_I)

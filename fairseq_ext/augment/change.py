@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,12 +13,6 @@ from fairseq_ext.core.draws import threshold_of
 
 #: The text of some rows, by field.
 Columns = dict[str, list[str]]
-
-#: Markup that no built-in change touches: <BT>, <a href>, __de__, [de_DE] and &amp;.
-TAG = r"<[^<>\s]+>|<[A-Za-z][^<>\n]*>|__\w[\w-]*__|\[[a-z]{2,3}_[A-Za-z]{2,4}\]|&#?\w+;"
-#: The scripts that put no space between words, for a class of the `regex` module.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_TAGS = re.compile(f"({TAG})")
 
 
 class Draw(NamedTuple):
@@ -73,15 +66,6 @@ class Change:
     def rewrite(self, columns: Columns, draw: Draw) -> Columns:
         """Return the new text of the chosen rows, in the fields that it changes."""
         raise NotImplementedError
-
-
-def outside_tags(change: Callable[[str], str], text: str) -> str:
-    """Apply ``change`` to the stretches of a text that lie between its tags."""
-    parts = _TAGS.split(text)
-    if len(parts) == 1:
-        return change(text)
-    parts[::2] = map(change, parts[::2])
-    return "".join(parts)
 
 
 class FunctionChange(Change):

@@ -22,6 +22,7 @@ import numpy as np
 from fairseq_ext.augment.drawing import (
     Augmentation,
     Block,
+    Files,
     Tally,
     blocks_of,
     naming_lines,
@@ -33,11 +34,10 @@ from fairseq_ext.core.files import map_file
 from fairseq_ext.core.indexed import IndexedWriter
 from fairseq_ext.core.parallel import ordered_map
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.formats.texts import Text
 from fairseq_ext.tokenizers.encoder import Encoder
 
 # Raise this whenever the same input would give other bytes.
-AUGMENT_VERSION = 1
+AUGMENT_VERSION = 2
 _SUMMARY = "summary.json"
 
 
@@ -58,7 +58,7 @@ class _EncodedBlock(NamedTuple):
 
 
 def changed_entry(
-    files: Mapping[str, Text],
+    files: Files,
     encoders: Mapping[str, Encoder],
     augmentation: Augmentation,
     workers: int | None = None,
@@ -66,7 +66,9 @@ def changed_entry(
     """Return the entry for one file of each field, building it once."""
     parts = [augmentation.key(list(files)), *(e.key for e in encoders.values())]
     contents = [text.content for text in files.values()]
-    key = None if None in parts else digest(AUGMENT_VERSION, contents, parts)
+    key = (
+        None if None in parts else digest(AUGMENT_VERSION, contents, parts, files.salt)
+    )
     build = functools.partial(_write, files, encoders, augmentation, workers)
     folder = cached_entry("augmented", key, build, [t.file for t in files.values()])
     summary = json.loads((folder / _SUMMARY).read_bytes())
@@ -76,7 +78,7 @@ def changed_entry(
 
 
 def _write(
-    files: Mapping[str, Text],
+    files: Files,
     encoders: Mapping[str, Encoder],
     augmentation: Augmentation,
     workers: int | None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -22,11 +23,19 @@ from fairseq_ext.tokenizers.sampling import MAX_VARIANTS
 _EXAMPLE_CHARACTERS = 300
 
 
+class Files(dict[str, Text]):
+    """One file of each field, whose rows belong together."""
+
+    #: Makes its draws differ from those of the corpus's other files.
+    salt: tuple[int, ...] = ()
+
+
 class Block(NamedTuple):
     """Consecutive rows of one file, or of one pair of files."""
 
     columns: dict[str, pa.Array]
     first_row: int
+    salt: tuple[int, ...]
 
     @property
     def size(self) -> int:
@@ -57,8 +66,8 @@ class Tally:
 class Augmentation:
     """A list of changes, each of which draws its own rows, applied in order.
 
-    A draw depends on the seed, the variant and the row's number in its own file. So
-    it is the same in every process, and a new file leaves the others' draws alone.
+    A draw depends on the seed, the variant, the file's name and the row's number in
+    that file. So it is the same in every process, wherever the file stands in a list.
 
     Args:
         variants: How many times the rows are drawn.
@@ -104,7 +113,7 @@ class Augmentation:
         """Return what one variant changes in a block, and add it to the tallies."""
         rows = block.first_row + np.arange(block.size)
         keys = [
-            key_of("augment", self._seed, variant, number)
+            key_of("augment", self._seed, variant, number, *block.salt)
             for number in range(len(self.changes))
         ]
         are_chosen = [
@@ -172,20 +181,27 @@ def _rewrite(
     return Tally(int(is_altered.sum()), *example)
 
 
-def by_file(texts: Mapping[str, Sequence[Text]]) -> list[dict[str, Text]]:
+def by_file(texts: Mapping[str, Sequence[Text]]) -> list[Files]:
     """Group the fields' texts by file: the first file of each, then the second."""
     if len({len(parts) for parts in texts.values()}) > 1:
         counts = ", ".join(f"{name} {len(parts)}" for name, parts in texts.items())
         raise ValueError(
             f"augmenting needs as many files in every field, but they have: {counts}"
         )
-    groups = zip(*texts.values(), strict=True)
-    return [dict(zip(texts, group, strict=True)) for group in groups]
+    groups = list(zip(*texts.values(), strict=True))
+    # The largest file has no salt, so a corpus of one file draws alike under any name.
+    largest = max(groups, key=lambda group: group[0].size, default=None)
+    found, seen = [], Counter[str]()
+    for group in groups:
+        files, name = Files(zip(texts, group, strict=True)), group[0].file.name
+        seen[name] += 1  # Files in several folders may have one name.
+        if group is not largest:
+            files.salt = (key_of(name, seen[name]),)
+        found.append(files)
+    return found
 
 
-def blocks_of(
-    files: Mapping[str, Text], progress: Progress | None = None
-) -> Iterator[Block]:
+def blocks_of(files: Files, progress: Progress | None = None) -> Iterator[Block]:
     """Yield the same rows of every field together. The first field sets the pace."""
     (lead, text), *others = files.items()
     readers = {name: other.blocks() for name, other in others}
@@ -207,7 +223,7 @@ def blocks_of(
                 waiting[name] = pa.concat_arrays([waiting[name], more])
             columns[name] = waiting[name][: len(cells)]
             waiting[name] = waiting[name][len(cells) :]
-        yield Block(columns, row)
+        yield Block(columns, row, files.salt)
         row += len(cells)
     for name, reader in readers.items():
         if len(waiting[name]) or any(map(len, reader)):

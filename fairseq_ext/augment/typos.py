@@ -7,20 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 import regex
 
-from fairseq_ext.augment.change import TAG, UNSPACED, Change, Columns, Draw
+from fairseq_ext.augment import verbatim
+from fairseq_ext.augment.change import Change, Columns, Draw
 from fairseq_ext.core.draws import threshold_of
 from fairseq_ext.core.hashing import key_of, token_noise
+from fairseq_ext.core.languages import UNSPACED
 from fairseq_ext.core.ragged import offsets_of
 
 # A letter takes its combining marks and joiners with it, as in Hindi and Persian.
 _MARKS = r"\p{M}\u200c\u200d"
 _LETTER = regex.compile(rf"\p{{L}}[{_MARKS}]*")
 _LETTERS_ONLY = regex.compile(rf"\p{{L}}[\p{{L}}{_MARKS}]*")
-# Where a script has no spaces, every two letters count as a word. Tags and words with
-# digits are matched too, so that no part of one is taken for a word.
+# Where a script has no spaces, every two letters count as a word. Words with digits
+# are matched too, so that no part of one is taken for a word.
 _WORD = regex.compile(
     rf"(?V1)([[\p{{L}}\p{{N}}]--[{UNSPACED}]][[\p{{L}}\p{{N}}{_MARKS}]--[{UNSPACED}]]*"
-    rf"|{TAG}"
     rf"|(?:[\p{{L}}&&[{UNSPACED}]][{_MARKS}]*){{1,2}})"
 )
 #: A replacement comes from within so many words: a row may be a whole document.
@@ -31,8 +32,8 @@ class Typos(Change):
     """Mistypes words in a share ``p`` of the rows; by default, only in the source.
 
     A mistyped word has two letters swapped, one dropped, doubled or replaced, or loses
-    the space after it. A replacement is one of the row's own letters. Tags, and words
-    that hold a digit, are left alone.
+    the space after it. A replacement is one of the row's own letters. Tags,
+    addresses, placeholders and words that hold a digit are left alone.
 
     Args:
         words: In a chosen row, the chance that each word is mistyped.
@@ -57,8 +58,7 @@ class Typos(Change):
         }
 
     def _mistyped(self, texts: list[str], rows: np.ndarray, key: int) -> list[str]:
-        # Each text becomes a list with its words at the odd places.
-        parts = list(map(_WORD.split, texts))
+        parts = list(map(_divided, texts))
         counts = np.fromiter(map(len, parts), np.int64, len(parts)) // 2
         starts = offsets_of(counts)[:-1]
 
@@ -74,6 +74,15 @@ class Typos(Change):
         for owner, place, *dice in draws.tolist():
             _mistype(parts[owner], place, *dice)
         return list(map("".join, parts))
+
+
+def _divided(text: str) -> list[str]:
+    """Return a list with the words, and whatever is verbatim, at the odd places."""
+    first, *others = verbatim.split(text)
+    parts = _WORD.split(first)
+    for kept, between in zip(others[::2], others[1::2], strict=True):
+        parts += kept, *_WORD.split(between)
+    return parts
 
 
 def _mistype(parts: list[str], place: int, kind: int, letter: int, other: int) -> None:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -56,6 +57,32 @@ def changed(change, text, language=None, rows=1):
         (StripPunctuation, None, "你好，世界。", "你好世界"),
         (StripPunctuation, None, HINDI, HINDI[:-1]),
         (StripPunctuation, None, "Τι κάνεις;", "Τι κάνεις"),
+        (
+            StripPunctuation,
+            None,
+            "col·lecció, EU:n COVID-19",
+            "col·lecció EU:n COVID-19",
+        ),
+        (StripPunctuation, None, "Ինչպե՞ս ես։", "Ինչպես ես"),
+        (StripPunctuation, None, "(-3) to .25, a(-3)", "-3 to .25 a -3"),
+        (StripPunctuation, None, "３．５、１，０００円。", "３．５ １，０００円"),
+        (StripPunctuation, None, "۳٫۵٪، 10–20!", "۳٫۵٪ 10–20"),
+        (StripPunctuation, None, 'צה"ל, בית־ספר ג׳.', 'צה"ל בית־ספר ג׳'),
+        (StripPunctuation, None, "  - « a  b\t1\u202f000 » ?", "  a  b\t1\u202f000"),
+        (
+            StripPunctuation,
+            None,
+            "(https://a.org/b_(c)),{x}.",
+            "https://a.org/b_(c) {x}",
+        ),
+        (TitleCase, "en", "don&apos;t &quot;go&quot;", "Don&apos;t &quot;Go&quot;"),
+        (TitleCase, "en", "<p>a</p><p>b {n}s 5 µg", "<p>A</p><p>B {n}s 5 µg"),
+        (TitleCase, "ka", "a b c დიახ", "a b c დიახ"),
+        (UpperCase, "en", "take 5 \u00b5g or 5 \u03bcg", "TAKE 5 \u00b5G OR 5 \u03bcG"),
+        (UpperCase, "ka", "გამარჯობა", "გამარჯობა"),
+        (UpperCase, "en", "he said დიახ", "HE SAID დიახ"),
+        (UpperCase, None, "μήλο", "ΜΗΛΟ"),
+        (UpperCase, "de", "100%ig, 5% z.B.", "100%IG, 5% Z.B."),
     ],
 )
 def test_text_is_changed_by_its_languages_rules(kind, language, before, after):
@@ -68,7 +95,7 @@ def test_a_change_may_name_the_language():
 
 @pytest.mark.parametrize("kind", [UpperCase, TitleCase])
 def test_a_target_keeps_its_case_if_the_source_has_none(kind):
-    columns = {"source": [CHINESE, HINDI, "12", "a"], "target": ["b"] * 4}
+    columns = {"source": [CHINESE, "დიახ", "12 {n}", "a"], "target": ["b"] * 4}
     after = kind(1).rewrite(columns, Draw(0, np.arange(4), {}))
     assert after["target"] == ["b", "b", "b", "B"]
 
@@ -129,6 +156,32 @@ def test_typos_add_no_new_character_and_ignore_the_other_rows(texts):
         assert set(together[row]) <= set(text)
         alone = typos.rewrite({"source": [text]}, Draw(1, rows[[row]], {}))
         assert alone["source"] == [together[row]]
+
+
+VERBATIM = """
+    https://example.org https://de.wikipedia.org/wiki/Köln_(Stadt)?a=b&c=d#Top ftp://a.b/
+    www.Example.com/Path example.org/a-b https://zh.wikipedia.org/wiki/北京 @user_Name
+    Jo.Doe+news@mail.example.co.uk o'neil@example.ie {name} {0} {{user.Name}} ${homeDir}
+    {price:.2f} %s %d %1$s %(userName)s %.2f %@ %{count} %UserName% $myVar >>deu<< <BT>
+    __de__ [de_DE] &amp; 3.5 1,000.25 -7 .25 10:30 1e-5 0xFf ３．５ ۳٫۵ 2024-01-31
+""".split()  # noqa: SIM905
+AROUND = ["{} ", "({}) ", "{}, ", "“{}”. ", "好：{}，好 "]
+NOISE = [UpperCase, TitleCase, LowerCase, StripPunctuation, partial(Typos, words=1)]
+
+
+@given(
+    st.lists(st.tuples(*map(st.sampled_from, [VERBATIM, AROUND])), min_size=1),
+    st.sampled_from(["Some more Words ", "ılık İş ", "ένας Δρόμος ", HINDI + " "]),
+    st.lists(st.sampled_from(NOISE), min_size=1, max_size=4),
+    st.sampled_from([None, "tr", "el"]),
+)
+def test_no_change_touches_what_must_be_copied(items, words, kinds, language):
+    text = "".join(words + around.format(item) for item, around in items)
+    for kind in kinds:
+        text = changed(kind(1), text, language)
+    for item, _ in items:
+        assert item in text
+        text = text.partition(item)[2]
 
 
 @pytest.mark.parametrize("p", [-0.1, 1.5])
