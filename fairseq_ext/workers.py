@@ -5,9 +5,12 @@ from __future__ import annotations
 import gc
 import itertools
 import os
+import signal
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from multiprocessing import connection
+from multiprocessing.process import BaseProcess
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -24,6 +27,8 @@ from fairseq_ext.samples.seeding import seeded
 
 _JOB_TOKENS = 1 << 20
 _JOB_BATCHES = 256
+# A process closes its sockets a little before it is seen to have ended.
+_DYING_SECONDS = 0.5
 
 
 class Job(NamedTuple):
@@ -151,6 +156,20 @@ def _spare_inherited_objects(worker: int) -> None:
     gc.freeze()
 
 
+def _check_alive(workers: Sequence[BaseProcess]) -> None:
+    """Raise if a signal has ended a worker, or does so within a moment."""
+    by_sentinel = {worker.sentinel: worker for worker in workers}
+    for sentinel in connection.wait(list(by_sentinel), _DYING_SECONDS):
+        worker = by_sentinel[cast(int, sentinel)]
+        worker.join()
+        if (number := -(worker.exitcode or 0)) > 0:
+            raise RuntimeError(
+                f"a worker that loads data was killed by signal {number} "
+                f"({signal.strsignal(number)}). Most often the machine or the job has "
+                "run out of memory or of /dev/shm: give it more, or lower --num-workers"
+            )
+
+
 def _release(loaders: list[DataLoader[Any]], owner: int) -> None:
     if os.getpid() == owner:
         loaders.clear()
@@ -217,6 +236,11 @@ class Workers:
                     yield batches.pop()
             if self._persistent and not self._idle:
                 self._idle.append(loader)
+        except (OSError, EOFError, RuntimeError):
+            # A worker's death may show only as a failure to fetch what it had sent.
+            if self._count:
+                _check_alive(results._workers)  # type: ignore[attr-defined]
+            raise
         finally:
             sampler.jobs = ()
             if loader not in self._idle and self._count:

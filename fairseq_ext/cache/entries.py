@@ -7,6 +7,7 @@ its name only after its files are on disk, so a kill or a full disk leaves no en
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import json
 import os
@@ -36,6 +37,7 @@ from fairseq_ext.cache.sharing import (
     cache_mode,
     current_mode,
 )
+from fairseq_ext.cache.unfinished import discard, partial_folder, remove_leftovers
 from fairseq_ext.core.files import PathLike
 
 _SOURCES = "sources.json"
@@ -72,7 +74,7 @@ def cached_entry(
     entry = cache_folder(kind) / key
     with locked(entry, wait=current_mode.get() == CacheMode.WAIT):
         if not find():  # Another process may have built it while we waited.
-            _build(entry, build, sources)
+            _build(entry, build, sources, find)
     return entry
 
 
@@ -108,26 +110,43 @@ def existing_entry(kind: str, key: str, accept: Check | None = None) -> Path | N
     return entry
 
 
-def _build(entry: Path, build: Build, sources: Sequence[PathLike]) -> None:
-    partial = entry.with_suffix(".partial")
+def _build(
+    entry: Path,
+    build: Build,
+    sources: Sequence[PathLike],
+    find: Callable[[], Path | None],
+) -> None:
+    partial = partial_folder(entry)
     try:
         with cache_errors("write to", entry.parent):
             _remove_leftovers_once(entry.parent)
-            for leftover in filter(Path.exists, (partial, entry)):
-                shutil.rmtree(leftover)
             make_folder(partial)
         with cache_mode(CacheMode.WAIT):
             build(partial)
         if sources:
             (partial / _SOURCES).write_text(json.dumps(list(map(str, sources))))
         seal(partial)
-        partial.rename(entry)
+        # Where locks are local to each machine, another may have built it meanwhile.
+        while not _published(partial, entry) and not find():
+            with cache_errors("write to", entry.parent):
+                discard(entry)  # It is damaged.
     except OSError as error:
         if error.errno in NO_ROOM:
             raise cache_error("write to", entry.parent, error) from error
         raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _published(partial: Path, entry: Path) -> bool:
+    """Give a finished folder the entry's name, unless that is taken."""
+    try:
+        partial.rename(entry)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
 
 
 def _entry_by_content(kind: str, build: Build, sources: Sequence[PathLike]) -> Path:
@@ -170,24 +189,16 @@ def progress_bar(work: str, file: PathLike, size: int) -> tqdm:
 @contextlib.contextmanager
 def scratch_folder(kind: str) -> Iterator[Path]:
     """Yield a temporary folder in the cache. After a kill, a later build removes it."""
-    folder = cache_folder(kind) / f"{uuid.uuid4().hex}.partial"
-    remove_leftovers(folder.parent)
+    entry = cache_folder(kind) / uuid.uuid4().hex
+    folder = partial_folder(entry)
+    remove_leftovers(entry.parent)
     try:
-        with locked(folder):
+        with locked(entry):
             make_folder(folder)
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-        folder.with_suffix(".lock").unlink(missing_ok=True)
-
-
-def remove_leftovers(folder: Path) -> None:
-    """Remove the folders of killed builds. A build that is running holds its lock."""
-    for name in os.listdir(folder):
-        if name.endswith(".partial"):
-            lock = locked(folder / name, wait=False)
-            with contextlib.suppress(OSError, NotReadyError), lock:
-                shutil.rmtree(folder / name, ignore_errors=True)
+        entry.with_suffix(".lock").unlink(missing_ok=True)
 
 
 # Listing the folder again for each file of a corpus would take quadratic time.

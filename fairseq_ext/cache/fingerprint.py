@@ -47,11 +47,11 @@ def function_key(function: object) -> str | None:
 
     Returns None if its result may depend on more: a file, an object with state, or
     a module other than a few of the standard library. If the function has a
-    ``cache_key`` attribute, that text is used and its code is not inspected.
+    ``cache_key`` attribute, that text stands for all that the function reaches.
     """
     try:
         return digest(sys.version, _describe(function, {}))
-    except (_OpaqueError, RecursionError):
+    except (_OpaqueError, RecursionError, ValueError):  # Such as an unset closure.
         return None
 
 
@@ -83,7 +83,7 @@ def _describe(value: Any, seen: dict[int, int]) -> object:
 def _describe_callable(value: Any, seen: dict[int, int]) -> object:
     kind = type(value)
     if isinstance(getattr(value, "cache_key", None), str):
-        return "declared", value.cache_key
+        return "declared", value.cache_key, _identity(value, set())
     if kind is functools.partial:
         return "partial", _describe((value.func, value.args, value.keywords), seen)
     if kind is types.FunctionType:
@@ -96,6 +96,32 @@ def _describe_callable(value: Any, seen: dict[int, int]) -> object:
     if kind is type and value.__module__ in {"builtins", *_PURE_MODULES}:
         return value.__module__, value.__qualname__
     raise _OpaqueError
+
+
+def _identity(value: Any, seen: set[int]) -> object:
+    """Return what tells apart two functions that have the same ``cache_key``.
+
+    That is their names, their code and the plain values that they were made with.
+    Whatever may change while they run, such as a global or a list, is left out.
+    """
+    if value is None or isinstance(value, (int, float, str, bytes, Path, re.Pattern)):
+        return repr(value)
+    if isinstance(value, tuple):
+        return [_identity(item, seen) for item in value]
+    if isinstance(value, functools.partial):
+        return _identity((value.func, value.args, *value.keywords.items()), seen)
+    if isinstance(value, types.MethodType):
+        return _identity((value.__func__, value.__self__), seen)
+    if isinstance(value, types.FunctionType) and id(value) not in seen:
+        seen.add(id(value))
+        closure = [cell.cell_contents for cell in value.__closure__ or ()]
+        given = value.__defaults__, *(value.__kwdefaults__ or {}).items(), *closure
+        name = value.__module__, value.__qualname__
+        return name, _describe(value.__code__, {}), _identity(given, seen)
+    # An object's numbers may be counters, but its texts are settings.
+    attributes = getattr(value, "__dict__", {}).values()
+    texts = [str(text) for text in attributes if isinstance(text, (str, Path))]
+    return type(value).__module__, type(value).__qualname__, texts
 
 
 def _describe_function(function: types.FunctionType, seen: dict[int, int]) -> object:

@@ -1,16 +1,16 @@
-"""The cache's folder: where it is, its permissions, its locks and its errors."""
+"""The cache's folder: where it is, its locks and its errors."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fairseq_ext.cache.permissions import is_groups, set_permissions
 from fairseq_ext.cache.sharing import NotReadyError
 
 #: Raise this to have every entry built again, as after correcting a reader.
@@ -39,25 +39,12 @@ def cache_folder(kind: str) -> Path:
 
 
 def make_folder(folder: Path) -> None:
-    """Make a folder and its parents, group-writable if the folder above is."""
+    """Make a folder and its parents, private unless the folder above is a group's."""
     if folder.is_dir():
         return
     make_folder(folder.parent)
-    folder.mkdir(exist_ok=True)
-    add_permissions(folder, shared_mode(folder.parent))
-
-
-def shared_mode(folder: Path) -> int:
-    """Return a folder's permissions if a group may write to it, else 0."""
-    mode = folder.stat().st_mode
-    # Anyone may write to a sticky folder such as /tmp, but not to each other's files.
-    return stat.S_IMODE(mode) if mode & stat.S_IWGRP and not mode & stat.S_ISVTX else 0
-
-
-def add_permissions(path: Path, mode: int) -> None:
-    if mode:
-        with contextlib.suppress(OSError):  # Not every file system has permissions.
-            path.chmod(stat.S_IMODE(path.stat().st_mode) | mode)
+    folder.mkdir(0o700, exist_ok=True)
+    set_permissions(folder)
 
 
 @contextlib.contextmanager
@@ -67,7 +54,7 @@ def locked(entry: Path, *, wait: bool = True) -> Iterator[None]:
     Raises:
         NotReadyError: Another process holds the lock, and ``wait`` is false.
     """
-    mode = 0o644 | (shared_mode(entry.parent) & 0o666)
+    mode = 0o660 if is_groups(entry.parent) else 0o600
     # Without flock, filelock would use a marker file. A builder that is killed on
     # another host leaves its marker behind, and we would wait for ever.
     lock = FileLock(
@@ -102,7 +89,12 @@ def cache_error(action: str, folder: Path, error: OSError) -> CacheError:
     elif error.errno in _NO_LOCKS:
         fix = "Its file system has no working locks: mount it with flock"
     elif error.errno in (errno.EACCES, errno.EPERM):
-        fix = "If a group shares it, have its owner run `chmod -R g+rwX` on it"
+        fix = (
+            "If a group shares it, have its owner run `chgrp -R GROUP` and "
+            "`chmod -R g+rwX` on it"
+        )
+    elif error.errno == errno.EROFS:
+        fix = "Run `fairseq-ext prepare` where it can be written"
     else:
         fix = "Try again when its file system is in order"
     return CacheError(

@@ -12,7 +12,7 @@ import os
 import zlib
 from pathlib import Path
 
-from fairseq_ext.cache.folder import add_permissions, shared_mode
+from fairseq_ext.cache.permissions import set_permissions
 
 _MANIFEST = "manifest.json"
 _CHECKSUM = "checksum"
@@ -28,11 +28,10 @@ def seal(folder: Path) -> None:
     sizes = {file.name: file.stat().st_size for file in folder.iterdir()}
     (folder / _MANIFEST).write_text(json.dumps(sizes))
     earlier = (folder / _MANIFEST).stat().st_mtime - _BACKDATED_SECONDS
-    readers = shared_mode(folder) & 0o444
     for file in folder.iterdir():
         with open(file, "rb+") as stream:
             os.fsync(stream.fileno())
-        add_permissions(file, readers)
+        set_permissions(file)
         if file.name != _MANIFEST:
             # A later write then makes the file newer than the manifest. If the time
             # cannot be set, the checksum is just compared at every opening.

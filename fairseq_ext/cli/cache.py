@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +12,12 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from fairseq_ext.cache.entries import remove_leftovers, sources_of
+from fairseq_ext.cache.entries import sources_of
 from fairseq_ext.cache.folder import CACHE_VERSION, cache_root, locked
 from fairseq_ext.cache.sharing import NotReadyError
-from fairseq_ext.epochs.report import aligned, printable
+from fairseq_ext.cache.unfinished import discard, remove_leftovers
+from fairseq_ext.core.errors import printable
+from fairseq_ext.epochs.report import aligned
 
 _DAY = 86_400
 # Every file has an entry of this kind, of a few bytes, so they share one line.
@@ -91,14 +92,10 @@ def _prune(days: float) -> None:
     for entry in _entries():
         if entry.used <= oldest:
             with contextlib.suppress(NotReadyError), locked(entry.folder, wait=False):
-                # Rename it first, so that no run finds it with only some of its files.
-                renamed = entry.folder.with_suffix(".partial")
-                shutil.rmtree(renamed, ignore_errors=True)
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.rmtree(entry.folder.rename(renamed))
-                    removed.append(entry)
+                discard(entry.folder)
+                removed.append(entry)
     for kind in _kinds():
-        remove_leftovers(kind)
+        remove_leftovers(kind, days * _DAY)
     print(f"removed {_summary(removed)}; {_summary(list(_entries()))} left")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import mmap
 import os
 import uuid
@@ -16,6 +17,11 @@ from typing import BinaryIO
 import numpy as np
 
 PathLike = str | os.PathLike[str]
+
+_MAP_LIMIT = Path("/proc/sys/vm/max_map_count")
+# Libraries, threads and large allocations need memory maps too.
+_SPARE_MAPS = 4096
+_mappings: weakref.WeakSet[_Mapping] = weakref.WeakSet()
 
 
 @cache
@@ -38,8 +44,25 @@ class _Mapping:
             "shape": (size,),
             "data": (address, True),
         }
+        _mappings.add(self)
         # Not at exit: a daemon thread may still be reading.
         weakref.finalize(self, _libc().munmap, address, size).atexit = False
+
+
+@cache
+def _map_limit() -> float:
+    return int(_MAP_LIMIT.read_text()) if os.access(_MAP_LIMIT, os.R_OK) else math.inf
+
+
+def _check_room_for_a_map(path: PathLike) -> None:
+    """Stop short of Linux's limit, at which any allocation may fail with no cause."""
+    if len(_mappings) + _SPARE_MAPS >= _map_limit():
+        raise OSError(
+            f"cannot map {path}: {len(_mappings):,} files are mapped already, and "
+            f"this machine allows a process {_map_limit():,} memory maps in all. Join "
+            "the shards into fewer files, or have the limit raised with "
+            "`sysctl -w vm.max_map_count=1048576`"
+        )
 
 
 def map_file(path: PathLike) -> np.ndarray:
@@ -48,6 +71,7 @@ def map_file(path: PathLike) -> np.ndarray:
     Python's ``mmap`` keeps a descriptor for each mapping (before 3.13), and a
     thousand corpora are four thousand files.
     """
+    _check_room_for_a_map(path)
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size == 0:

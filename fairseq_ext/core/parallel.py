@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -65,6 +66,11 @@ def ordered_map(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    except BrokenProcessPool:
+        raise ChildProcessError(
+            "a process that was tokenising or changing text was killed, or crashed. "
+            "Most often memory has run out: give the job more, or fewer cores"
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
 

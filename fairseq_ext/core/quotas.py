@@ -22,6 +22,8 @@ Meter = Callable[[int, int, float], float]
 _SHARE_TOLERANCE = 0.0005
 # How often token quotas are corrected by the lengths of the rows that they would draw.
 _REFINEMENTS = 5
+# Each pass over each corpus of a repeated mix is listed, and takes memory.
+_MAX_RUNS = 10_000_000
 
 
 def apportion(
@@ -188,7 +190,14 @@ class _Solver:
             return [(node.number, rows)]
         if node.is_plain and rows > node.rows > 0 and rows % node.rows == 0:
             # Whole passes over a concatenation repeat it whole, as in stock fairseq.
-            return self.runs(node, node.rows) * (rows // node.rows)
+            one_pass, passes = self.runs(node, node.rows), rows // node.rows
+            if len(one_pass) * passes > _MAX_RUNS:
+                raise ValueError(
+                    f"an epoch would make {passes:,} passes over the mix that has "
+                    f"{node.rule.names[0]!r}, which is {rows:,} rows and more than the "
+                    "limit. Lower that mix's ratio, or give weights and an epoch_size"
+                )
+            return one_pass * passes
         if (node, rows) not in self._runs:
             quotas = zip(node.children, self._split(node, rows), strict=True)
             self._runs[node, rows] = [

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_ext.core.errors import printable as printable
 from fairseq_ext.core.lengths import BLOCK_ROWS, counted
 from fairseq_ext.datasets.select.criteria import LENGTH_LIMIT
 from fairseq_ext.datasets.view import DatasetView, Drop
@@ -100,11 +101,6 @@ def plural(count: int, noun: str) -> str:
     """Return "1 row", "2,000 rows" or "3 batches"."""
     ending = "" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s"
     return f"{count:,} {noun}{ending}"
-
-
-def printable(text: str) -> str:
-    """Return a user's text with its control characters spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:

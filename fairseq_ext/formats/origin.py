@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.files import map_file
 
 
@@ -41,7 +42,7 @@ class Origin:
             map_file(self._lines[number]).view("<i8")[row] if self._lines else row + 1
         )
         unit = self._units[number] if self._units else "line"
-        return f"{self.files[number]}, {unit} {line}"
+        return f"{printable(self.files[number])}, {unit} {line}"
 
     def file_of(self, row: int) -> str:
         return self.files[np.cumsum(self.counts).searchsorted(row, "right")]

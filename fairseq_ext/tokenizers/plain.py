@@ -67,7 +67,8 @@ class ForeignTokenizer(Tokenizer):
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         key = getattr(tokenizer, "key", None)
-        self.key = None if key is None else digest("object", str(key))
+        name = type(tokenizer).__module__, type(tokenizer).__qualname__
+        self.key = None if key is None else digest("object", str(key), name)
 
     def split(self, lines: list[str]) -> list[list[str]]:
         return list(self._tokenizer.split(lines))

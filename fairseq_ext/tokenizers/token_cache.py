@@ -19,6 +19,7 @@ import pyarrow as pa
 from fairseq_ext.cache.entries import cached_entry, progress_bar
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.indexed import IndexedWriter
 from fairseq_ext.core.parallel import ordered_map
 from fairseq_ext.core.ragged import offsets_of
@@ -44,9 +45,6 @@ class TokenEntry(NamedTuple):
     def rows(self) -> int:
         return int(self._integers("rows")[0])
 
-    def rows_by_file(self) -> np.ndarray:
-        return self._integers("rows")
-
     def _integers(self, name: str) -> np.ndarray:
         with open(f"{self.folder}/{name}", "rb") as file:
             return np.frombuffer(file.read(), "<i8")
@@ -61,6 +59,7 @@ class _RowError(Exception):
     """A user's function failed on a row. Arguments: the row, and what it raised."""
 
 
+@printable_errors()
 def tokenize(
     texts: Sequence[Text],
     encoder: Encoder,

@@ -58,6 +58,31 @@ def test_a_declared_key_is_trusted_and_library_functions_have_one():
     assert len({None, *map(function_key, functions)}) == 4
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "f = lambda s: open(s).read().split(X)",
+        "def make(on): return lambda s: open(s).read().split(on)\nf = make(X)",
+        "def f(s, *, on=X): return open(s).read().split(on)",
+        "import functools\nf = functools.partial(open, mode=X)",
+        "class A:\n def __call__(self, s): return s\nf = A()\nf.on = X",
+        "class A:\n def __call__(self, s): return s\nA.__qualname__ = X\nf = A()",
+    ],
+)
+def test_two_functions_that_declare_one_key_each_have_their_own(template):
+    first, again, other = (
+        key_of(template.replace("X", x) + "\nf.cache_key = '1'")
+        for x in ("'a'", "'a'", "'b'")
+    )
+    assert first is not None
+    assert first == again != other
+
+
+def test_a_declared_key_stands_for_state_that_changes():
+    source = "seen = X\ndef f(s): seen.append(s)\nf.cache_key = '1'"
+    assert key_of(source.replace("X", "[]")) == key_of(source.replace("X", "[1]"))
+
+
 def test_a_file_is_hashed_again_even_if_its_date_is_set_back(tmp_path, monkeypatch):
     monkeypatch.setattr(file_digests, "_SETTLED_NANOSECONDS", 0)
     path = tmp_path / "a"

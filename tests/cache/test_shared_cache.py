@@ -3,15 +3,22 @@
 import errno
 import fcntl
 import os
+import pickle
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
+from fairseq_ext import RecordDataset, TextDataset
+from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.folder import cache_folder
 from fairseq_ext.cache.sharing import shared_map
+from fairseq_ext.cache.unfinished import remove_leftovers
 
 
 @pytest.fixture
@@ -33,12 +40,65 @@ def failing(code):
     return fail
 
 
-@pytest.mark.parametrize(("mode", "shared"), [(0o2775, True), (0o1777, False)])
-def test_below_a_groups_folder_the_group_may_build_too(root, mode, shared):
+def modes_below(folder):
+    return {stat.S_IMODE(path.stat().st_mode) for path in [folder, *folder.rglob("*")]}
+
+
+@pytest.mark.parametrize("umask", [0o000, 0o022, 0o077])
+@pytest.mark.parametrize("mode", [0o755, 0o777, 0o1777, 0o2755])
+def test_the_cache_of_a_private_table_is_private(root, mode, umask):
+    (root / "a.csv").write_text("text\nsecret\n")
+    (root / "a.csv").chmod(0o600)
+    (root / "dict").write_text("secret 1\n")
     root.chmod(mode)
-    entry = cached_entry("kind", "key", write)
-    for path in entry, *entry.parents[:3], *entry.parent.glob("*.lock"):
-        assert bool(path.stat().st_mode & stat.S_IWGRP) == shared
+    os.umask(umask)
+    TextDataset.from_column(RecordDataset(root / "a.csv"), "text", root / "dict")
+    assert modes_below(root / "cache") == {0o700, 0o600}
+
+
+@pytest.mark.parametrize("umask", [0o000, 0o077])
+@pytest.mark.parametrize("mode", [0o770, 0o775, 0o2775, 0o2777])
+def test_below_a_groups_folder_that_group_alone_may_build_too(root, mode, umask):
+    group = 4242 if os.getuid() == 0 else max(os.getgroups(), default=os.getgid())
+    os.chown(root, -1, group)
+    root.chmod(mode)
+    os.umask(umask)
+    cached_entry("kind", "key", write)
+    assert modes_below(root / "cache") - {0o660} == {0o2770, 0o640}
+    assert {path.stat().st_gid for path in root.rglob("*")} == {group}
+
+
+def test_two_builders_whose_locks_do_not_meet_both_succeed(root, monkeypatch):
+    monkeypatch.setattr(FileLock, "acquire", lambda *_, **__: None)
+    both_building = threading.Barrier(2, timeout=30)
+
+    def build(folder):
+        write(folder)
+        both_building.wait()
+        remove_leftovers(folder.parent)
+        both_building.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(cached_entry, "kind", "key", build) for _ in range(2)]
+    assert [(job.result() / "data").read_text() for job in jobs] == ["kept"] * 2
+    assert not list(root.rglob("*.partial"))
+
+
+def test_another_machines_build_is_removed_only_once_it_has_long_been_idle(root):
+    theirs = cache_folder("kind") / "key.elsewhere.99999999.0.partial"
+    theirs.mkdir()
+    remove_leftovers(theirs.parent)
+    assert theirs.exists()
+    os.utime(theirs, (0, 0))
+    remove_leftovers(theirs.parent)
+    assert not theirs.exists()
+
+
+@pytest.mark.parametrize("size", [1000, 1 << 18])
+def test_an_array_reaches_a_worker_from_a_read_only_cache(root, monkeypatch, size):
+    monkeypatch.setattr(Path, "mkdir", failing(errno.EROFS))
+    sent = pickle.loads(pickle.dumps(StoredArray(np.arange(size))))
+    assert np.array_equal(sent.array, np.arange(size))
 
 
 @pytest.mark.parametrize(

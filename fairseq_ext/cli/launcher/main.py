@@ -3,11 +3,14 @@
 import argparse
 import logging
 import os
+import re
 import sys
 import warnings
 from importlib import import_module
 
 TRACEBACK_SWITCH = "FAIRSEQ_EXT_TRACEBACK"
+# A terminal would obey these in the name of a file. Line breaks may be the message's.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # Each module has `main(argv) -> int`, and is imported only when it is asked for.
 _COMMANDS = {
@@ -72,7 +75,8 @@ def _run(command: str, argv: list[str]) -> int:
             raise
         if isinstance(error, KeyboardInterrupt):
             return 130
-        print(f"fairseq-ext {command}: error: {error}", file=sys.stderr)
+        message = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(error))
+        print(f"fairseq-ext {command}: error: {message}", file=sys.stderr)
         return 1
     return status
 

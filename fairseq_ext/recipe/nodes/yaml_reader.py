@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.formats.lines import read_text
 
 MAX_BYTES = 2 << 20
@@ -50,10 +51,10 @@ class Value:
 
     def __init__(self, node: yaml.Node, file: Path, key: str, line: int) -> None:
         self._node, self.file, self.key = node, file, key
-        self.where = f"{file}, line {line + 1}"
+        self.where = f"{printable(str(file))}, line {line + 1}"
 
     def error(self, message: str) -> ValueError:
-        return ValueError(f"{self.where}: {message}")
+        return ValueError(f"{self.where}: {printable(message)}")
 
     def _wrong(self, wanted: str) -> ValueError:
         found = (
