@@ -21,6 +21,7 @@ from support.corpora import (
     write_pairs,
     write_recipe,
 )
+from support.raw import RawFolder
 from support.stand_ins import printed, release, sentences
 
 WORDS = {
@@ -58,6 +59,11 @@ def files(tmp_path, monkeypatch):
     )
     (folder / "all.tmx").write_text(f"<tmx><body>{units}</body></tmx>")
     return folder
+
+
+@pytest.fixture
+def raw(tmp_path):
+    return RawFolder(tmp_path)
 
 
 def arguments(folder, recipe, flags=""):
@@ -191,6 +197,52 @@ def test_a_direction_prefers_files_of_its_own_order(files):
     recipe = 'train: {text: "{pair}/train", pairs: [de-en, en-de]}'
     rows = rows_by_corpus(set_up(arguments(files, recipe)))
     assert (len(rows["de-en"]), rows["en-de"]) == (10, [("own", "own")])
+
+
+def test_a_glob_gives_each_direction_the_files_of_both_orders(raw):
+    for name in "a_de-en", "b_en-de", "c_de-en", "c_en-de":
+        raw.write(
+            {f"data/{name}/train.{side}": f"{name}.{side}" for side in ("de", "en")}
+        )
+    task = raw.task('train: {text: "data/*_{pair}/train", pairs: [de-en, en-de]}')
+    assert {
+        name: [source for source, _ in rows]
+        for name, rows in rows_by_corpus(task).items()
+    } == {
+        "de-en": ["a_de-en.de", "b_en-de.de", "c_de-en.de"],
+        "en-de": ["a_de-en.en", "b_en-de.en", "c_en-de.en"],
+    }
+
+
+def test_a_glob_of_tables_in_both_orders_is_read_by_language(raw):
+    raw.write({"a_de-en.csv": "de,en\nHund,dog", "b_en-de.csv": "en,de\ncat,Katze"})
+    node = 'records: "*_{pair}.csv", pairs: [de-en, en-de]'
+    task = raw.task(
+        f"train: {{{node}, fields: {{source: {{source}}, target: {{target}}}}}}"
+    )
+    assert rows_by_corpus(task)["en-de"] == [("dog", "Hund"), ("cat", "Katze")]
+    with pytest.raises(ValueError, match="which column has which language"):
+        raw.task(f"train: {{{node}}}")
+
+
+@pytest.mark.parametrize(
+    "where",
+    ['{"{source}": {not: null}, original: "{source}"}', '{way: ["{pair}", both]}'],
+)
+def test_where_has_its_placeholders_filled(raw, where):
+    raw.write({"a.csv": "de,en,original,way\nHund,dog,de,de-en\nKatze,cat,en,en-de\n"})
+    fields = '{source: "{source}", target: "{target}"}'
+    node = f"records: a.csv, pairs: [de-en, en-de], fields: {fields}, where: {where}"
+    assert rows_by_corpus(raw.task(f"train: {{{node}}}")) == {
+        "de-en": [("Hund", "dog")],
+        "en-de": [("cat", "Katze")],
+    }
+
+
+def test_an_absurd_ratio_is_named_before_memory_runs_out(raw):
+    raw.write({"de-en/a.de": "Hund", "de-en/a.en": "dog"})
+    with pytest.raises(ValueError, match="1,000,000,000 passes.*limit.*ratio"):
+        raw.task('train: {text: "{pair}/a", pairs: [de-en, en-de], ratio: 1e9}')
 
 
 def test_placeholders_serve_a_single_pair_and_codes_with_a_hyphen(tmp_path):

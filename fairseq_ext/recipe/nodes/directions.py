@@ -6,21 +6,19 @@ direction, so nothing else needs to know the key.
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fairseq_ext.formats.streams import (
-    COMPRESSED_SUFFIXES,
-    matching_files,
     plain_suffix,
 )
+from fairseq_ext.recipe.nodes.directed_paths import filled, find_paths
 from fairseq_ext.recipe.nodes.kinds import BinarizedNode, Node, RecordsNode, TextNode
 from fairseq_ext.recipe.nodes.table_keys import Column
 from fairseq_ext.recipe.nodes.values import Pair, one_or_more, read_pair
-from fairseq_ext.recipe.nodes.yaml_reader import PLACEHOLDER, Value
+from fairseq_ext.recipe.nodes.yaml_reader import Value
 
 #: The kinds of node that take ``pairs`` and placeholders.
 DIRECTED = (TextNode, BinarizedNode, RecordsNode)
@@ -56,13 +54,16 @@ def with_languages(node: Node, recipe_folder: Path) -> Node:
     if not isinstance(node, DIRECTED):
         return node
     if isinstance(node, BinarizedNode):
-        return replace(node, folder=_find(node, node.folder, recipe_folder).path)
-    found = [_find(node, path, recipe_folder) for path in node.paths]
+        return replace(
+            node, folder=find_paths(node, node.folder, recipe_folder)[0].path
+        )
+    found = [each for p in node.paths for each in find_paths(node, p, recipe_folder)]
     paths = [path for path, _ in found]
     if isinstance(node, TextNode) or node.pair is None:
         return replace(node, paths=paths)
     fields = _fields(node, node.pair, [is_reversed for _, is_reversed in found])
-    return replace(node, paths=paths, fields=fields)
+    conditions = _conditions(node, node.pair)
+    return replace(node, paths=paths, fields=fields, conditions=conditions)
 
 
 def check_distinct(corpora: Sequence[Node]) -> None:
@@ -70,7 +71,9 @@ def check_distinct(corpora: Sequence[Node]) -> None:
     first: dict[str, Node] = {}
     for node in corpora:
         if isinstance(node, RecordsNode) and not _is_read_by_language(node):
-            other = first.setdefault(repr((node.paths, node.fields)), node)
+            other = first.setdefault(
+                repr((node.paths, node.fields, node.conditions)), node
+            )
             if other is not node:
                 raise ValueError(
                     f"{node.context} would read the same columns of the same table as "
@@ -80,47 +83,28 @@ def check_distinct(corpora: Sequence[Node]) -> None:
                 )
 
 
-class _Found(NamedTuple):
-    path: Path
-    #: Whether its ``{pair}`` has the target language first.
-    is_reversed: bool
+def _all_filled(value: Any, pair: Pair) -> Any:
+    """Fill the placeholders of a column or a test, at any depth."""
+    if isinstance(value, list):
+        return [_all_filled(item, pair) for item in value]
+    if isinstance(value, dict):
+        return {key: _all_filled(item, pair) for key, item in value.items()}
+    return filled(value, pair) if isinstance(value, str) else value
 
 
-def _find(node: Node, path: Path, recipe_folder: Path) -> _Found:
-    """Fill in a path. If neither order exists, opening the corpus will say so."""
-    # The names of the folders above the recipe are no placeholders.
-    start = recipe_folder if path.is_relative_to(recipe_folder) else Path(path.anchor)
-    typed, pair = str(path.relative_to(start)), node.pair
-    placeholder = PLACEHOLDER.search(typed)
-    # A file may really have such a name.
-    if not placeholder or glob.glob(f"{glob.escape(str(path))}*"):
-        return _Found(path, is_reversed=False)
-    if pair is None:
-        raise ValueError(
-            f"{node.context}: its path has {placeholder[0]}, so it needs a `pair` or "
-            "`pairs` of its own"
-        )
-    typed = _filled(typed, pair)
-    own, other = (
-        start / typed.replace("{pair}", "-".join(order)) for order in (pair, pair[::-1])
-    )
-    if own != other and not _exists(node, own, pair) and _exists(node, other, pair):
-        return _Found(other, is_reversed=True)
-    return _Found(own, is_reversed=False)
-
-
-def _filled(text: str, pair: Pair) -> str:
-    return text.replace("{source}", pair[0]).replace("{target}", pair[1])
-
-
-def _exists(node: Node, path: Path, pair: Pair) -> bool:
-    names = [str(path)]
-    if isinstance(node, TextNode):
-        names = [f"{path}.{pair[0]}{end}" for end in ("", *COMPRESSED_SUFFIXES)]
-    return any(
-        Path(name).exists() or (glob.has_magic(name) and matching_files(Path(name)))
-        for name in names
-    )
+def _conditions(node: RecordsNode, pair: Pair) -> dict[str | int, Any] | None:
+    """Return ``where`` for one direction."""
+    if node.conditions is None:
+        return None
+    conditions: dict[str | int, Any] = {}
+    for typed, typed_test in node.conditions.items():
+        column, test = _all_filled([typed, typed_test], pair)
+        if conditions.setdefault(column, test) != test:
+            raise ValueError(
+                f"{node.context}: `where` has two different tests for the column "
+                f"{column!r}. Give this direction a corpus of its own"
+            )
+    return conditions
 
 
 def _is_read_by_language(node: RecordsNode) -> bool:
@@ -134,10 +118,7 @@ def _fields(
 ) -> dict[str, Column] | None:
     """Return the columns of one direction, given the order in each table's name."""
     typed = dict(node.fields or {})
-    fields = {
-        field: _filled(column, pair) if isinstance(column, str) else column
-        for field, column in typed.items()
-    }
+    fields: dict[str, Column] = _all_filled(typed, pair)
     is_by_language = fields != typed or _is_read_by_language(node)
     is_by_language |= (fields.get("source"), fields.get("target")) == pair
     if is_by_language or not any(are_reversed):
