@@ -73,6 +73,7 @@ setup(
         "filelock>=3.30",
         "numpy",
         "pyarrow>=18",
+        "python-xz>=0.5",
         "pyyaml",
         "regex",
         "sentencepiece",

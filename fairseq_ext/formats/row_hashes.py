@@ -20,7 +20,6 @@ from fairseq_ext.cache.entries import (
     progress_bar,
     scratch_folder,
 )
-from fairseq_ext.cache.file_digests import remembered
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.cache.token_files import by_part
@@ -45,8 +44,6 @@ _MAYBE_NOT_NFC = (
     r"\x{f43}-\x{f69}\x{1f71}-\x{2001}\x{2126}-\x{212b}\x{2329}\x{232a}\x{2adc}"
     r"\x{f900}-\x{fb4e}\x{1d15e}-\x{1d1c0}\x{2f800}-\x{2fa1d}]"
 )
-#: Checking so small a text for NFC takes about as long as reading a cache entry.
-_RESCANNED_BYTES = 1 << 18
 
 
 def _hashed(rows: Iterable[bytes]) -> np.ndarray:
@@ -109,22 +106,6 @@ def is_among(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
         return pa.Array.from_buffers(pa.binary(16), len(array), [None, data])
 
     return np.asarray(pc.is_in(as_arrow(hashes), as_arrow(known)))
-
-
-def is_normalized(text: Text) -> bool:
-    """Say whether every row of a text is in NFC. For a large one that is cached."""
-
-    def scan() -> str:
-        doubtful = (
-            row
-            for cells in text.blocks()
-            for row in cells.take(_matching(cells, _MAYBE_NOT_NFC)).to_pylist()
-        )
-        return str(all(unicodedata.is_normalized("NFC", row) for row in doubtful))
-
-    if text.size <= _RESCANNED_BYTES:
-        return scan() == "True"
-    return remembered(digest("is NFC", text.content), scan) == "True"
 
 
 class TextHashes:

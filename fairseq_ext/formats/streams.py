@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bz2
+import errno
 import glob
 import io
 import os
@@ -10,20 +12,33 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+import xz
 from xopen import xopen
+from xz.strategy import RollingBlockReadStrategy
 
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 
 BLOCK_BYTES = 1 << 20
+_BZIP2_INPUT_BYTES = 1 << 18
 Progress = Callable[[int], object]
 
 COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst", ".gzip", ".bzip2", ".zstd")
+_COMPRESSIONS = {
+    "gz": rb"\x1f\x8b",
+    "xz": rb"\xfd7zXZ\x00",
+    # A text may begin with BZh too, so the start of the first block is included.
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    # pzstd begins with a skippable frame.
+    "zst": rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18",
+}
 _ARCHIVES = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook",
     rb"(?s).{257}ustar(\x00|  \x00)": "a tar archive",
 }
 
 
+@printable_errors()
 def list_files(files: PathLike | Iterable[PathLike]) -> list[Path]:
     """Return the absolute paths that a path, a glob or several of them name.
 
@@ -41,7 +56,9 @@ def list_files(files: PathLike | Iterable[PathLike]) -> list[Path]:
     for path in paths:
         if not path.is_file():
             kind = "a folder" if path.is_dir() else "a pipe or a device"
-            raise ValueError(f"{path} is {kind}. Give the path of a regular file")
+            raise ValueError(
+                f"{path} is {kind}. Give the path of a regular file, or a glob"
+            )
     return paths
 
 
@@ -71,50 +88,85 @@ def read_bytes(path: PathLike, *, progress: Progress | None = None) -> Iterator[
         progress: Called with the number of bytes of the file that each block took.
     """
     with _open(path) as raw:
-        stream = _decompressed(raw, path)
-        position, is_first = 0, True
-        while block := _read(stream, path):
-            if is_first:
+        position = 0
+        for number, block in enumerate(_blocks(raw, path)):
+            if number == 0:
                 _refuse_archive(block, path)
-                is_first = False
             if progress:
                 progress(raw.tell() - position)
                 position = raw.tell()
             yield block
-        # bz2 and lzma stop silently if a stream after the first is damaged.
-        if stream is not raw and raw.read(1):
-            raise _damaged(path, "it has unreadable data after the first part")
+
+
+def is_compressed(path: PathLike) -> bool:
+    with _open(path) as raw:
+        return _compression(raw) is not None
 
 
 def _open(path: PathLike) -> io.BufferedReader:
     try:
-        # Opened by descriptor, the file has no name, so xopen looks at its content.
-        return open(os.open(path, os.O_RDONLY), "rb")
+        return open(path, "rb")
     except FileNotFoundError:
         raise _missing(path) from None
     except IsADirectoryError:
         raise ValueError(f"{path} is a folder. Give the path of a file") from None
 
 
-def _decompressed(raw: io.BufferedReader, path: PathLike) -> IO[bytes]:
+def _compression(raw: io.BufferedReader) -> str | None:
     head = raw.peek(16)
-    if len(head) < 10 and os.fspath(path).lower().endswith(COMPRESSED_SUFFIXES):
-        raise _damaged(path, f"it has only {len(head)} bytes")
-    if re.match(rb"BZh(?![1-9](1AY&SY|\x17rE8P\x90))", head):
-        return raw  # A text that happens to begin as bzip2 does.
-    # pzstd begins with a skippable frame, which xopen does not look for.
-    is_zstd = re.match(rb"[P-_]\*M\x18", head)
-    return xopen(raw, "rb", threads=0, format="zst" if is_zstd else None)
+    return next(
+        (k for k, magic in _COMPRESSIONS.items() if re.match(magic, head)), None
+    )
 
 
-def _read(stream: IO[bytes], path: PathLike) -> bytes:
+def _blocks(raw: io.BufferedReader, path: PathLike) -> Iterator[bytes]:
+    size = len(raw.peek(16))
+    if size < 10 and os.fspath(path).lower().endswith(COMPRESSED_SUFFIXES):
+        raise _damaged(path, f"it has only {size} bytes")
+    # Python's own bz2.open and lzma.open stop silently at a damaged stream after the
+    # first, and lzma.open also at the padding that may lie between two streams.
     try:
-        block: bytes = stream.read(BLOCK_BYTES)
-    except Exception as error:  # Each library behind xopen has its own error class.
-        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+        match _compression(raw):
+            case "bz2":
+                yield from _bzip2_blocks(raw)
+            case "xz":
+                # Keep one block's decompressor, as each holds a large dictionary.
+                one_block = RollingBlockReadStrategy(1)
+                yield from _blocks_of(xz.XZFile(raw, block_read_strategy=one_block))
+            case None:
+                yield from _blocks_of(raw)
+            case compression:
+                yield from _blocks_of(xopen(raw, "rb", threads=0, format=compression))
+    except Exception as error:  # Each library has its own error class.
+        # A damaged xz index may lead to a place before the start of the file.
+        is_systems = getattr(error, "errno", None) not in (None, errno.EINVAL)
+        if is_systems or isinstance(error, MemoryError):
             raise
         raise _damaged(path, str(error)) from None
-    return block
+
+
+def _blocks_of(stream: IO[bytes] | xz.XZFile) -> Iterator[bytes]:
+    while block := stream.read(BLOCK_BYTES):
+        yield block
+
+
+def _bzip2_blocks(raw: IO[bytes]) -> Iterator[bytes]:
+    """Yield the bytes of one stream after another, as pbzip2 and ``cat`` leave them.
+
+    pyarrow's reader refuses a sound file in which one of the streams is empty.
+    """
+    data = b""
+    while data := data or raw.read(_BZIP2_INPUT_BYTES):
+        stream = bz2.BZ2Decompressor()
+        while not stream.eof:
+            if stream.needs_input and not (
+                data := data or raw.read(_BZIP2_INPUT_BYTES)
+            ):
+                raise EOFError("it ends in the middle of a stream")
+            if block := stream.decompress(data, BLOCK_BYTES):
+                yield block
+            data = b""
+        data = stream.unused_data
 
 
 def _refuse_archive(head: bytes, path: PathLike) -> None:

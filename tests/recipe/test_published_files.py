@@ -1,7 +1,6 @@
 """Files as they are published or typed, read through a recipe."""
 
 import json
-import logging
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,9 +9,7 @@ from xopen import xopen
 
 from fairseq_ext import RecordDataset
 from fairseq_ext.cli import vocab
-from fairseq_ext.formats.tables.table import ASSUMED_HEADER
 from fairseq_ext.recipe.nodes.parse import load_recipe
-from support.commands import OPTIMIZER, PLUGIN, TRANSFORMER, run
 from support.raw import RawFolder
 
 BY_POSITION = "train: {records: a.tsv, fields: {source: 0, target: 1}%s}"
@@ -27,44 +24,20 @@ def raw(tmp_path):
     return RawFolder(tmp_path)
 
 
-@pytest.mark.slow
-def test_a_line_that_is_only_assumed_to_be_a_header_is_shown(raw, caplog):
-    raw.write({"a.tsv": "Hallo.\tHi.\nLauf!\tRun!\n"})
-    for _ in ("cold", "warm"):
-        caplog.clear()
-        with caplog.at_level(logging.WARNING):
-            assert raw.rows(BY_POSITION % "") == [("Lauf!", "Run!")]
-        assert r"'Hallo.\tHi.'" in caplog.text and "`header: false`" in caplog.text
-    assert raw.counts(BY_POSITION % "") == {"train": {"rows": 1, ASSUMED_HEADER: 1}}
-    caplog.clear()
-    assert len(raw.rows(BY_POSITION % ", header: false")) == 2
-    assert len(raw.rows(BY_POSITION % ", header: true")) == 1
-    assert "header" not in caplog.text
+def test_columns_by_position_need_to_be_told_of_a_header(raw):
+    raw.write({f"{n}.tsv": f"Hallo{n}\tHi\nLauf!\tRun!\n" for n in range(3)})
+    recipe = BY_POSITION.replace("a.tsv", '"*.tsv"')
+    with pytest.raises(
+        ValueError, match=r"0.tsv, line 1.*'Hallo0\\tHi'.*header: false"
+    ):
+        raw.rows(recipe % "")
+    assert len(raw.rows(recipe % ", header: false")) == 6
+    assert raw.rows(recipe % ", header: true") == [("Lauf!", "Run!")] * 3
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("command", "flags"),
-    [
-        ("fairseq-ext preview", ""),
-        (
-            "fairseq-train",
-            f"{TRANSFORMER} {OPTIMIZER} --max-update 1 --no-save --disable-validation",
-        ),
-    ],
-    ids=["preview", "train"],
-)
-def test_the_commands_print_the_assumed_header(raw, command, flags):
-    raw.write({"a.tsv": "Hallo.\tHi.\nLauf!\tRun!\n"})
-    line = f"{raw.arguments(BY_POSITION % '')} --user-dir {PLUGIN} --max-tokens 50"
-    output = run(f"{command} {line} {flags}", cwd=raw.path)
-    assert r"'Hallo.\tHi.'" in output and "`header: false`" in output
-
-
-@pytest.mark.parametrize("text", ["Hallo.\tHi.\n", "Hallo.\t\nLauf!\tRun!\n"])
-def test_errors_that_an_assumed_header_causes_name_it(raw, text):
-    with pytest.raises(ValueError, match="header.*`header: false`"):
-        raw.write({"a.tsv": text}).rows(BY_POSITION % "")
+def test_a_first_row_of_the_fields_own_names_is_a_header(raw):
+    raw.write({"a.tsv": "Source\tTarget\nLauf!\tRun!\n"})
+    assert raw.rows(BY_POSITION % "") == [("Lauf!", "Run!")]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""CSV, TSV, JSON, Parquet and TMX, as a source of rows."""
+"""CSV, TSV, JSON, Parquet, Arrow and TMX, as a source of rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
@@ -42,9 +43,10 @@ class RecordDataset(DatasetView):
         features: For each field, a ``Feature`` or ``ImageFeature``, or just a column's
             name or position. In JSON and Parquet, a name such as ``a.0.b`` leads into
             objects and lists. By default, every column under its own name.
-        format: ``csv``, ``tsv``, ``jsonl``, ``parquet`` or ``tmx``. By default, the
-            extension tells.
-        header: Whether CSV and TSV files name their columns. By default they do.
+        format: ``csv``, ``tsv``, ``jsonl``, ``parquet``, ``arrow`` or ``tmx``. By
+            default, the extension tells.
+        header: Whether CSV and TSV files name their columns. By default they do, but
+            it must be given if all columns are chosen by position.
         delimiter: The character between cells; by default comma, semicolon, tab or
             bar, whichever fits.
         encoding: UTF-8 by default. A byte-order mark overrides it.
@@ -66,6 +68,7 @@ class RecordDataset(DatasetView):
 
     own_traits = Traits(runs_user_code=True, own_ids=True)
 
+    @printable_errors()
     def __init__(
         self,
         files: PathLike | Iterable[PathLike],
@@ -119,6 +122,10 @@ class RecordDataset(DatasetView):
     def column(self, field: str) -> pa.ChunkedArray:
         """Return a field's cells in all rows, before any transform."""
         return self._table.columns[self._stored_name(field)]
+
+    def column_names(self, field: str) -> dict[str, str]:
+        """Return the name that a field's column has in each file."""
+        return self._table.column_names(self._stored_name(field))
 
     def texts(self, field: str) -> Sequence[Text]:
         return self._table.texts(self._stored_name(field))

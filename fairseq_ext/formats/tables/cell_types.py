@@ -16,6 +16,7 @@ from fairseq_ext.formats.numbers import CellError
 
 TEXT = pa.large_string()
 BYTES = pa.large_binary()
+_TURN_KEYS = ({"role", "content"}, {"from", "value"})
 
 
 class NestedValueError(CellError):
@@ -27,18 +28,29 @@ class NestedValueError(CellError):
         super().__init__(row, f"it holds {kind}, not a single value: {value!r:.60}")
 
     def advice(self, column: str | int) -> str:
-        """Return the message, with a name that leads to one of the cell's values."""
-        name, value = column if isinstance(column, str) else "NAME", self.value
+        """Return the message, with a name that leads to the cell's text."""
+        whole = column if isinstance(column, str) else "NAME"
+        name, value, is_in_list, is_chat = whole, self.value, False, False
         while isinstance(value, (dict, list, tuple)):
             if isinstance(value, dict):
-                key, value = next(iter(value.items()), ("KEY", None))
+                is_chat |= is_in_list and any(keys <= set(value) for keys in _TURN_KEYS)
+                key = _text_key(value) if is_in_list else next(iter(value), "KEY")
+                name, value = f"{name}.{key}", value.get(key)
             else:
-                key, value = 0, next(iter(value), None)
-            name += f".{key}"
-        return (
-            f"{self}. Name one of its values, as in {name!r:.80}, or save the file "
-            "with a row for each"
-        )
+                name, value, is_in_list = f"{name}.0", next(iter(value), None), True
+        advice = f"Name one of its values, as in {name!r:.80}"
+        if is_chat:
+            chat = f"`fields: {{messages: {whole}}}`"
+            return f"{self}. {advice}. To train a language model on chats, give {chat}"
+        return f"{self}. {advice}, or save the file with a row for each"
+
+
+def _text_key(item: dict[str, object]) -> str:
+    """Return the key of a list's item that holds its text, and not its role or id."""
+    usual = (key for key in ("content", "value", "text") if key in item)
+    sizes = {key: len(text) for key, text in item.items() if isinstance(text, str)}
+    longest = max(item, key=lambda key: sizes.get(key, -1), default="KEY")
+    return next(usual, longest)
 
 
 def is_number(kind: pa.DataType) -> bool:

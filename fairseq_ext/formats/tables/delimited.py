@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.formats.tables.cell_types import is_blank
-from fairseq_ext.formats.tables.column_names import find_column
+from fairseq_ext.formats.tables.column_names import bare, find_column
 from fairseq_ext.formats.tables.dialects import (
     SAMPLE_LINES,
     find_dialect,
@@ -45,10 +46,7 @@ def read_delimited(reading: Reading) -> Batches:
     dialect = find_dialect(reading, names)
     reading.delimiter = dialect.delimiter
     head = _first_rows(reading, dialect)
-    is_assumed = reading.options.header is None and not (names or is_whole)
-    reading.header_note = _header_note(head[0], dialect) if is_assumed else None
     top = _header_row(reading, head, names)
-    reading.header_note = _header_note(top, dialect) if is_assumed else None
     header = [cell.strip() if has_header else "" for cell in top[1]]
     # Spreadsheets leave unnamed, empty columns on the right.
     known = max(at for at, cell in enumerate(top[1]) if cell.strip()) + 1
@@ -70,14 +68,6 @@ def read_delimited(reading: Reading) -> Batches:
         starts, flat = np.asarray(cells.rows.offsets)[kept], cells.rows.values
         columns = {column: flat.take(starts + at) for column, at in positions.items()}
         yield Batch(columns, cells.lines[kept], set(columns))
-
-
-def _header_note(top: Record, dialect: Dialect) -> str:
-    text = dialect.delimiter.join(top[1])
-    return (
-        f"Line {top[0]}, {text[:60]!r}, was taken as the header. If it is a row, give "
-        "`header: false`; if not, `header: true`"
-    )
 
 
 def _first_rows(reading: Reading, dialect: Dialect) -> list[Record]:
@@ -106,10 +96,26 @@ def _header_row(reading: Reading, head: list[Record], names: Sequence[str]) -> R
         found = (at for at, (_, cells) in enumerate(head) if has_names(cells, names))
         start = next(found, 0)
     else:
+        if reading.options.header is None and reading.wanted is not None:
+            _check_is_header(reading, head[0])
         start = _after_title(reading.path, head)
     if start:
-        logger.info("%s: the header is on line %d", reading.path, head[start][0])
+        path = printable(str(reading.path))
+        logger.info("%s: the header is on line %d", path, head[start][0])
     return head[start]
+
+
+def _check_is_header(reading: Reading, first: Record) -> None:
+    """Raise unless the wanted cells of the first row are the fields' own names."""
+    line, cells = first
+    found = {bare(cell) for at, cell in enumerate(cells) if at in reading.fields}
+    if found != set(map(bare, reading.fields.values())):
+        text = (reading.delimiter or "").join(cells)
+        raise ValueError(
+            f"{reading.at(line)}: the columns are given by position, so nothing shows "
+            f"whether {text[:60]!r} is a header. If it is a row, give `header: false`; "
+            "if not, `header: true`"
+        )
 
 
 def _after_title(path: Path, head: list[Record]) -> int:

@@ -31,7 +31,28 @@ _EXTENSIONS = {
     "tsv": (".tsv", ".tab"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".feather"),
     "tmx": (".tmx",),
+}
+#: Files that are given as tables and are none: what each is, and what to do.
+_OTHER_FILES = {
+    (
+        ".xlsx",
+        ".xlsm",
+        ".xls",
+        ".ods",
+    ): "a spreadsheet. Export the sheet as CSV (UTF-8)",
+    (".zip", ".tar", ".tgz", ".7z", ".rar"): (
+        "an archive. Unpack it, and name the files inside"
+    ),
+    (".xml", ".sgm", ".sgml"): (
+        "XML. If it is a translation memory, give `format: tmx`. Otherwise convert it "
+        "to JSON Lines, or to a text file for each language"
+    ),
+    (".po", ".pot", ".mo"): (
+        "a gettext catalogue. Convert it to TMX, as Translate Toolkit's po2tmx does"
+    ),
+    (".xlf", ".xliff", ".sdlxliff"): "an XLIFF file. Export it as TMX",
 }
 # Raising one of these loses every saved position, or every stored table.
 _TABLE_KEY_VERSION, _FILE_KEY_VERSION = 1, 2
@@ -74,9 +95,13 @@ class TableOptions:
                 return name
         if self.delimiter:
             return "csv"
+        for extensions, advice in _OTHER_FILES.items():
+            if plain_suffix(file) in extensions:
+                raise ValueError(f"{file} is {advice}")
         raise ValueError(
             f"the name of {file} does not tell its format. End it in .csv, .tsv, "
-            ".jsonl, .json, .parquet or .tmx, or give the format, as in `format: jsonl`"
+            ".jsonl, .json, .parquet, .arrow or .tmx, or give the format, as in "
+            "`format: jsonl`. In a recipe, a file of plain lines goes under `text`"
         )
 
 
@@ -114,7 +139,7 @@ def table_key(
     rules: RowRules,
 ) -> str:
     """Return a key for the rows of all a table's files. Saved positions hold it."""
-    # A header that is assumed gives the same rows as one that is declared.
+    # A header that is found gives the same rows as one that is declared.
     options = dataclasses.replace(options, header=options.header is not False)
     settings = _features_text(features), _options_text(options)
     key = digest(_TABLE_KEY_VERSION, file_hashes, formats, *settings)

@@ -29,7 +29,7 @@ class Notes(NamedTuple):
     where: int
     bad_rows: int
     first_fault: str
-    header: str | None
+    names: list[str]
 
 
 class _Survey(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,21 +55,24 @@ class Reading:
     as_text: Collection[ColumnName] = ()
     #: The wanted columns that have a default, so that a row may lack them.
     optional: Collection[ColumnName] = ()
+    #: The field that each wanted column is read for.
+    fields: Mapping[ColumnName, str] = field(default_factory=dict)
     skips_bad_rows: bool = False
     progress: Progress | None = None
 
     # The reader fills in the rest.
-    #: What ``Batch.lines`` counts: lines, or the rows of Parquet.
+    #: What ``Batch.lines`` counts: lines, or the rows of Parquet and Arrow.
     unit: str = "line"
     #: The character between cells. None if the format has types of its own.
     delimiter: str | None = None
-    #: Says which line was taken as the header, if nothing shows that it is one.
-    header_note: str | None = None
+    #: The file's own names for its columns, by position.
+    names: Sequence[str] = ()
     bad_rows: int = 0
     first_fault: str | None = None
 
     def columns(self, names: Sequence[str]) -> list[ColumnName]:
         """Return the columns to read from a file whose own columns are ``names``."""
+        self.names = names
         if self.wanted is None:
             self.wanted = list(names)
         return list(dict.fromkeys([*self.wanted, *self.tested]))

@@ -15,6 +15,7 @@ from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.file_digests import file_digest, unchanged_check
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.cache.token_files import by_part
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.formats.numbers import CellError, Notation
 from fairseq_ext.formats.origin import Origin
@@ -42,7 +43,6 @@ from fairseq_ext.formats.tables.writer import TableReader
 logger = logging.getLogger(__name__)
 
 MAX_BAD_SHARE = 0.1
-ASSUMED_HEADER = "assumed header (no `header: false`)"
 
 
 class TooManyBadRowsError(ValueError):
@@ -82,13 +82,9 @@ class Table:
             "bad_rows": sum(note.bad_rows for note in notes),
             "where": sum(note.where for note in notes),
         }
-        noted = list(zip(files, notes, strict=True))
-        headers = [f"{file}: {note.header}" for file, note in noted if note.header]
+        noted = zip(files, notes, strict=True)
         faults = [f"{file}{n.first_fault}" for file, n in noted if n.first_fault]
-        if headers:
-            logger.warning("%s", headers[0])
-        self._check_bad_rows(faults[0] if faults else None)
-        self.dropped[ASSUMED_HEADER] = len(headers)
+        self._check_bad_rows(printable(faults[0]) if faults else None)
 
     def _check_bad_rows(self, fault: str | None) -> None:
         bad, rows = self.dropped["bad_rows"], len(self) + sum(self.dropped.values())
@@ -116,6 +112,15 @@ class Table:
     def _filled(self) -> list[TablePart]:
         """The parts that have rows. An empty file's column types mean nothing."""
         return [part for part in self._parts if len(part)] or self._parts[:1]
+
+    def column_names(self, field: str) -> dict[str, str]:
+        """Return the name of a field's column in each file."""
+        column = self._features.get(field, Feature(field)).column
+        return {
+            file: column if isinstance(column, str) else part.notes.names[column]
+            for file, part in zip(self.origin.files, self._parts, strict=True)
+            if isinstance(column, str) or column < len(part.notes.names)
+        }
 
     def type_of(self, field: str) -> pa.DataType:
         return self._filled[0].schema.field(field).type

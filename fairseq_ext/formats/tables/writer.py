@@ -22,6 +22,7 @@ import pyarrow.compute as pc
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.formats.numbers import CellError, Notation
 from fairseq_ext.formats.streams import Progress
+from fairseq_ext.formats.tables.arrow import read_arrow
 from fairseq_ext.formats.tables.cell_types import NestedValueError
 from fairseq_ext.formats.tables.conditions import Condition
 from fairseq_ext.formats.tables.conversion import MISSING, Converter
@@ -36,6 +37,7 @@ from fairseq_ext.formats.tables.tmx import read_tmx
 
 _READERS: dict[str | None, Callable[[Reading], Batches]] = {
     "parquet": read_parquet,
+    "arrow": read_arrow,
     "jsonl": read_jsonl,
     "tmx": read_tmx,
 }
@@ -68,19 +70,14 @@ class TableReader:
         while True:
             with progress_bar("reading", self.file, self.file.stat().st_size) as bar:
                 reading = self._reading(bar.update)
-                try:
-                    with _ArrowOutput(folder) as output:
-                        fault = self._read_once(output, reading)
-                except ValueError as error:
-                    if reading.header_note is None:
-                        raise
-                    raise ValueError(f"{error}. {reading.header_note}") from None
+                with _ArrowOutput(folder) as output:
+                    fault = self._read_once(output, reading)
             held = [converter.settle() for converter in self._converters.values()]
             held += [test.notation.settle() for test in self._conditions.values()]
             if all(held):
                 break
         if fault:
-            raise ValueError(". ".join(filter(None, [fault, reading.header_note])))
+            raise ValueError(fault)
         return reading
 
     def write(self, folder: Path) -> None:
@@ -94,7 +91,7 @@ class TableReader:
             bad_rows=reading.bad_rows,
             # The path is left out, since the entry serves any copy of the file.
             first_fault=(reading.first_fault or "").removeprefix(str(self.file)),
-            header=reading.header_note,
+            names=list(reading.names),
         )
         (folder / "notes.json").write_text(json.dumps(notes._asdict()))
 
@@ -110,6 +107,7 @@ class TableReader:
             tested=list(self.rules.where),
             as_text=set(wanted) - typed,
             optional=set(wanted) - needed,
+            fields={f.column: name for name, f in (self._features or {}).items()},
             skips_bad_rows=self.rules.bad_rows == "skip",
             progress=progress,
         )
