@@ -9,7 +9,7 @@ from typing import Any
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.parallel import available_cores
-from fairseq_ext.tokenizers import schemes
+from fairseq_ext.tokenizers import schemes, white_space
 from fairseq_ext.tokenizers.base import (
     UNKNOWN,
     WORD_START,
@@ -74,6 +74,27 @@ class SentencePieceTokenizer(SpacedTokenizer):
         return pieces
 
     @cached_property
+    def writes_white_space(self) -> bool:
+        return white_space.spells_probe(self._kept(self.processor, white_space.PROBE))
+
+    def split_exactly(
+        self, texts: list[str], *, continues: bool = False
+    ) -> list[list[str]]:
+        if not self.writes_white_space:
+            return self.split(texts)
+        processor = self._within_word if continues else self.processor
+        return [self._kept(processor, text) for text in texts]
+
+    def _kept(self, processor: Any, text: str) -> list[str]:
+        first, *others = text.split(UNKNOWN) if self.keep_unk else [text]
+        pieces: list[str] = processor.encode(first, out_type=str)
+        for part in others:
+            pieces += [UNKNOWN, *self._within_word.encode(part, out_type=str)]
+        if processor.is_byte(processor.piece_to_id(white_space.LINE_BREAK_BYTE)):
+            return white_space.line_breaks_as_bytes(pieces)
+        return pieces
+
+    @cached_property
     def _within_word(self) -> Any:
         return _processor(self.processor.serialized_model_proto() + _NO_DUMMY_PREFIX)
 
@@ -82,10 +103,14 @@ class SentencePieceTokenizer(SpacedTokenizer):
         return word_tokenizer(self.processor, self.symbols(), self.keep_unk)
 
     def join(self, tokens: list[str]) -> str:
+        return self.join_exactly(tokens).strip()
+
+    def join_exactly(self, tokens: list[str]) -> str:
         # The library would write <unk> as "⁇", but leaves a piece that it lacks alone.
         pieces = ["\0" if token == UNKNOWN else token for token in tokens if token]
         text: str = self.processor.decode_pieces(pieces) if pieces else ""
-        return text.replace("\0", UNKNOWN).replace(WORD_START, " ").strip()
+        text = text.replace("\0", UNKNOWN).replace(WORD_START, " ")
+        return text if self.writes_white_space else text.strip()
 
     def symbols(self) -> Sequence[str]:
         return list(self.processor.id_to_piece(list(range(len(self.processor)))))

@@ -24,6 +24,7 @@ from fairseq_ext.formats.numbers import CellError, Notation
 from fairseq_ext.formats.streams import Progress
 from fairseq_ext.formats.tables.arrow import read_arrow
 from fairseq_ext.formats.tables.cell_types import NestedValueError
+from fairseq_ext.formats.tables.composed import ComposedFeature, parts_of, with_composed
 from fairseq_ext.formats.tables.conditions import Condition
 from fairseq_ext.formats.tables.conversion import MISSING, Converter
 from fairseq_ext.formats.tables.delimited import read_delimited
@@ -96,10 +97,11 @@ class TableReader:
         (folder / "notes.json").write_text(json.dumps(notes._asdict()))
 
     def _reading(self, progress: Progress) -> Reading:
-        used = list((self._features or {}).values())
+        features = list((self._features or {}).values())
+        used = [part for feature in features for part in parts_of(feature)]
         wanted = list(dict.fromkeys(feature.column for feature in used))
         typed = {f.column for f in used if f != Feature(f.column, str)}
-        needed = {f.column for f in used if getattr(f, "default", None) is None}
+        needed = {f.column for f in features if getattr(f, "default", None) is None}
         return Reading(
             self.file,
             self.options,
@@ -169,6 +171,9 @@ class TableReader:
             with located(column, condition.notation):
                 kept &= condition(batch.columns[column], batch.nested.get(column))
         self._unmatched += int((~kept).sum())
+        for feature in (self._features or {}).values():
+            if isinstance(feature, ComposedFeature):
+                batch = with_composed(batch, feature, kept, reading)
         for converter in converters.values():
             kept &= ~_nested_rows(batch, converter, kept, reading)
         cells = {name: batch.columns[c.column] for name, c in converters.items()}

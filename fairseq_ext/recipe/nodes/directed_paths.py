@@ -61,9 +61,9 @@ def find_paths(node: Node, path: Path, recipe_folder: Path) -> list[Found]:
 
 
 def _matches(node: Node, path: Path, language: str) -> list[Path]:
-    """Return what exists of a path or a glob. For text, that is without suffixes."""
+    """Return what exists of a path or a glob. A prefix of text stays a prefix."""
     suffixes = [""]
-    if isinstance(node, TextNode):
+    if isinstance(node, TextNode) and not isinstance(node.paths, dict):
         suffixes = [f".{language}{end}" for end in ("", *COMPRESSED_SUFFIXES)]
     found = []
     for suffix in suffixes:

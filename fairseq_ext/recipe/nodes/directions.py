@@ -57,6 +57,12 @@ def with_languages(node: Node, recipe_folder: Path) -> Node:
         return replace(
             node, folder=find_paths(node, node.folder, recipe_folder)[0].path
         )
+    if isinstance(node.paths, dict):  # `text: {source: FILE, target: FILE}`
+        files = {
+            field: [f.path for p in paths for f in find_paths(node, p, recipe_folder)]
+            for field, paths in node.paths.items()
+        }
+        return replace(node, paths=files)
     found = [each for p in node.paths for each in find_paths(node, p, recipe_folder)]
     paths = [path for path, _ in found]
     if isinstance(node, TextNode) or node.pair is None:
@@ -67,9 +73,16 @@ def with_languages(node: Node, recipe_folder: Path) -> Node:
 
 
 def check_distinct(corpora: Sequence[Node]) -> None:
-    """Raise if two directions would read the very same columns of one table."""
+    """Raise if two directions would read the very same files, or columns of a table."""
     first: dict[str, Node] = {}
     for node in corpora:
+        if isinstance(node, TextNode) and isinstance(node.paths, dict):
+            other = first.setdefault(repr(node.paths), node)
+            if other is not node:
+                raise ValueError(
+                    f"{node.context} would read the same files as {other.name!r}. Put "
+                    "{source} and {target} in their paths"
+                )
         if isinstance(node, RecordsNode) and not _is_read_by_language(node):
             other = first.setdefault(
                 repr((node.paths, node.fields, node.conditions)), node
