@@ -79,7 +79,7 @@ class HuggingFaceTokenizer(Tokenizer):
     @cached_property
     def writes_white_space(self) -> bool:
         try:
-            [tokens] = self._kept(self._model, [white_space.PROBE])
+            [tokens] = self._encoded(self._model, [white_space.PROBE])
         except Exception:  # A model without an unknown token raises for what it lacks.
             return False
         return white_space.spells_probe(tokens)
@@ -92,18 +92,16 @@ class HuggingFaceTokenizer(Tokenizer):
     ) -> list[list[str]]:
         if not self.writes_white_space:
             return self.split(texts)
-        return self._kept(self._model_within_row if continues else self._model, texts)
-
-    def _kept(self, model: Any, texts: list[str]) -> list[list[str]]:
-        rows = self._encoded(model, texts)
-        if white_space.LINE_BREAK_BYTE in self._ids:
-            return list(map(white_space.line_breaks_as_bytes, rows))
-        return rows
+        model = self._model_within_row if continues else self._model
+        return self._encoded(model, texts)
 
     def _encoded(self, model: Any, texts: list[str]) -> list[list[str]]:
         # Text by text: a batch would start threads, which a forked worker lacks.
-        rows = (model.encode(text, add_special_tokens=False) for text in texts)
-        return [list(map(self._tokens.__getitem__, row.ids)) for row in rows]
+        encoded = (model.encode(text, add_special_tokens=False) for text in texts)
+        rows = [list(map(self._tokens.__getitem__, row.ids)) for row in encoded]
+        if white_space.LINE_BREAK_BYTE in self._ids:
+            return list(map(white_space.line_breaks_as_bytes, rows))
+        return rows
 
     def join(self, tokens: list[str]) -> str:
         lines = (line for part in self._decoded(tokens) for line in part.splitlines())

@@ -6,9 +6,7 @@ import re
 
 import pytest
 import torch
-from fairseq import tasks
 from fairseq.data import Dictionary
-from fairseq.logging import metrics
 from fairseq_cli.eval_lm import eval_lm
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,16 +14,12 @@ from hypothesis import strategies as st
 from fairseq_ext.cli import preview, vocab
 from fairseq_ext.testing import check_dataset
 from support.commands import OPTIMIZER, PLUGIN, run
-from support.corpora import batches, config, iterator
+from support.corpora import batches
+from support.language_models import LM, spelled, untrained, validated
 from support.raw import RawFolder
 
 pytestmark = pytest.mark.slow
 
-LM = (
-    "--task ext_language_modeling --arch transformer_lm --decoder-layers 1 "
-    "--decoder-embed-dim 16 --decoder-input-dim 16 --decoder-output-dim 16 "
-    "--decoder-ffn-embed-dim 16 --decoder-attention-heads 2 --tokens-per-sample 24"
-)
 FIELDS = "fields: {prompt: messages.0.content, response: messages.1.content}"
 CHAT = f"records: chat.jsonl, {FIELDS}"
 WORDS = [f"w{number}" for number in range(60)]
@@ -41,32 +35,6 @@ def jsonl(pairs):
 def raw(tmp_path):
     files = {"chat.jsonl": jsonl(PAIRS).encode(), "wiki": "w20 w21 w22 w23\n" * 30}
     return RawFolder(tmp_path).write(files, " ".join([*WORDS, "<sep>"]))
-
-
-def spelled(task, split="train"):
-    words = task.source_dictionary
-    return [
-        tuple(" ".join(words[token] for token in row[f]) for f in ("source", "target"))
-        for row in task.dataset(split)
-    ]
-
-
-def untrained(raw, recipe, flags=""):
-    cfg = config(raw.arguments(recipe, f"{LM} {flags}"))
-    task = tasks.setup_task(cfg.task)
-    torch.manual_seed(0)
-    model = task.build_model(cfg.model).eval()
-    return task, model, task.build_criterion(cfg.criterion)
-
-
-def validated(task, model, criterion):
-    with metrics.aggregate(new_root=True) as meters:
-        logs = [
-            task.valid_step(batch, model, criterion)[2]
-            for batch in iterator(task, "valid").next_epoch_itr(shuffle=False)
-        ]
-        task.reduce_metrics(logs, criterion)
-    return meters.get_smoothed_values()
 
 
 @torch.no_grad()
@@ -189,11 +157,36 @@ def test_padding_in_python_rows_does_not_lower_the_perplexity(raw):
     assert perplexity == pytest.approx(len(task.dictionary), rel=0.01)
 
 
-def test_eval_lm_refuses_a_target_with_a_gap(raw):
+def test_eval_lm_scores_a_target_with_a_gap(raw):
     (raw.path / "padded.py").write_text(PYTHON_ROWS)
-    task = raw.task("test: {python: padded:listed, args: {gap: true}}", LM, "test")
-    with pytest.raises(ValueError, match="padding between two. Use fairseq-validate"):
-        list(task.eval_lm_dataloader(task.dataset("test"), num_workers=0))
+    recipe = "valid: {python: padded:listed, args: {gap: true}}"
+    task, model, criterion = untrained(raw, recipe)
+    expected = validated(task, model, criterion)["loss"]
+    loader = task.eval_lm_dataloader(task.dataset("valid"), num_workers=0)
+    found = eval_lm([model], task.dictionary, loader)
+    assert float(found["loss"]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_long_validation_prompts_are_an_error_unless_they_may_be_skipped(raw):
+    (raw.path / "chat.jsonl").write_text(jsonl([("w1", "w2"), ("w1 " * 30, "w2")] * 50))
+    recipe, skip = f"valid: {{{CHAT}}}", "--skip-invalid-size-inputs-valid-test"
+    with pytest.raises(ValueError, match=f"50 of 100 prompts.*line 2.*{skip}"):
+        raw.task(recipe, LM, "valid")
+    assert len(raw.task(recipe, f"{LM} {skip}", "valid").dataset("valid")) == 50
+
+
+def test_eval_lm_refuses_blocks_that_are_too_long_for_the_model(raw):
+    def scored(flags):
+        task = raw.task("test: {text: wiki}", f"{LM} {flags}", "test")
+        loader = task.eval_lm_dataloader(task.dataset("test"), max_positions=24)
+        return sum(batch["ntokens"] for batch in loader)
+
+    skip = "--skip-invalid-size-inputs-valid-test"
+    assert scored("") == 150
+    assert scored("--add-bos-token") == 157
+    with pytest.raises(ValueError, match=f"2 of 3 rows.*--tokens-per-sample.*{skip}"):
+        scored("--tokens-per-sample 64")
+    assert scored(f"--tokens-per-sample 64 {skip}") == 22
 
 
 def test_a_long_row_is_dropped_and_counted(raw, caplog):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from fairseq_ext.datasets.sources.records import Feature, RecordDataset
 from fairseq_ext.formats.streams import (
@@ -14,12 +16,17 @@ from fairseq_ext.formats.streams import (
     plain_suffix,
 )
 from fairseq_ext.formats.tables.features import ColumnName, checked_column
+from fairseq_ext.recipe.build.chat_cells import ChatColumn
+from fairseq_ext.recipe.build.column_languages import check_column_languages
+from fairseq_ext.recipe.build.joined_columns import JoinedColumns
 from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.nodes import Pair, RecordsNode, TextNode
-from fairseq_ext.recipe.nodes.table_keys import Column
+from fairseq_ext.recipe.build.turn_roles import check_turn_roles
+from fairseq_ext.recipe.nodes import FilesNode, Pair, RecordsNode
+from fairseq_ext.recipe.nodes.table_keys import MESSAGES, Column
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 
 _ENDINGS = ("", *COMPRESSED_SUFFIXES)
+_T = TypeVar("_T")
 
 
 def _existing(path: str) -> Path | None:
@@ -44,8 +51,10 @@ def _dotted(names: Sequence[str] | None) -> list[str]:
     return [f".{name}" for name in names] if names else [""]
 
 
-def text_prefixes(node: TextNode, suffixes: Sequence[str] | None) -> list[str]:
+def text_prefixes(node: FilesNode, suffixes: Sequence[str] | None) -> list[str]:
     """Return the node's paths without their suffixes, with globs expanded."""
+    if isinstance(node.paths, dict):  # It names whole files.
+        return []
     prefixes = []
     for path in node.paths:
         # Both sides are expanded, so that a file without its partner is noticed.
@@ -55,7 +64,7 @@ def text_prefixes(node: TextNode, suffixes: Sequence[str] | None) -> list[str]:
 
 
 def text_files(
-    node: TextNode,
+    node: FilesNode,
     fields: tuple[str, ...],
     suffixes: Sequence[str] | None,
     *,
@@ -65,6 +74,12 @@ def text_files(
 
     ``suffixes`` has a language for each field, or else the fields' own names.
     """
+    if isinstance(node.paths, dict):
+        named = _by_field(node.paths, list(fields))
+        nodes = {field: replace(node, paths=paths) for field, paths in named.items()}
+        by_field = _files_by_field(nodes, fields, needs_target)
+        _check_endings(by_field, dict(zip(fields, suffixes or (), strict=False)))
+        return by_field
     prefixes, files = text_prefixes(node, suffixes), {}
     for field, suffix in zip(fields, _dotted(suffixes), strict=False):
         paths = [_existing(prefix + suffix) for prefix in prefixes]
@@ -73,7 +88,8 @@ def text_files(
         for prefix, existing in zip(prefixes, paths, strict=True):
             if existing is None:
                 advice = (
-                    "`text` is the path without .LANG or .FIELD"
+                    "`text` is the path without .LANG or .FIELD, or names each file, "
+                    f"as in {{{fields[0]}: FILE, {fields[-1]}: FILE}}"
                     if suffixes
                     else "Check `text`"
                 )
@@ -85,24 +101,49 @@ def text_files(
     return files
 
 
+def _files_by_field(
+    nodes: dict[str, FilesNode], fields: tuple[str, ...], needs_target: bool
+) -> dict[str, list[Path]]:
+    """Return the files of ``{source: FILE, target: FILE}``, which pair up in order."""
+    files: dict[str, list[Path]] = {}
+    for field in fields:
+        if field in nodes:
+            files |= text_files(nodes[field], (field,), None)
+        elif field != "target" or needs_target:
+            raise ValueError(f"`text` names no file for `{field}`. Add one")
+    if len(set(map(len, files.values()))) > 1:
+        counts = " and ".join(f"{len(files[field])} for `{field}`" for field in files)
+        raise ValueError(f"`text` needs as many files for each field, but has {counts}")
+    return files
+
+
+def _check_endings(files: dict[str, list[Path]], endings: dict[str, str]) -> None:
+    """Raise if a field's file ends in another field's language, and not in its own."""
+    for field, own in endings.items():
+        for file in files.get(field, ()):
+            found = plain_suffix(file).removeprefix(".")
+            if found != own.lower() and found in map(str.lower, endings.values()):
+                raise ValueError(
+                    f"`{field}` stands for {own}, but its file is {file}. Exchange the "
+                    "files in `text`, or give the corpus its own `pair`"
+                )
+
+
 def open_records(
     node: RecordsNode, schema: type[Schema], pair: Pair | None = None
 ) -> RecordDataset:
     """Open a table with the task's fields as text. Labels are ``label0`` and so on."""
     fields = schema.fields_of(node)
-    columns = _named_columns(node, [*fields, *["label"] * schema.has_labels()])
+    columns = _by_field(node.fields or {}, [*fields, *["label"] * schema.has_labels()])
+    if node.turns is not None and not node.has_chats:
+        raise ValueError("`turns` goes with `fields: {messages: COLUMN}`. Remove it")
     suffixes = {plain_suffix(path) for path in node.paths}
     if pair and (node.format == "tmx" or suffixes == {".tmx"}):
         columns = {**dict(zip(fields, pair, strict=False)), **columns}
     features = {}
     for field in fields:
         if field in columns or field not in schema.optional_fields:
-            column, *others = _column_list(columns.get(field, field))
-            if others:
-                raise ValueError(
-                    f"field `{field}` takes one column, not {columns[field]}"
-                )
-            features[field] = Feature(column, str)
+            features[field] = _text_feature(field, columns.get(field, field))
     labels = {}
     if schema.has_labels() and (
         "label" in columns or "label" not in schema.optional_fields
@@ -114,20 +155,32 @@ def open_records(
     )
     for field in table.fields:
         table.texts(field)  # Raises for a column of lists.
+    if pair:
+        check_column_languages(table, pair)
+    check_turn_roles(node, columns)
     return table
 
 
-def _named_columns(node: RecordsNode, known: list[str]) -> dict[str, Column]:
-    """Return the node's ``fields``. A task with one field also knows it as ``text``."""
-    columns = {}
-    for field, column in (node.fields or {}).items():
+def _text_feature(field: str, given: Column) -> Feature:
+    columns = _column_list(given)
+    if field != MESSAGES:
+        return JoinedColumns(columns) if columns[1:] else Feature(columns[0], str)
+    if columns[1:]:
+        raise ValueError(f"field `{field}` takes one column, not {given}")
+    return ChatColumn(columns[0])
+
+
+def _by_field(given: Mapping[str, _T], known: list[str]) -> dict[str, _T]:
+    """Check the fields' names. A task with one field also knows it as ``text``."""
+    values = {}
+    for field, value in given.items():
         field = known[0] if field == "text" and len(known) == 1 else field
         if field not in known:
             raise ValueError(
                 f"this task has no field `{field}`. {suggestion(field, known)}"
             )
-        columns[field] = column
-    return columns
+        values[field] = value
+    return values
 
 
 def _column_list(columns: Column) -> list[ColumnName]:

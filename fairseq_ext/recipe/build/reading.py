@@ -6,6 +6,7 @@ No dictionary is needed here, so ``fairseq-ext vocab`` reads what training will.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ class TextReader:
 
     def shards(self, node: FilesNode) -> dict[Path, list[Path]]:
         """Return each table, or each prefix of ``text``, with its files."""
-        if not isinstance(node, TextNode):
+        if isinstance(node, RecordsNode):
             return {file: [file] for file in list_files(node.paths)}
         prefixes = text_prefixes(node, self._suffixes(node))
         files = zip(*self._text_files(node).values(), strict=True)
@@ -80,7 +81,17 @@ class TextReader:
             Path(prefix): list(own) for prefix, own in zip(prefixes, files, strict=True)
         }
 
-    def _text_files(self, node: TextNode) -> dict[str, list[Path]]:
+    def by_files(self, node: FilesNode) -> list[tuple[FilesNode, list[Path]]]:
+        """Return a corpus for each table, or each pair of files, with those files."""
+        if isinstance(node, RecordsNode):
+            return [(replace(node, paths=[f]), [f]) for f in list_files(node.paths)]
+        by_field, shards = self._text_files(node), []
+        for files in zip(*by_field.values(), strict=True):
+            paths = {field: [file] for field, file in zip(by_field, files, strict=True)}
+            shards.append((replace(node, paths=paths), list(files)))
+        return shards
+
+    def _text_files(self, node: FilesNode) -> dict[str, list[Path]]:
         needs_target = self.split_kind != "test"
         fields, suffixes = self._schema.fields, self._suffixes(node)
         return text_files(node, fields, suffixes, needs_target=needs_target)

@@ -15,6 +15,7 @@ from fairseq_ext.datasets.sources.synthetic_tokens import SyntheticTokens
 from fairseq_ext.datasets.sources.text import TextDataset, Texts
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.build.augmenting import augmented
+from fairseq_ext.recipe.build.chat_rows import ChatRows, open_chats
 from fairseq_ext.recipe.build.preprocessed import open_binarized
 from fairseq_ext.recipe.build.python_source import open_python
 from fairseq_ext.recipe.build.raw_corpus import Original, Unread
@@ -32,6 +33,9 @@ from fairseq_ext.recipe.nodes import (
     SyntheticNode,
     TaskNode,
 )
+from fairseq_ext.recipe.nodes.table_keys import MESSAGES
+
+_Tokens = TextDataset | ChatRows
 
 
 class Sources:
@@ -69,7 +73,11 @@ class Sources:
         sides = self._tokenized(node, pair, text, has_documents)
         if text.table is None:
             _check_line_counts(sides)
-        rows: DatasetView = ZipDataset({**sides, **label_field})
+        rows: DatasetView = (
+            sides[MESSAGES]
+            if MESSAGES in sides
+            else ZipDataset({**sides, **label_field})
+        )
         if text.table is not None and (drops := text.table.drops(1)):
             rows = Unread(rows, drops)
         original = Original(rows, partial(_content, rows, text, sides), text.fields)
@@ -104,9 +112,11 @@ class Sources:
 
     def _tokenized(
         self, node: FilesNode, pair: Pair | None, text: CorpusText, has_documents: bool
-    ) -> dict[str, TextDataset]:
+    ) -> dict[str, _Tokens]:
         schema, preprocess = self._schema, list(map(resolve, node.preprocess))
         origin = None if text.table is None else text.table.origin
+        if isinstance(node, RecordsNode) and node.has_chats and text.table is not None:
+            return {MESSAGES: open_chats(node, text.table, schema)}
 
         def tokenize(field: str) -> TextDataset:
             parts, symbols = text.fields[field], schema.symbols(field)
@@ -147,7 +157,7 @@ class Sources:
         return schema.from_stock(rows)
 
 
-def _check_line_counts(sides: Mapping[str, TextDataset]) -> None:
+def _check_line_counts(sides: Mapping[str, _Tokens]) -> None:
     """Compare file by file: equal totals could hide two faults that cancel out."""
     first, *others = (side.origin for side in sides.values())
     for other in others:
@@ -161,7 +171,7 @@ def _check_line_counts(sides: Mapping[str, TextDataset]) -> None:
 
 
 def _content(
-    rows: DatasetView, text: CorpusText, sides: Mapping[str, TextDataset]
+    rows: DatasetView, text: CorpusText, sides: Mapping[str, _Tokens]
 ) -> list[object]:
     """Return a value that changes with a corpus's text, its tokens or its labels."""
     texts = [[part.content for part in parts] for parts in text.fields.values()]

@@ -16,9 +16,11 @@ from fairseq_ext.recipe.nodes.keys import Settings, key, saved_form
 from fairseq_ext.recipe.nodes.maps import Step, read_maps
 from fairseq_ext.recipe.nodes.selection import Filter, Slice, read_filter
 from fairseq_ext.recipe.nodes.table_keys import (
+    MESSAGES,
     Column,
     read_fields,
     read_labels,
+    read_turns,
     read_where,
 )
 from fairseq_ext.recipe.nodes.tokenizer_keys import (
@@ -200,13 +202,24 @@ class TaskNode(FolderNode):
 class FilesNode(_TextKeys):
     """A corpus whose text is read from files, tokenised and cached."""
 
-    paths: list[Path]
+    paths: list[Path] | dict[str, list[Path]]
+
+
+def _read_text_paths(value: Value) -> list[Path] | dict[str, list[Path]]:
+    """Return the paths without their suffixes, or else each field's own files."""
+    entries = value.entries() if value.is_mapping else {}
+    # YAML takes the placeholder {source}, without quotes, for a mapping too.
+    if all(entry.is_empty for entry in entries.values()):
+        return read_paths(value)
+    return {field: read_paths(entry) for field, entry in entries.items()}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextNode(FilesNode):
     kind = "text"
-    paths: list[Path] = key(read_paths, MISSING, name="text")
+    paths: list[Path] | dict[str, list[Path]] = key(
+        _read_text_paths, MISSING, name="text"
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -214,6 +227,7 @@ class RecordsNode(FilesNode):
     kind = "records"
     paths: list[Path] = key(read_paths, MISSING, name="records")
     fields: Mapping[str, Column] | None = key(read_fields)
+    turns: Mapping[str, str] | None = key(read_turns)
     labels: list[str] | Path | None = key(read_labels)
     # Not saved: the data's checksum shows its effect, and a run from a release without
     # documents has to add it in order to resume.
@@ -229,6 +243,10 @@ class RecordsNode(FilesNode):
         read_where, name="where", for_table=True
     )
     bad_rows: str | None = key(one_of("error", "skip"), for_table=True)
+
+    @property
+    def has_chats(self) -> bool:
+        return MESSAGES in (self.fields or ())
 
     @property
     def table_options(self) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""Parsing ``fields``, ``labels`` and ``where`` of a ``records`` node."""
+"""Parsing ``fields``, ``turns``, ``labels`` and ``where`` of a ``records`` node."""
 
 from __future__ import annotations
 
+import difflib
 from pathlib import Path
 
 from fairseq_ext.formats.tables.conditions import Test, checked_test
@@ -13,12 +14,37 @@ from fairseq_ext.recipe.nodes.values import (
 )
 from fairseq_ext.recipe.nodes.yaml_reader import Value
 
-#: A column's name or its position. A label may have a list of columns.
+#: A column's name or its position. A field may have a list of columns.
 Column = str | int | list["Column"]
+
+#: The field that holds a chat, and the role whose turns are in the loss.
+MESSAGES, ASSISTANT = "messages", "assistant"
+_USUAL_ROLES = ("system", "user", ASSISTANT)
+_SAME_ROLES = {"human": "user", "gpt": ASSISTANT}
+
+
+def role_named(name: str) -> str:
+    """Return the one name of a role, however a chat or a recipe spells it."""
+    name = name.strip().lower()
+    return _SAME_ROLES.get(name, name)
 
 
 def read_fields(value: Value) -> dict[str, Column]:
     return {field: _read_column(entry) for field, entry in value.entries().items()}
+
+
+def read_turns(value: Value) -> dict[str, str]:
+    """Return the text before each role's turn."""
+    texts: dict[str, str] = {}
+    for name, entry in value.entries().items():
+        role = role_named(name)
+        if role in texts:
+            raise entry.error(f"`turns` has the role `{role}` twice. Remove one")
+        alike = difflib.get_close_matches(role, _USUAL_ROLES, 1, cutoff=0.75)
+        if alike and role not in _USUAL_ROLES:
+            raise entry.error(f"unknown role `{name}`. Did you mean `{alike[0]}`?")
+        texts[role] = entry.text()
+    return texts
 
 
 def read_labels(value: Value) -> list[str] | Path:

@@ -1,8 +1,9 @@
-"""``ext_language_modeling``: blocks of running text, and prompts with responses."""
+"""``ext_language_modeling``: running text, prompts with responses, and chats."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,23 @@ from fairseq_ext.core.lengths import Lengths, longest
 from fairseq_ext.datasets.combine.blocks import BlockDataset
 from fairseq_ext.datasets.combine.transformed import Transform
 from fairseq_ext.datasets.contract import Collator
+from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.maps import transforms_in
 from fairseq_ext.recipe.build.schema import Corpus
-from fairseq_ext.recipe.nodes import MixNode, Node, PythonNode, RecordsNode
+from fairseq_ext.recipe.nodes import MixNode, Node, PythonNode, RecordsNode, split_kind
+from fairseq_ext.recipe.nodes.table_keys import MESSAGES
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.stock_data import folder_dictionary
-from fairseq_ext.tasks.text import prompts
+from fairseq_ext.tasks.text import prompts, stretches
 from fairseq_ext.transforms import Join, Prepend
+
+_SKIP_FLAG = "skip_invalid_size_inputs_valid_test"
 
 
 class _RowAsBlock(Transform):
@@ -55,6 +60,13 @@ class LanguageModelSchema(TaskSchema):
     @classmethod
     def fields_of(cls, node: Node) -> tuple[str, ...]:
         named = set(node.fields or ()) if isinstance(node, RecordsNode) else set()
+        if named == {MESSAGES}:
+            return (MESSAGES,)
+        if MESSAGES in named:
+            raise ValueError(
+                "`messages` holds a whole chat, so `fields` can have nothing else, but "
+                f"has {', '.join(sorted(named))}"
+            )
         if named.isdisjoint(prompts.PROMPT_FIELDS):
             return cls.fields
         if named != set(prompts.PROMPT_FIELDS):
@@ -78,7 +90,9 @@ class LanguageModelSchema(TaskSchema):
 
     def finish(self, corpus: Corpus, split: str) -> DatasetView:
         if self.fields_of(corpus.node) == prompts.PROMPT_FIELDS:
-            return self._prompted(corpus)
+            return self._within_limit(self._prompted(corpus), corpus.node, split)
+        if self.fields_of(corpus.node) == (MESSAGES,):
+            return self._within_limit(self._chats(corpus), corpus.node, split)
         if not corpus.is_finished:
             rows = self._blocks(corpus.rows)
             return rows if self._bos is None else rows.map(_PrependBos(self._bos))
@@ -110,8 +124,28 @@ class LanguageModelSchema(TaskSchema):
         )
         rows = corpus.rows.map(join)
         rows.fetch(np.arange(min(len(rows), 1)), 1)  # A bad map fails before training.
+        return rows
+
+    def _chats(self, corpus: Corpus) -> DatasetView:
+        pad, eos = self.dictionary("source").pad(), self.dictionary("source").eos()
+        rows = corpus.rows.map(prompts.FinishChat(pad=pad, eos=eos, bos=self._bos))
+        if not corpus.is_mapped:
+            return rows
+        # Only the tokens show how much of the responses a map has left.
+        return prompts.without_unanswered(prompts.PaddedTargets(rows, pad))
+
+    def _within_limit(self, rows: DatasetView, node: Node, split: str) -> DatasetView:
+        """Drop long rows from training. A validation split must have none."""
+        if self.trained is not None or self.settings.get("common_eval", "path"):
+            return rows  # A command that scores has the model's limit, and checks it.
+        data = partial(self.settings.get, "dataset")
+        is_validation = split != data("train_subset", "train") and (
+            split_kind(split) == "valid" or split in data("valid_subset", "").split(",")
+        )
+        is_scored = is_validation and not data("disable_validation")
         limit = self._longest_row + self.extra_positions
-        return prompts.without_long_rows(rows, limit, corpus.node.name)
+        may_drop = not is_scored or bool(data(_SKIP_FLAG))
+        return prompts.without_long_rows(rows, limit, node.name, may_drop=may_drop)
 
     def _weighs_tokens(self, split: str) -> bool:
         recipe = self.inputs.recipe
@@ -166,17 +200,50 @@ class LanguageModeling(RecipeTask, LanguageModelingTask):
             return super().setup_dictionary(args, **kwargs)
         return (folder_dictionary(args),) * 2
 
-    def eval_lm_dataloader(self, dataset: Any, *args: Any, **options: Any) -> Any:
-        # Only a recipe's split can have prompts.
-        if isinstance(dataset, Split) and dataset.stock is None:
-            collator = prompts.ScoringCollator(
-                dataset.collater,
-                pad=self.dictionary.pad(),
-                bos=self.dictionary.bos() if self.args.add_bos_token else None,
-                context_window=options.get("context_window", 0),
-            )
+    def eval_lm_dataloader(
+        self,
+        dataset: Any,
+        max_tokens: int | None = 36000,
+        batch_size: int | None = None,
+        max_positions: int | None = None,
+        *args: Any,
+        **options: Any,
+    ) -> Any:
+        # Only a recipe's split can have prompts, and only its lengths count <s>.
+        is_from_recipe = isinstance(dataset, Split) and dataset.stock is None
+        if not self.ext_schema.settings.get("dataset", _SKIP_FLAG):
+            extra = self.ext_schema.extra_positions if is_from_recipe else 0
+            limit = max_positions and max_positions + extra
+            _check_all_fit(as_view(dataset), limit, max_tokens)
+        pad = self.dictionary.pad()
+        has_window = bool(options.get("context_window"))
+        if is_from_recipe and has_window:
+            collator = partial(stretches.collate_without_prompts, dataset.collater, pad)
             dataset = dataset.collate(collator)
-        return super().eval_lm_dataloader(dataset, *args, **options)
+        batches = super().eval_lm_dataloader(
+            dataset, max_tokens, batch_size, max_positions, *args, **options
+        )
+        if has_window or not is_from_recipe:
+            return batches
+        bos = self.dictionary.bos() if self.args.add_bos_token else None
+        return stretches.Stretches(batches, pad=pad, bos=bos)
+
+
+def _check_all_fit(
+    rows: DatasetView, max_positions: int | None, max_tokens: int | None
+) -> None:
+    """Raise if ``fairseq-eval-lm`` would leave rows out of its score."""
+    for limit, fix in (
+        (max_positions, "Give training's --tokens-per-sample, `truncate` any prompts"),
+        (max_tokens, "Raise --max-tokens"),
+    ):
+        if limit and len(too_long := prompts.long_rows(rows, limit)):
+            raise ValueError(
+                f"{len(too_long):,} of {len(rows):,} rows are longer than the limit of "
+                f"{limit:,} tokens, and would not be scored; the first is "
+                f"{rows.locate(int(too_long[0]), 1)}. {fix}, or leave them out with "
+                "--skip-invalid-size-inputs-valid-test"
+            )
 
 
 register_recipe_task("ext_language_modeling", LanguageModeling)
