@@ -250,6 +250,7 @@ def test_refusals(raw, node, message):
 def test_an_adaptive_run_validates_as_eval_lm_scores(raw):
     (raw.path / "chat.jsonl").write_text(jsonl(PAIRS * 10))
     recipe = (
+        "allow: [leaks]\n"
         "train: {weight_by: tokens, adapt: {toward: valid, every: 2}, corpora: "
         f"{{wiki: {{text: wiki, weight: 1}}, chat: {{{CHAT}, weight: 1}}}}}}\n"
         f"valid: {{{CHAT}}}"
