@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import errno
-import pickle
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from fairseq_ext.compat.task_hooks import CARD_KEY, STATE_KEY
+from fairseq_ext.tasks.checkpoint.reading import read_checkpoint
 from fairseq_ext.tasks.checkpoint.vocabularies import unpack_symbols
 
 #: The tensors of fairseq's models that have a row for each symbol.
@@ -107,21 +104,11 @@ def _load(path: Path) -> Any:
             f"{path} is a safetensors file, as Hugging Face has them, with other names "
             f"for the weights and none of fairseq's settings. {_OWN_FILE_NEEDED}"
         )
-    try:
-        return torch.load(path, map_location="cpu")
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError) as error:
-        # In a truncated archive torch may seek to before the start, which is EINVAL.
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:
-            raise
-        if unknown := re.search(r"GLOBAL (\S+)", str(error)):
-            raise ValueError(
-                f"{path} holds a {unknown[1]}, and torch loads only plain data. If you "
-                "trust the file, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1"
-            ) from error
-        raise ValueError(
-            f"{path} is not a checkpoint, or is cut short. Unpack an archive first, "
-            "and give the .pt file in it"
-        ) from error
+    return read_checkpoint(
+        path,
+        f"{path} is not a checkpoint, or is cut short. Unpack an archive first, and "
+        "give the .pt file in it",
+    )
 
 
 def _flat(section: Any, prefix: str = "") -> dict[str, Any]:

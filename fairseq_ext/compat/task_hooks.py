@@ -11,17 +11,22 @@ import argparse
 import contextlib
 import functools
 import logging
+from collections.abc import MutableMapping
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
 from .overlay import overlay
 from .source import mentions
+from .stock_input import add_input_checks, expect_input
 
 logger = logging.getLogger("fairseq_ext")
 
 #: Our entries in a checkpoint's ``task_state``: a task's own values, and the card.
 STATE_KEY, CARD_KEY = "fairseq_ext", "fairseq_ext_model"
+#: A setting of our tasks: whether it was a checkpoint, and not the user, that named
+#: their recipe. The functions of such a recipe are not run.
+FROM_CHECKPOINT = "recipe_from_checkpoint"
 _starting: ContextVar[Any] = ContextVar("the trainer that is loading", default=None)
 _in_hub = ContextVar("whether from_pretrained is loading", default=False)
 
@@ -33,7 +38,8 @@ def add_task_hooks() -> bool:
     _hook_trainer()
     _hook_reader()
     _hook_hub()
-    _warn_stock_tasks()
+    _hook_stock_tasks()
+    add_input_checks()
     return True
 
 
@@ -106,6 +112,9 @@ def _hook_reader() -> None:
         state = load(*args, **kwargs)
         if isinstance(state, dict) and isinstance(state.get("cfg"), dict):
             _restore_task(state)
+        if isinstance(state, dict):
+            _mark_recipe(state.get("args"))
+            _mark_recipe((settings_of(state.get("cfg")) or {}).get("task"))
         _show_to_task(state)
         return state
 
@@ -121,6 +130,8 @@ def _hook_reader() -> None:
         task = TASK_REGISTRY.get(str(overrides.get("task")))
         if hasattr(task, "ext_take_over"):
             task.ext_take_over(cfg, overrides)
+        if overrides.get("recipe"):
+            overrides = {**overrides, FROM_CHECKPOINT: False}
         return overwrite(cfg, overrides)
 
     checkpoint_utils.overwrite_args_by_name = overwrite_args_by_name
@@ -142,6 +153,21 @@ def _restore_task(state: dict[str, Any]) -> None:
                 import_module("fairseq_ext")
     if own.get("_name") in TASK_REGISTRY:
         saved.update(own)
+
+
+def _mark_recipe(section: Any) -> None:
+    """Notes in a checkpoint's settings that the user has not chosen their recipe."""
+    from fairseq.tasks import TASK_REGISTRY
+    from omegaconf import DictConfig, open_dict
+
+    saved = settings_of(section)
+    if not isinstance(saved, MutableMapping) or "recipe" not in saved:
+        return
+    tasks = (TASK_REGISTRY.get(str(saved.get(key))) for key in ("_name", "task"))
+    if any(hasattr(task, "ext_card") for task in tasks):
+        is_config = isinstance(saved, DictConfig)
+        with open_dict(saved) if is_config else contextlib.nullcontext():
+            saved[FROM_CHECKPOINT] = True
 
 
 def _needs_us(task_state: dict[str, Any]) -> bool:
@@ -166,11 +192,13 @@ def _hook_hub() -> None:
         finally:
             _in_hub.reset(token)
         task = loaded["task"]
-        codec = task.ext_card.as_hub_bpe() if hasattr(task, "ext_card") else None
+        codec = task.ext_card.codec if hasattr(task, "ext_card") else None
         # RoBERTa's and BART's loaders ask for GPT-2's codes whatever the model.
         if codec is not None and kwargs.get("bpe") in (None, "gpt2"):
             with omegaconf_no_object_check(), open_dict(loaded["args"]):
                 loaded["args"].bpe = argparse.Namespace(ext_codec=codec)
+                if task.ext_card.decoding.splits_words:
+                    loaded["args"].tokenizer = None
         return loaded
 
     @functools.wraps(build)
@@ -182,7 +210,7 @@ def _hook_hub() -> None:
     hub_utils.from_pretrained, encoders.build_bpe = from_pretrained, build_bpe
 
 
-def _warn_stock_tasks() -> None:
+def _hook_stock_tasks() -> None:
     from fairseq.tasks import FairseqTask
 
     load = FairseqTask.load_state_dict
@@ -190,6 +218,8 @@ def _warn_stock_tasks() -> None:
     @functools.wraps(load)
     def load_state_dict(self: Any, state_dict: dict[str, Any]) -> Any:
         if _needs_us(state_dict):  # Our own tasks remove those entries first.
+            tags = state_dict.get(STATE_KEY, {}).get("language_tags")
+            expect_input(self, pieces=True, language_tags=bool(tags))
             logger.warning(
                 "this model was trained with a tokenizer or language tags, which %s "
                 "does not apply. Give it input that has them already, or add "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairseq.tasks import TASK_REGISTRY
 
+from fairseq_ext.compat.stock_input import expect_input
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.checkpoint import naming
@@ -141,11 +142,17 @@ class RecipeTask(_Stock):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(Card.without_entries(state_dict))
         self.ext_card.load(state_dict)
+        if self.ext_schema.trained is not None and self.ext_schema.fields:
+            # With no tokenizer to apply, raw text would become <unk>.
+            lacks_tokenizer = self.ext_card.codec is None
+            expect_input(self, pieces=lacks_tokenizer, language_tags=False)
+
+    def build_tokenizer(self, args: Any) -> Any:
+        return self.ext_card.decoding.as_tokenizer(super().build_tokenizer(args))
 
     def build_bpe(self, args: Any) -> Any:
         """Tokenise and detokenise as in training, unless ``--bpe`` says how."""
-        bpe = super().build_bpe(args)
-        return self.ext_card.as_bpe() if bpe is None else bpe
+        return self.ext_card.decoding.as_bpe(super().build_bpe(args))
 
     # fairseq has no such hooks, so compat/task_hooks.py calls these.
 

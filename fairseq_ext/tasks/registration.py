@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Optional
@@ -9,12 +10,14 @@ from typing import Any, Optional
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.tasks import TASK_REGISTRY, FairseqTask, register_task
 
+from fairseq_ext.compat.task_hooks import FROM_CHECKPOINT
 from fairseq_ext.tasks.fields import CollatorFactory, FieldsSchema, schema_attributes
 from fairseq_ext.tasks.flags import BATCH_ORDERS, Options
 from fairseq_ext.tasks.mixin import RecipeTask
 
 _TYPES = {
     "recipe": Optional[str],  # noqa: UP045  (fairseq reads the type's text)
+    "sacrebleu_tokenizer": Optional[str],  # noqa: UP045
     "batch_order": ChoiceEnum(list(BATCH_ORDERS)),
 }
 
@@ -86,6 +89,8 @@ def _with_options(config: type[Any], name: str, options: Options) -> type[Any]:
         )
         for key, (default, text) in options.items()
     ]
+    hidden = dataclasses.field(default=False, metadata={"help": argparse.SUPPRESS})
+    fields.append((FROM_CHECKPOINT, bool, hidden))
     return dataclasses.make_dataclass(name, fields, bases=(config,))
 
 

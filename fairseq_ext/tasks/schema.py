@@ -173,8 +173,12 @@ class TaskSchema(Schema):
         self.trained = state
         self.change_inputs(tokenizers=Tokenizers(self.tokenizers.flags, False))
 
-    def compare_own_state(self, state: dict[str, Any]) -> None:
-        """Warn if this run differs from the one whose checkpoint it starts from."""
+    def compare_own_state(self, state: dict[str, Any]) -> Iterator[str]:
+        """Yield how this run's input differs from that of the checkpoint it loads.
+
+        A resume stops at any such change. Fine-tuning logs it, and goes on.
+        """
+        yield from ()
 
     def stock_dictionaries(
         self, task_state: dict[str, Any]

@@ -10,6 +10,7 @@ from typing import Any
 
 from fairseq import utils
 
+from fairseq_ext.compat.task_hooks import FROM_CHECKPOINT
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
@@ -75,6 +76,11 @@ class Settings:
     def recipe_if_present(self) -> Recipe | None:
         """The recipe, if its file exists. One that a checkpoint names may be gone."""
         return self.recipe if os.path.exists(self.recipe_path or "") else None
+
+    @property
+    def given_recipe(self) -> Recipe | None:
+        """The recipe, if the user named it, and not just the checkpoint being read."""
+        return None if self.get("task", FROM_CHECKPOINT) else self.recipe_if_present
 
     def use_validation_splits(self, splits: list[str], default: str = "valid") -> None:
         """Validate on these splits, unless the user chose some.

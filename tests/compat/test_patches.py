@@ -2,7 +2,6 @@
 
 import argparse
 import fractions
-import inspect
 import pickle
 import zipfile
 
@@ -19,9 +18,7 @@ from fairseq_ext.compat import require_fairseq
 from fairseq_ext.compat.patches import apply_patches
 
 checked_loading = pytest.mark.skipif(
-    torch.__version__ < "2.6"
-    or "weights_only=False" in inspect.getsource(checkpoint_utils),
-    reason="this torch or fairseq loads checkpoints unchecked",
+    torch.__version__ < "2.6", reason="this torch loads checkpoints unchecked"
 )
 
 

@@ -181,8 +181,10 @@ def test_a_checkpoint_with_only_task_state_1_finds_its_moved_tokenizer(
     torch.save(state, tmp_path / "old.pt")
     folder = hand_on(trained / "project", tmp_path / "old.pt", tmp_path / "model")
     with caplog.at_level(logging.WARNING):
-        TransformerModel.from_pretrained(str(folder))
+        hub = TransformerModel.from_pretrained(str(folder))
     assert "spm.model is gone" in caplog.text
+    with pytest.raises(ValueError, match="has not been through its tokenizer"):
+        hub.translate(RAW)
     shutil.copy(trained / "project/vocab/spm.model", folder)
     code = HUB.format(before="", call="hub.translate(sys.argv[2])")
     assert MEANING in python(code, folder, RAW)
@@ -208,17 +210,11 @@ def test_a_python_tokenizer_and_preprocessing_cut_as_in_training(tmp_path):
         f"--input {tmp_path / 'input'} --beam 1 --max-len-b 2"
     )
     source = "S-0\te i n   h u n d\n"  # The space is a token too.
-    assert source in run(line)
-    (project / "cutting.py").rename(tmp_path / "aside")
+    trusted = {"FAIRSEQ_EXT_TRUST_CHECKPOINT": "1"}
+    (project / "cutting.py").rename(folder / "cutting.py")
     shutil.rmtree(project)
-    output = run(line, fails=True)
-    assert f"Put its module in {folder}" in output and "TRUST_CHECKPOINT=1" in output
-    hub = TransformerModel.from_pretrained(str(folder))
-    with pytest.raises(ImportError, match="cuts text with cutting:"):
-        hub.translate(RAW)
-    assert source in run(line, env={"FAIRSEQ_EXT_TRUST_CHECKPOINT": "1"})
-    (tmp_path / "aside").rename(folder / "cutting.py")
-    assert source in run(line)
+    assert "TRUST_CHECKPOINT=1" in run(line, fails=True)
+    assert source in run(line, env=trusted)
 
 
 def test_any_setting_of_files_and_folders_is_stored_by_content(tmp_path):
@@ -233,9 +229,7 @@ def test_any_setting_of_files_and_folders_is_stored_by_content(tmp_path):
     torch.save(stored, tmp_path / "stored")
     shutil.rmtree(tmp_path / "kit")
     (tmp_path / "codes").write_text("other")
-    found = stored_text.unpack(
-        torch.load(tmp_path / "stored", weights_only=True), tmp_path
-    )
+    found = stored_text.unpack(torch.load(tmp_path / "stored", weights_only=True), str)
     assert (found["source"]["bpe"].read_text(), found["source"]["moses"]) == (
         "codes",
         True,
@@ -243,8 +237,15 @@ def test_any_setting_of_files_and_folders_is_stored_by_content(tmp_path):
     assert {"encoder.json", "weights"} & set(os.listdir(found["target"]["kit"])) == {
         "encoder.json"
     }
-    assert stored_text.same(stored["source"], stored_text.pack(found["source"]))
-    assert not stored_text.same(stored["source"], stored_text.pack(setting["source"]))
+    before, unpacked, edited = (
+        stored_text.by_content(source)
+        for source in (
+            stored,
+            stored_text.pack(found),
+            stored_text.pack({"source": setting["source"]}),
+        )
+    )
+    assert before["source"] == unpacked["source"] != edited["source"]
 
 
 def test_joining_pieces_restores_bytes_and_keeps_unknowns(trained, tmp_path):

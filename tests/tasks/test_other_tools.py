@@ -113,7 +113,7 @@ def test_unpack_names_a_file_that_is_no_checkpoint(tmp_path, content):
         unpack.main([str(tmp_path / "model.pt"), "--dest", str(tmp_path)])
 
 
-def test_files_of_one_name_stay_apart_and_a_functions_module_comes_along(tmp_path):
+def test_files_of_one_name_stay_apart_and_a_function_is_only_named(tmp_path):
     for side in ("source", "target"):
         (tmp_path / side).mkdir()
         (tmp_path / side / "codes").write_text(side)
@@ -128,6 +128,5 @@ def test_files_of_one_name_stay_apart_and_a_functions_module_comes_along(tmp_pat
         {
             Path("source/codes"): b"source",
             Path("target/codes"): b"target",
-            Path("tidying.py"): b"tidy = str.lower\n",
         },
     )

@@ -1,9 +1,9 @@
 """Lets fairseq read its checkpoints with torch's safety check left on.
 
 Since torch 2.6, ``torch.load`` refuses any class that is not on an allow-list.
-fairseq 0.12.2 relies on the old default throughout, main in all but two calls, and so
-do their scripts, such as average_checkpoints.py. This patch adds the plain data
-types that fairseq saves to that list.
+fairseq 0.12.2 relies on the old default throughout, and so do its scripts, such as
+average_checkpoints.py; main switches the check off in two calls. This patch adds the
+plain data types that fairseq saves to that list, and leaves the check on.
 """
 
 import argparse
@@ -34,6 +34,8 @@ def allow_checkpoint_types() -> bool:
 
 
 def _load(*args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("weights_only") is False:
+        del kwargs["weights_only"]  # TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 still does it.
     # On exit, safe_globals removes its types even if they were listed before. So a
     # user's block may have removed ours, and only the missing ones may be added here.
     allowed = torch.serialization.get_safe_globals()

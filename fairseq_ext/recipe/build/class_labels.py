@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from typing import NamedTuple
 
 import numpy as np
@@ -135,6 +136,31 @@ def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
         count = max(integers) + 1
         return Classes(numbered(count), sorted(set(range(count)) - integers))
     return Classes(sorted(texts), []) if texts else None
+
+
+def check_order(
+    trained: list[str], names: list[str], recipe: Recipe, is_resumed: bool
+) -> None:
+    """Raise unless each output of a checkpoint's model keeps its class.
+
+    Fine-tuning may bring other classes, which the model then learns.
+    """
+    if len(trained) == len(names):
+        changed = [old for old, new in zip(trained, names, strict=True) if old != new]
+        has_moved = not set(changed).isdisjoint(names)
+        # Sorting may have exchanged two new names, and nothing would show it.
+        is_unsure = len(changed) > 1 and _listed_names(recipe) is None
+        is_wrong = has_moved or (is_resumed and is_unsure)
+    else:
+        is_wrong = is_resumed
+    if is_wrong:
+        raise ValueError(
+            f"the checkpoint's classes are {reprlib.repr(trained)}, but the recipe now "
+            f"gives {reprlib.repr(names)}, so the model's outputs would stand for "
+            "other classes. List them in `labels` in the checkpoint's order, with each "
+            "new name in place of its old one. For another number of classes, use "
+            "--finetune-from-model with a new --save-dir"
+        )
 
 
 def class_numbers(

@@ -6,36 +6,26 @@ as its language tags, and the card, which has the dictionaries and the tokenizer
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import logging
-import os
-from functools import cached_property
-from pathlib import Path
-from types import SimpleNamespace
+from functools import cached_property, partial
 from typing import Any
 
 from fairseq_ext.compat.task_hooks import CARD_KEY, STATE_KEY
-from fairseq_ext.recipe.nodes import FilesNode, Node
+from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.tasks import run
-from fairseq_ext.tasks.checkpoint import stored_text, vocabularies
-from fairseq_ext.tasks.checkpoint.codec import (
-    MissingCodec,
-    TextCodec,
-    TextSetting,
-    text_setting,
-)
+from fairseq_ext.tasks.checkpoint import trust, vocabularies
+from fairseq_ext.tasks.checkpoint.codec import TextCodec
+from fairseq_ext.tasks.checkpoint.decoding import Decoding
+from fairseq_ext.tasks.checkpoint.recipe_input import RecipeInput
+from fairseq_ext.tasks.checkpoint.trained_input import TrainedInput
 from fairseq_ext.tasks.schema import TaskSchema, TrainedDictionary
 from fairseq_ext.tasks.stock_data import dictionaries_of
-from fairseq_ext.tasks.text_flags import choice
-from fairseq_ext.tokenizers import TokenizerSpec
 
 logger = logging.getLogger(__name__)
 
 STATE_VERSION = 1
-CARD_VERSION = 1
-#: What reading a tokenizer raises, for a missing file or library, or a damaged file.
-_UNREADABLE = (OSError, ImportError, ValueError)
+#: Version 1 had one tokenizer for all languages, no tags, and copies of modules.
+CARD_VERSION = 2
 
 
 def entries_of(task_state: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -51,13 +41,13 @@ class Card:
 
     def __init__(self, schema: TaskSchema) -> None:
         self._schema, self._settings = schema, schema.settings
-        #: The packed tokenizer of the checkpoint being decoded.
-        self._trained_text: stored_text.Packed = None
-        #: The packed tokenizer of the checkpoint that training began from.
-        self._inherited_text: stored_text.Packed = None
+        #: What the cards of the checkpoints being decoded say, if they have any.
+        self._loaded: TrainedInput | None = None
+        #: What the card of the checkpoint that training began from says.
+        self._inherited = TrainedInput()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "codec"}
+        return {name: own for name, own in vars(self).items() if name != "decoding"}
 
     # Saving.
 
@@ -70,33 +60,29 @@ class Card:
             "version": CARD_VERSION,
             "task": task,
             "dictionaries": self._symbols,
-            "text": self._recipe_text or self._inherited_text,
+            **self._input.for_card(),
             "records_are_lines": self._schema.inputs.records_are_lines,
         }
 
     def note_data_loaded(self) -> None:
         """Read the tokenizer's files now, in case they change before the first save."""
         if self._schema.trained is None:
-            _ = self._recipe_text
+            _ = self._own_input
 
     @cached_property
-    def _recipe_text(self) -> stored_text.Packed:
-        try:
-            return self._pack_recipe_text()
-        except _UNREADABLE as error:
-            # Binarized data trains without a tokenizer.
-            logger.warning("checkpoints will hold no tokenizer: %s", error)
-            return None
+    def _recipe(self) -> RecipeInput | None:
+        recipe, schema = self._settings.recipe_if_present, self._schema
+        return RecipeInput(recipe, schema) if recipe and schema.fields else None
 
-    def _pack_recipe_text(self) -> stored_text.Packed:
-        """Return the recipe's tokenizer and ``preprocess``, packed for a checkpoint."""
-        schema, recipe = self._schema, self._settings.recipe_if_present
-        if recipe is None or not schema.fields:
-            return None
-        setting = text_setting(recipe, schema.pair, schema.tokenizers.flags)
-        return setting and stored_text.pack(
-            setting, TextCodec(setting, None).tokenizer.files
-        )
+    @cached_property
+    def _own_input(self) -> TrainedInput:
+        if self._recipe is None:
+            return TrainedInput()
+        return self._recipe.trained_input(not self._inherited.is_plain)
+
+    @property
+    def _input(self) -> TrainedInput:
+        return self._own_input.continuing(self._inherited)
 
     @cached_property
     def _symbols(self) -> dict[str, bytes]:
@@ -112,15 +98,27 @@ class Card:
         for trained in [*schema.stock_dictionaries(task_state), *self._trained(card)]:
             vocabularies.check_meanings(*trained)
             vocabularies.add_rows(checkpoint, trainer, trained.symbols, trained.current)
-        before = self._inherited_text = card.get("text")
-        if before and not stored_text.same(before, self._recipe_text or before):
-            logger.warning("the checkpoint was trained with another tokenizer")
-        if own:
-            schema.compare_own_state(own)
-            if run.resumed_path(self._settings.cfg):
-                # The saved position counts rows as that run made them.
-                are_lines = card.get("records_are_lines", not card)
-                schema.change_inputs(records_are_lines=are_lines)
+        self._inherited = TrainedInput.of_card(card)
+        for name in ("_own_input", "decoding"):
+            vars(self).pop(name, None)
+        if not own:
+            return
+        is_resumed = bool(run.resumed_path(self._settings.cfg))
+        changes = list(schema.compare_own_state(own))
+        if self._own_input.has_other_tokenizer(self._inherited):
+            changes.append("the checkpoint was trained with another tokenizer")
+        if changes and is_resumed:
+            raise ValueError(
+                f"{'; '.join(changes)}. The model would have to learn its input anew. "
+                "Undo that change; or, to fine-tune with it, give the checkpoint to "
+                "--finetune-from-model, with a new --save-dir"
+            )
+        for change in changes:
+            logger.warning("%s, so the model must learn its input anew", change)
+        if is_resumed:
+            # The saved position counts rows as that run made them.
+            are_lines = card.get("records_are_lines", not card)
+            schema.change_inputs(records_are_lines=are_lines)
 
     def _trained(self, card: dict[str, Any]) -> list[TrainedDictionary]:
         schema, saved = self._schema, card.get("dictionaries", {})
@@ -151,82 +149,32 @@ class Card:
             vocabularies.check_meanings(*trained)
         if own:
             self._schema.load_own_state(own)
-            self._trained_text = card.get("text")
-            vars(self).pop("codec", None)
+        if card:
+            # The models of an ensemble share their input, so it must suit them all.
+            earlier = self._loaded or TrainedInput()
+            self._loaded = earlier.joined(TrainedInput.of_card(card))
+        vars(self).pop("decoding", None)
 
     @cached_property
+    def decoding(self) -> Decoding:
+        if self._loaded is not None:
+            return Decoding(self._schema, self._loaded, has_card=True)
+        is_training = self._schema.trained is None and not self._settings.get(
+            "common_eval", "path"
+        )
+        known = self._input if is_training else TrainedInput()
+        return Decoding(self._schema, known, has_card=False)
+
+    @property
     def codec(self) -> TextCodec | None:
         """The model's tokenizer: its checkpoint's, or else the recipe's."""
-        stored = self._trained_text or self._recipe_text or self._inherited_text
-        if stored:
-            setting = stored_text.unpack(stored, self._settings.data_folder)
-        else:
-            setting = self._text_by_path()
-        source = dictionaries_of(self._schema.task).get("source")
-        return setting and TextCodec(setting, source, self._schema.pair)
-
-    def _text_by_path(self) -> TextSetting | None:
-        """Find the tokenizer of a checkpoint that has no card, and so only its path."""
-        path = (self._schema.trained or {}).get("tokenizer")
-        if path is None:
-            return None
-        folder = self._settings.data_folder
-        for place in (Path(path), folder / os.path.basename(path)):
-            if place.is_file():
-                return {"tokenizer": place, "preprocess": []}
-        logger.warning(
-            "%s is gone, so the input must be tokenised already; or put it in %s",
-            *(path, folder),
-        )
-        return None
-
-    def _codec_for_bpe(self) -> TextCodec | None:
-        """Leave words to ``--tokenizer moses``, or they would be split twice."""
-        codec, words = self.codec, choice(self._settings.cfg, "tokenizer")[0]
-        return codec.without_moses() if codec and words == "moses" else codec
-
-    def as_bpe(self) -> Any:
-        """Return the codec for fairseq's commands, in place of their ``--bpe``."""
-        codec = self._codec_for_bpe()
-        if codec is None:
-            return None
-        self._warn_of_unused_tokenizer()
-        if self._settings.get("common_eval", "post_process", "none") != "none":
-            # fairseq joins the pieces itself, before it calls ``decode``.
-            return SimpleNamespace(encode=codec.encode, decode=str)
-        # With any value here, fairseq-generate scores the decoded text, not the ids.
-        self._settings.remember("common_eval", "post_process", "none")
-        return codec
-
-    def _warn_of_unused_tokenizer(self) -> None:
-        with contextlib.suppress(*_UNREADABLE):
-            named = self._trained_text and self._pack_recipe_text()
-            if named and not stored_text.same(self._trained_text, named):
-                logger.warning(
-                    "--recipe has another tokenizer than the checkpoint, whose own is "
-                    "used to read typed input and to join the output"
-                )
-
-    def as_hub_bpe(self) -> TextCodec | MissingCodec | None:
-        """Return the codec for a hub interface, whose model loads even without one."""
-        try:
-            return self._codec_for_bpe()
-        except ImportError as error:
-            return MissingCodec(str(error))
+        return self.decoding.codec
 
     def with_tokenizer(self, root: Node) -> Node:
-        """Give the checkpoint's tokenizer to text whose own is unnamed or missing."""
-        if self._schema.trained is None:
+        """Return a split of the recipe, to be read as the checkpoint's training was."""
+        recipe = self._settings.recipe
+        if recipe and self._settings.given_recipe is None:
+            trust.check_split(root, recipe)
+        if recipe is None or self._schema.trained is None:
             return root
-        return root.with_corpora(self._with_tokenizer)
-
-    def _with_tokenizer(self, corpus: Node) -> Node:
-        if not isinstance(corpus, FilesNode):
-            return corpus
-        paths = TokenizerSpec.of(corpus.tokenizer).paths
-        has_own = corpus.tokenizer is not None and all(map(Path.exists, paths))
-        if has_own or self.codec is None:
-            return corpus
-        # `input` includes the checkpoint's `preprocess`, which must not run twice.
-        tokenizer = self.codec.tokenizer if corpus.preprocess else self.codec.input
-        return dataclasses.replace(corpus, tokenizer=tokenizer)
+        return root.with_corpora(partial(self.decoding.with_tokenizer, recipe=recipe))

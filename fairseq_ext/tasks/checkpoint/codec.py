@@ -2,131 +2,150 @@
 
 from __future__ import annotations
 
-import logging
+import dataclasses
 import re
-from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 from fairseq.data import Dictionary
 
-from fairseq_ext.cache.fingerprint import digest, function_key
-from fairseq_ext.recipe.build.tokenizing import TextFlags
-from fairseq_ext.recipe.functions import resolve
-from fairseq_ext.recipe.nodes import FilesNode, Pair, PythonNode, Recipe
+from fairseq_ext.recipe.nodes import Pair
+from fairseq_ext.tasks.checkpoint import stored_text
+from fairseq_ext.tasks.checkpoint.input_tokenizer import (
+    InputTokenizer,
+    Pipeline,
+    Tags,
+    bracketed,
+)
+from fairseq_ext.tasks.checkpoint.trained_input import TrainedInput, Way, narrowed
+from fairseq_ext.tasks.checkpoint.trust import Functions
 from fairseq_ext.tokenizers import Tokenizer, TokenizerSpec
-
-logger = logging.getLogger(__name__)
-
-#: ``tokenizer`` and ``preprocess``, as a recipe's node has them.
-TextSetting = dict[str, Any]
+from fairseq_ext.tokenizers.composed import SidedTokenizer
 
 
-def text_setting(
-    recipe: Recipe, pair: Pair | None, flags: TextFlags | None = None
-) -> TextSetting | None:
-    """Return how a recipe tokenises its training text, unless only on spaces."""
-    corpora = [node for root in recipe.training_roots for node in root.corpora()]
-    nodes = [node for node in corpora if isinstance(node, FilesNode | PythonNode)]
-    nodes = [node for node in nodes if node.pair in (None, pair)] or nodes
-    # Beside raw text, a corpus that is split on spaces was tokenised beforehand.
-    raw = [node for node in nodes if node.tokenizer not in (None, "space")]
-    tokenizer = _shared([node.tokenizer for node in raw]) or recipe.tokenizer
-    has_unnamed = any(node.tokenizer is None for node in nodes)
-    if flags and not flags.refused and has_unnamed and not raw:
-        tokenizer = flags.setting
-    if raw and tokenizer is None:
-        logger.warning(
-            "the training corpora have several tokenizers, so checkpoints will hold "
-            "none. Name the one for decoding at the top of the recipe"
-        )
-    steps = _shared(
-        [list(n.preprocess) if isinstance(n, FilesNode) else [] for n in raw or nodes]
-    )
-    if tokenizer in (None, "space") and not steps:
-        return None
-    return {"tokenizer": tokenizer, "preprocess": steps or []}
-
-
-def _shared(values: list[Any]) -> Any:
-    """Return the value if all are equal, and otherwise None."""
-    return values[0] if values and values.count(values[0]) == len(values) else None
-
-
-class InputTokenizer(Tokenizer):
-    """Preprocesses and tokenises raw lines. A tokenised line passes unchanged."""
-
-    def __init__(self, tokenizer: Tokenizer, steps: list[Any]) -> None:
-        self._tokenizer, self._steps = tokenizer, steps
-        keys = [tokenizer.key, *map(function_key, steps)]
-        self.key = None if None in keys else digest("input", keys)
-
-    def side(self, field: str, language: str | None = None) -> Tokenizer:
-        return InputTokenizer(self._tokenizer.side(field, language), self._steps)
-
-    def check_dictionary(self, symbols: Sequence[str]) -> None:
-        self._tokenizer.check_dictionary(symbols)
-
-    def word_starts(self, symbols: Sequence[str]) -> list[bool] | None:
-        return self._tokenizer.word_starts(symbols)
-
-    def split(self, lines: list[str]) -> list[list[str]]:
-        prepared = lines
-        for step in self._steps:
-            prepared = list(map(step, prepared))
-        return [
-            line.split() if self._tokenizer.is_tokenized(line) else tokens
-            for line, tokens in zip(lines, self._tokenizer.split(prepared), strict=True)
-        ]
-
-
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TextCodec:
-    """Stands in for fairseq's ``--bpe``, whose tokens are separated by spaces."""
+    """Stands in for fairseq's ``--bpe``, whose tokens are separated by spaces.
 
-    def __init__(
-        self,
-        setting: TextSetting,
-        dictionary: Dictionary | None,
-        pair: Pair | None = None,
-    ) -> None:
-        self._setting, self._dictionary, self._pair = setting, dictionary, pair
-        self.tokenizer = TokenizerSpec.of(setting["tokenizer"]).build(resolve)
-        steps = [resolve(function) for function in setting["preprocess"]]
-        self.input = InputTokenizer(self.tokenizer, steps)
-        source, target = pair or (None, None)
-        self._source = self.input.side("source", source)
-        self._target = self.tokenizer.side("target", target)
-        if dictionary is not None:
-            self.tokenizer.side("source", source).check_dictionary(dictionary.symbols)
+    Tokenizers are built on first use, so a model loads even where one cannot be.
+
+    Attributes:
+        wanted: The user's recipe, which chooses where the trained corpora differ.
+        dictionary: The source's.
+    """
+
+    trained: TrainedInput
+    wanted: TrainedInput
+    functions: Functions
+    dictionary: Dictionary | None
+    pair: Pair | None
+    uses_moses: bool = True
+    #: The codecs made from this one share these, so each tokenizer is read once.
+    _built: dict[TokenizerSpec, Tokenizer] = dataclasses.field(default_factory=dict)
+    _variants: dict[object, TextCodec] = dataclasses.field(default_factory=dict)
+
+    def for_pair(self, pair: Pair | None) -> TextCodec:
+        """Return the codec for another direction."""
+        return self._variant(pair, self.uses_moses)
 
     def without_moses(self) -> TextCodec:
-        """Return the codec for a run whose ``--tokenizer`` splits and joins words."""
-        spec = TokenizerSpec.of(self._setting["tokenizer"])
-        if spec.without_moses() == spec:
-            return self
-        setting = {**self._setting, "tokenizer": spec.without_moses()}
-        return TextCodec(setting, self._dictionary, self._pair)
+        """Return the codec for a run whose flags split and join words."""
+        return self._variant(self.pair, False)
+
+    def _variant(self, pair: Pair | None, uses_moses: bool) -> TextCodec:
+        if (pair, uses_moses) not in self._variants:
+            codec = dataclasses.replace(self, pair=pair, uses_moses=uses_moses)
+            self._variants[pair, uses_moses] = codec
+        return self._variants[pair, uses_moses]
+
+    def ways(self, field: str) -> list[Way]:
+        ways = self.trained.ways(self.pair, field)
+        if len(ways) > 1:
+            return narrowed(ways, self.wanted.ways(self.pair, field))
+        return ways
+
+    @property
+    def has_moses(self) -> bool:
+        return any(w.spec.moses for f in ("source", "target") for w in self.ways(f))
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """A tokenizer of each side, without ``preprocess`` or tags."""
+        source, target = (
+            self._tokenizer(self.ways(field)[0], field)
+            for field in ("source", "target")
+        )
+        return SidedTokenizer(source, target)
+
+    def input(self, *, preprocess: bool = True, frames: bool = False) -> Tokenizer:
+        """Return the tokenizer for a corpus of raw text.
+
+        Args:
+            frames: Whether to add the tags that maps added in training.
+        """
+        source = self._side("source", preprocess, frames)
+        return SidedTokenizer(source, self._side("target", preprocess))
+
+    def _side(
+        self, field: str, preprocess: bool, frames: bool = False
+    ) -> InputTokenizer:
+        pipelines = [
+            Pipeline(
+                self._tokenizer(way, field),
+                list(map(self.functions.find, way.setting.preprocess))
+                if preprocess
+                else [],
+                way.setting.is_exact,
+            )
+            for way in self.ways(field)
+        ]
+        return InputTokenizer(
+            pipelines,
+            self._tags(pipelines[0].tokenizer) if field == "source" else Tags(),
+            self.trained.frames(self.pair) if frames else (),
+        )
+
+    def _tokenizer(self, way: Way, field: str) -> Tokenizer:
+        name = way.spec if self.uses_moses else way.spec.without_moses()
+        if name not in self._built:
+            setting = stored_text.unpack(way.setting.tokenizer, self.functions.find)
+            spec = TokenizerSpec.of(setting).side(way.field)
+            spec = spec if self.uses_moses else spec.without_moses()
+            self._built[name] = spec.build()
+        return self._built[name].side(field, self.pair and self.pair[field == "target"])
+
+    def _tags(self, tokenizer: Tokenizer) -> Tags:
+        words = self.dictionary
+        if words is None:
+            return Tags()
+        named = [tag for tag in self.trained.tags if tag in words]
+        # Language tags, a released model's, and those of a card that lists none.
+        others = set(bracketed(words.symbols[words.nspecial :]))
+        others = others and others.difference(tokenizer.symbols())
+        return Tags(frozenset({*named, *others}), frozenset(bracketed(named)))
+
+    @cached_property
+    def source(self) -> InputTokenizer:
+        source = self._side("source", preprocess=True)
+        if self.dictionary is not None:
+            source.check_dictionary(self.dictionary.symbols)
+        return source
+
+    @cached_property
+    def _target(self) -> InputTokenizer:
+        return self._side("target", preprocess=False)
 
     def encode(self, line: str) -> str:
-        return " ".join(map(self._without_spaces, self._source.split([line])[0]))
+        [tokens] = self.source.split_exactly([line])
+        return " ".join(map(self._without_spaces, tokens))
 
     def decode(self, tokens: str) -> str:
-        return self._target.join(tokens.split(" "))
+        """Return a translation as one line, and a language model's text as it is."""
+        join = self._target.join if self.pair else self._target.join_exactly
+        return join(tokens.split(" "))
 
     def _without_spaces(self, token: str) -> str:
         """Return an alias without white space, on which fairseq would split a token."""
         spelling = re.sub(r"\s", lambda space: f"\0{ord(space[0])}\0", token)
-        if spelling != token and self._dictionary is not None:
-            self._dictionary.indices[spelling] = self._dictionary.index(token)
+        if spelling != token and self.dictionary is not None:
+            self.dictionary.indices[spelling] = self.dictionary.index(token)
         return spelling
-
-
-class MissingCodec:
-    """Stands in for a codec that could not be loaded, and raises the reason on use."""
-
-    def __init__(self, reason: str) -> None:
-        self._reason = reason
-
-    def encode(self, line: str) -> str:
-        raise ImportError(self._reason)
-
-    decode = encode

@@ -3,24 +3,21 @@
 What is stored is the recipe's own setting, whatever its shape, with the content of each
 file in place of its path. So a new kind of tokenizer needs nothing here: once
 ``TokenizerSpec`` reads it from a setting, it is saved and restored like the others.
+Of a function, only the name and a hash are stored, since its module may hold secrets.
 """
 
 from __future__ import annotations
 
 import hashlib
-import os
-import sys
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Function
 
-TRUST_SWITCH = "FAIRSEQ_EXT_TRUST_CHECKPOINT"
 #: What :func:`pack` returns: nested dicts and lists of plain values.
 Packed = Any
 
@@ -28,12 +25,12 @@ Packed = Any
 def pack(setting: Any, files: Collection[Path] = ()) -> Packed:
     """Replace a setting's paths by their content. Of a folder, keep only ``files``."""
     if isinstance(setting, Function):
-        resolve(setting)
-        module = sys.modules[setting.name.partition(":")[0]]
-        source = Path(getattr(module, "__file__", None) or "/")
-        beside = [source] if source.parent == setting.folder else []
-        origin = {"$function": setting.name, "folder": str(setting.folder)}
-        return {**origin, "files": _compressed(beside)}
+        module = module_in(setting.folder, setting.name)
+        return {
+            "$function": setting.name,
+            "folder": str(setting.folder),
+            "hash": module and hash_of_module(module.read_bytes()),
+        }
     if isinstance(setting, Path):
         if setting.is_dir():
             held = [file for file in files if file.parent == setting]
@@ -46,17 +43,64 @@ def pack(setting: Any, files: Collection[Path] = ()) -> Packed:
     return setting
 
 
-def unpack(stored: Packed, data_folder: Path) -> Any:
-    """Write a packed setting's files to the cache, and return the setting."""
+def module_in(folder: Path, function: str) -> Path | None:
+    """Return the file of a function's module, if it is in ``folder``."""
+    stem = folder.joinpath(*function.partition(":")[0].split("."))
+    files = stem / "__init__.py", stem.with_suffix(".py")
+    return next((file for file in files if file.is_file()), None)
+
+
+def hash_of_module(source: bytes) -> str:
+    # git may change the line ends of a module that is handed on.
+    return hashlib.sha256(source.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _replaced(
+    stored: Packed, path: Callable[[Packed], Any], function: Callable[[Packed], Any]
+) -> Any:
+    """Return a packed setting with a new value for each path and each function."""
     if isinstance(stored, list):
-        return [unpack(value, data_folder) for value in stored]
+        return [_replaced(value, path, function) for value in stored]
     if not isinstance(stored, dict):
         return stored
     if "$function" in stored:
-        return _function(stored, data_folder)
+        return function(stored)
     if "$path" in stored:
-        return _extracted(stored["files"]) / Path(stored["$path"]).name
-    return {key: unpack(value, data_folder) for key, value in stored.items()}
+        return path(stored)
+    return {key: _replaced(value, path, function) for key, value in stored.items()}
+
+
+def unpack(stored: Packed, find: Callable[[Packed], Any]) -> Any:
+    """Write a packed setting's files to the cache, and return the setting.
+
+    Args:
+        find: Returns the function that a packed one stands for.
+    """
+    return _replaced(stored, lambda p: extracted(p) / Path(p["$path"]).name, find)
+
+
+def by_content(stored: Packed) -> Any:
+    """Return a setting for comparing, in which a file's name is a hash of its bytes."""
+
+    def named(path: Packed) -> Path:
+        contents = _decompressed(path).values()
+        name = digest([hashlib.sha256(data).hexdigest() for data in contents])
+        # The ending tells a tokenizer.json from a SentencePiece model.
+        return Path(name + ".json" * path["$path"].lower().endswith(".json"))
+
+    return _replaced(stored, named, lambda function: function["$function"])
+
+
+def without_code(stored: Packed) -> Packed:
+    """Replace the copies of modules, which a card of version 1 holds, by hashes."""
+
+    def hashed(function: Packed) -> Packed:
+        kept = {key: value for key, value in function.items() if key != "files"}
+        for source in _decompressed(function).values():
+            kept["hash"] = hash_of_module(source)
+        return kept
+
+    return _replaced(stored, lambda path: path, hashed)
 
 
 def as_files(stored: Packed) -> tuple[Any, dict[Path, bytes]]:
@@ -71,7 +115,7 @@ def as_files(stored: Packed) -> tuple[Any, dict[Path, bytes]]:
             return [plain(item, folder) for item in value]
         if not isinstance(value, dict):
             return value
-        if "files" not in value:
+        if "$function" not in value and "$path" not in value:
             # The two sides' tokenizers may have files of one name.
             return {
                 key: plain(
@@ -79,69 +123,25 @@ def as_files(stored: Packed) -> tuple[Any, dict[Path, bytes]]:
                 )
                 for key, item in value.items()
             }
-        for name, content in _decompressed(value["files"]).items():
+        for name, content in _decompressed(value).items():
             files[folder / name] = content
         return value.get("$function") or str(folder / Path(value["$path"]).name)
 
     return plain(stored, Path()), files
 
 
+def extracted(stored: Packed) -> Path:
+    """Return a folder in the cache that has the files of a packed path or function."""
+    files = stored["files"].items()
+    key = digest({name: hashlib.sha256(data).hexdigest() for name, data in files})
+    return entry_holding("tokenizers", key, _decompressed(stored))
+
+
 def _compressed(files: list[Path]) -> dict[str, bytes]:
     return {file.name: zlib.compress(file.read_bytes(), 1) for file in sorted(files)}
 
 
-def _extracted(files: dict[str, bytes]) -> Path:
-    key = digest(
-        {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    )
-    return entry_holding("tokenizers", key, _decompressed(files))
-
-
-def _decompressed(files: dict[str, bytes]) -> dict[str, bytes]:
+def _decompressed(stored: Packed) -> dict[str, bytes]:
     """Decompress packed files. Folders are left off: a checkpoint may name any."""
-    return {Path(name).name: zlib.decompress(data) for name, data in files.items()}
-
-
-def _function(stored: dict[str, Any], data_folder: Path) -> Function:
-    """Find a user's function. A checkpoint's code runs only if the user says so."""
-    name, files = stored["$function"], stored["files"]
-    if files and os.environ.get(TRUST_SWITCH, "") not in ("", "0"):
-        return Function(name, _extracted(files))
-    module = name.partition(":")[0].partition(".")[0]
-    places = [data_folder, Path(stored["folder"])]
-    holders = [
-        p for p in places if (p / f"{module}.py").exists() or (p / module).is_dir()
-    ]
-    function = Function(name, (holders or places)[0])
-    try:
-        resolve(function)
-    except ImportError as error:
-        advice = f"Put its module in {data_folder}, or on PYTHONPATH"
-        if files:
-            advice += (
-                f"; or, if you trust the checkpoint, set {TRUST_SWITCH}=1 to run the "
-                "copy that it holds"
-            )
-        raise ImportError(
-            f"this model cuts text with {name}, which cannot be loaded: "
-            f"{error.__cause__ or error}. {advice}"
-        ) from error
-    return function
-
-
-def same(first: Packed, second: Packed) -> bool:
-    """Say whether two packed settings are equal, wherever their files were."""
-    return bool(_content_of(first) == _content_of(second))
-
-
-def _content_of(stored: Packed) -> Any:
-    """Return a packed setting without the names of its files and folders."""
-    if isinstance(stored, list):
-        return list(map(_content_of, stored))
-    if not isinstance(stored, dict):
-        return stored
-    if "files" in stored:
-        return stored.get("$function"), list(
-            map(zlib.decompress, stored["files"].values())
-        )
-    return {key: _content_of(value) for key, value in stored.items()}
+    files = stored.get("files", {}).items()
+    return {Path(name).name: zlib.decompress(data) for name, data in files}

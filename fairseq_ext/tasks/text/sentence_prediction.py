@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -174,6 +174,14 @@ class ClassificationSchema(TaskSchema):
         super().load_own_state(state)
         if "names" in state:
             self.classes = class_labels.Classes(state["names"], state["unseen"])
+
+    def compare_own_state(self, state: dict[str, Any]) -> Iterator[str]:
+        """Raise if the checkpoint's outputs would stand for other classes."""
+        recipe, trained = self.settings.recipe, state.get("names")
+        if recipe and trained and self._tables() and not self.cfg.regression_target:
+            is_resumed = bool(run.resumed_path(self.cfg))
+            class_labels.check_order(trained, self.classes.names, recipe, is_resumed)
+        yield from ()
 
 
 def _dictionary_path(folder: str | Path) -> Path:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,8 +20,6 @@ from fairseq_ext.tasks.flags import OPTIONS, Options
 from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.transforms import Append, Prepend, Truncate
-
-logger = logging.getLogger(__name__)
 
 
 class TranslationSchema(TaskSchema):
@@ -199,7 +196,7 @@ class TranslationSchema(TaskSchema):
 
     def load_own_state(self, state: dict[str, Any]) -> None:
         # In an ensemble, `trained` is the state of the checkpoint before this one.
-        is_known = self.trained or self.settings.recipe_if_present
+        is_known = self.trained or self.settings.given_recipe
         given = self.language_tags if is_known else []
         if (given or self.trained) and given != state["language_tags"]:
             raise ValueError(
@@ -210,16 +207,17 @@ class TranslationSchema(TaskSchema):
             )
         super().load_own_state(state)
 
-    def compare_own_state(self, state: dict[str, Any]) -> None:
-        if state.get("prepend_bos") and not self.prepends_bos:
-            logger.warning(
-                "the checkpoint expects <s> before each source and target. Add "
-                "--prepend-bos, or the model must learn its input anew"
+    def compare_own_state(self, state: dict[str, Any]) -> Iterator[str]:
+        if state.get("prepend_bos", False) != self.prepends_bos:
+            yield (
+                "the checkpoint expects <s> before each source and target, but this "
+                "run lacks --prepend-bos"
+                if state.get("prepend_bos")
+                else "the checkpoint was trained without --prepend-bos"
             )
         before = state.get("language_tags", [])
         if before != self.language_tags:
-            logger.warning(
-                "the checkpoint was trained with the language tags %s, but this run "
-                "has %s, so the model must learn its input anew",
-                *(before, self.language_tags),
+            yield (
+                f"the checkpoint was trained with the language tags {before}, but "
+                f"this run has {self.language_tags}"
             )

@@ -57,6 +57,6 @@ class TranslationSplits(Splits):
                     name=split,
                     where=str(prefix),
                     paths=[prefix],
-                    tokenizer=self.card.codec.input,
+                    tokenizer=self.card.codec.input(frames=True),
                 )
         return None
