@@ -1,6 +1,8 @@
 """Filling the cache file by file, alone and together."""
 
+import errno
 import os
+import pickle
 import re
 import shlex
 import subprocess
@@ -9,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from fairseq_ext.cache import file_digests
 from fairseq_ext.cli import cache, prepare
@@ -139,6 +142,22 @@ def test_an_earlier_versions_entries_are_never_served_and_can_be_pruned(raw, cap
     cache.main(["--prune", "0"])
     assert not list(raw.path.glob("cache/v*/*/*/manifest.json"))
     assert (raw.path / "cache/vocab/mine/too").is_dir()
+
+
+def test_a_prepared_cache_serves_spawned_workers_when_read_only(
+    raw, capsys, monkeypatch
+):
+    recipe = "train: {text: big, augment: [upper_case: 0.5], filter: {max_length: 3}}"
+    raw.write({f"big.{side}": "a b\na b c d\n" * 200 for side in ("de", "en")}, "A B")
+    prepared(raw, capsys, recipe=recipe)
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(FileLock, "acquire", refuse)
+    rows = raw.task(recipe).dataset("train")
+    sent = pickle.loads(pickle.dumps(rows))
+    assert len(sent) == 200 and sent[199]["source"].equal(rows[199]["source"])
 
 
 def test_two_processes_under_torchrun_each_build_half(raw, monkeypatch):

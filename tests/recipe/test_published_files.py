@@ -35,6 +35,13 @@ def test_columns_by_position_need_to_be_told_of_a_header(raw):
     assert raw.rows(recipe % ", header: true") == [("Lauf!", "Run!")] * 3
 
 
+def test_rows_above_the_header_are_not_taken_for_a_title(raw):
+    raw.write({"a.tsv": "Hallo\tHi\nde\ten\nLauf!\tRun!\n"})
+    with pytest.raises(ValueError, match="line 1 looks like a row.*skip_lines: 1"):
+        raw.rows(BY_NAME % ("a.tsv", ""))
+    assert raw.rows(BY_NAME % ("a.tsv", ", skip_lines: 1")) == [("Lauf!", "Run!")]
+
+
 def test_a_first_row_of_the_fields_own_names_is_a_header(raw):
     raw.write({"a.tsv": "Source\tTarget\nLauf!\tRun!\n"})
     assert raw.rows(BY_POSITION % "") == [("Lauf!", "Run!")]

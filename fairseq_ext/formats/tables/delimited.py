@@ -95,6 +95,7 @@ def _header_row(reading: Reading, head: list[Record], names: Sequence[str]) -> R
     if names:
         found = (at for at, (_, cells) in enumerate(head) if has_names(cells, names))
         start = next(found, 0)
+        _check_is_title(reading, head[:start], head[start])
     else:
         if reading.options.header is None and reading.wanted is not None:
             _check_is_header(reading, head[0])
@@ -103,6 +104,17 @@ def _header_row(reading: Reading, head: list[Record], names: Sequence[str]) -> R
         path = printable(str(reading.path))
         logger.info("%s: the header is on line %d", path, head[start][0])
     return head[start]
+
+
+def _check_is_title(reading: Reading, above: list[Record], header: Record) -> None:
+    """Raise if what is just above the header has as many values, as a row would."""
+    width = sum(bool(cell.strip()) for cell in header[1])
+    for line, cells in above[-1:]:
+        if sum(bool(cell.strip()) for cell in cells) == width > 1:
+            raise ValueError(
+                f"{reading.at(line)} looks like a row, but the header comes after it. "
+                f"Move the header to the top, or give `skip_lines: {header[0] - 1}`"
+            )
 
 
 def _check_is_header(reading: Reading, first: Record) -> None:
