@@ -72,6 +72,9 @@ def cached_entry(
     if current_mode.get() == CacheMode.LOOK:
         raise NotReadyError(key)
     entry = cache_folder(kind) / key
+    # Before taking the lock, which would make this entry's own remains look alive.
+    with cache_errors("read", entry.parent):
+        _remove_leftovers_once(entry.parent)
     with locked(entry, wait=current_mode.get() == CacheMode.WAIT):
         if not find():  # Another process may have built it while we waited.
             _build(entry, build, sources, find)
@@ -119,7 +122,6 @@ def _build(
     partial = partial_folder(entry)
     try:
         with cache_errors("write to", entry.parent):
-            _remove_leftovers_once(entry.parent)
             make_folder(partial)
         with cache_mode(CacheMode.WAIT):
             build(partial)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import heapq
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -92,13 +91,12 @@ def _shards(
     sources: Sources, node: FilesNode
 ) -> Iterator[tuple[FilesNode, list[Path]]]:
     with errors_from(node.context):
-        shards = sources.reader.shards(node)
+        shards = sources.reader.by_files(node)
     if node.sampling is not None:
         # The sampled pieces depend on a row's number in the whole corpus.
-        yield node, [file for files in shards.values() for file in files]
-        return
-    for path, files in shards.items():
-        yield dataclasses.replace(node, paths=[path]), files
+        yield node, [file for _, files in shards for file in files]
+    else:
+        yield from shards
 
 
 def unfinished(jobs: Sequence[Job]) -> list[Job]:

@@ -164,7 +164,8 @@ def test_vocab_counts_a_file_once_and_knows_every_language(files):
 @pytest.mark.slow
 def test_prepare_gives_both_directions_of_a_file_to_one_shard(files, capsys):
     (files / "en-fr/train.en").write_text(lines(WORDS["en"][::-1]))
-    line = arguments(files, f'train: {{text: "{{pair}}/train", {ALL}}}')
+    recipe = f'allow: [untagged_directions]\ntrain: {{text: "{{pair}}/train", {ALL}}}'
+    line = arguments(files, recipe)
     for shard in 0, 1:
         prepare.main(shlex.split(f"{line} --shard {shard}/2"))
         assert "prepared 2 files; 0 were" in capsys.readouterr().out
