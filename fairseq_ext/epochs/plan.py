@@ -80,6 +80,7 @@ class Request:
 
     def has_room(self, rows: int, width: int) -> bool:
         """Say whether a batch of ``rows`` rows can take one more of that width."""
+        width += -width % self.width_multiple
         return (self.max_rows is None or rows < self.max_rows) and (
             self.max_tokens is None or (rows + 1) * width <= self.max_tokens
         )
@@ -135,14 +136,7 @@ class Plan:
 def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
     """Plan all rows of an epoch, in one pass over their lengths and one sort."""
     counts = np.zeros((len(dataset.corpora), 4), np.int64)
-    if request.order in (Order.COMPACT, Order.STOCK):
-        key = key_of(request.seed, epoch) if dataset.shuffle else None
-        kept = _rows_within_limit(dataset, request, epoch, counts)
-        order = by_length(kept, len(dataset), key)
-    else:
-        order = _loader_order(dataset, request, epoch)
-    if request.stock_seed is not None:
-        order = _as_stock(dataset, request, epoch, order.indices)
+    order = _ORDERS[request.order](dataset, request, epoch, counts)
     batches = cut_batches(
         order._replace(lengths=request.padded(order.lengths)),
         request.batch_limits,
@@ -232,10 +226,21 @@ def _over_limit(
     )
 
 
-def _as_stock(
-    dataset: DatasetView, request: Request, epoch: int, rows: np.ndarray
+def _compact(
+    dataset: DatasetView, request: Request, epoch: int, counts: np.ndarray
 ) -> Sorted:
-    """Return ``rows`` in the order of the stock dataset that collates as this does."""
+    key = key_of(request.seed, epoch) if dataset.shuffle else None
+    kept = _rows_within_limit(dataset, request, epoch, counts)
+    return by_length(kept, len(dataset), key)
+
+
+def _stock(
+    dataset: DatasetView, request: Request, epoch: int, counts: np.ndarray
+) -> Sorted:
+    """Return the order of the stock dataset that collates as this one does."""
+    is_kept = np.zeros(len(dataset), bool)
+    for rows, _ in _rows_within_limit(dataset, request, epoch, counts):
+        is_kept[rows] = True
     layout = layout_of(dataset.collator) if dataset.collator else {}
     kind = layout.get("stock_order", "fields")
     # Such a dataset is shuffled as it is loaded, with --seed itself on every fairseq.
@@ -243,23 +248,44 @@ def _as_stock(
     random = np.random.RandomState(seed) if dataset.shuffle else None
     lengths = dataset.lengths(np.arange(len(dataset)), epoch)
     indices = stock_order(lengths, kind, random)
-    if len(rows) < len(indices):
-        indices = indices[np.isin(indices, rows)]
+    indices = indices[is_kept[indices]]
     return Sorted.of(indices, longest(lengths)[indices])
 
 
-def _loader_order(dataset: DatasetView, request: Request, epoch: int) -> Sorted:
-    size, key = len(dataset), key_of(request.seed, epoch)
-    parts = ((rows, dataset.lengths(rows, epoch)) for rows in blocks(0, size))
-    if request.order is Order.BY_LENGTH:
-        return by_length(parts, size, key)
-    indices = np.arange(size)
-    if request.order is Order.SHUFFLED:
-        indices = permute(indices, size, key)
-    if request.max_tokens is None:
-        return Sorted.of(indices, np.zeros(size, np.int8))
-    widths = [np.empty(0, np.int32), *(longest(lengths) for _, lengths in parts)]
-    return Sorted.of(indices, np.concatenate(widths)[indices])
+def _by_length(
+    dataset: DatasetView, request: Request, epoch: int, counts: np.ndarray
+) -> Sorted:
+    parts = ((rows, dataset.lengths(rows, epoch)) for rows in blocks(0, len(dataset)))
+    return by_length(parts, len(dataset), key_of(request.seed, epoch))
+
+
+def _shuffled(
+    dataset: DatasetView, request: Request, epoch: int, counts: np.ndarray
+) -> Sorted:
+    """A loader shuffles only where it has no budget of tokens, so widths are 0."""
+    size = len(dataset)
+    indices = permute(np.arange(size), size, key_of(request.seed, epoch))
+    return Sorted.of(indices, np.zeros(size, np.int8))
+
+
+def _given(
+    dataset: DatasetView, request: Request, epoch: int, counts: np.ndarray
+) -> Sorted:
+    widths = np.zeros(len(dataset), np.int8 if request.max_tokens is None else np.int32)
+    if request.max_tokens is not None:
+        for rows in blocks(0, len(dataset)):
+            widths[rows] = longest(dataset.lengths(rows, epoch))
+    return Sorted.of(np.arange(len(dataset)), widths)
+
+
+#: Each returns the rows to plan, in order. Those of --batch-order also fill ``counts``.
+_ORDERS = {
+    Order.COMPACT: _compact,
+    Order.STOCK: _stock,
+    Order.BY_LENGTH: _by_length,
+    Order.SHUFFLED: _shuffled,
+    Order.GIVEN: _given,
+}
 
 
 def _without_short_last(
