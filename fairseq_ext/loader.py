@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import copy
-import warnings
-from collections.abc import Generator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple, cast
 
 import torch
+import torch.distributed as dist
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.rules import count, flag
 from fairseq_ext.datasets.combine.collating import CollatingDataset
 from fairseq_ext.datasets.foreign.adapter import as_view, inner_view
+from fairseq_ext.datasets.foreign.layouts import layout_of
 from fairseq_ext.datasets.view import Collator, DatasetView
 from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plan import Order, Request
-from fairseq_ext.epochs.reading import Pass, Reading
+from fairseq_ext.epochs.reading import Iteration, LoaderEpochs, with_sizes
+from fairseq_ext.epochs.saved import SavedPosition
 from fairseq_ext.samples.trees import map_leaves
 from fairseq_ext.workers import Workers
 
@@ -47,7 +49,8 @@ class BatchLoader:
         process_in_workers: If false, maps run in this process and workers only collate.
         start_method: ``"fork"``, ``"spawn"`` or ``"forkserver"``.
         rank: Which of the ``world_size`` processes this is. All get the same number of
-            batches, none empty: the largest are split, and no row is repeated.
+            batches, none empty: the largest are split, and no row is repeated. Both
+            must be given in a process group, and are 0 and 1 outside one.
         update_freq: The batches that a rank puts into one update, for a mix with
             ``schedule_by="updates"``.
 
@@ -70,8 +73,8 @@ class BatchLoader:
         num_workers: int = 0,
         process_in_workers: bool = True,
         start_method: str | None = None,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         update_freq: int = 1,
     ) -> None:
         sizes = {"batch_size": batch_size, "max_tokens": max_tokens}
@@ -81,13 +84,17 @@ class BatchLoader:
             if value is not None:
                 count(value, name)
         if shuffle_buffer is not None and seed is None:
-            warnings.warn(
-                "without a seed, shuffle_buffer does not shuffle", stacklevel=2
+            raise ValueError(
+                "without a seed nothing is shuffled. Give one, or remove shuffle_buffer"
             )
-        self.rank = count(rank, "rank", least=0)
-        self.world_size = count(world_size, "world_size")
-        if rank >= world_size:
-            raise ValueError(f"rank must be below world_size {world_size}, not {rank}")
+        self._knows_rank = world_size == 1 or None not in (rank, world_size)
+        self._check_rank()
+        self.rank = 0 if rank is None else count(rank, "rank", least=0)
+        self.world_size = 1 if world_size is None else count(world_size, "world_size")
+        if self.rank >= self.world_size:
+            raise ValueError(
+                f"rank must be below world_size {self.world_size}, not {rank}"
+            )
         self.update_freq = count(update_freq, "update_freq")
         self.dataset, self.batch_size, self.max_tokens = dataset, batch_size, max_tokens
         self.device = None if device is None else torch.device(device)
@@ -98,43 +105,53 @@ class BatchLoader:
         convert = as_view if isinstance(dataset, DatasetView) else inner_view
         view = convert(dataset, seed=seed or 0)
         epoch = getattr(dataset, "epoch", 1)
-        self._reading = Reading(
+        self._epochs = LoaderEpochs(
             view,
             view if collate_fn is None else CollatingDataset(view, collate_fn),
             Dealing(self.rank, self.world_size, (self.update_freq,), even=True),
             shuffle_buffer or _SHUFFLE_BUFFER,
             epoch if isinstance(epoch, int) and epoch > 0 else 1,
         )
-        self._reading.check(self._request)
+        self._epochs.check(self._request)
+
+    def _check_rank(self) -> None:
+        is_group = dist.is_available() and dist.is_initialized()
+        if is_group and dist.get_world_size() > 1 and not self._knows_rank:
+            raise ValueError(
+                f"this is one of {dist.get_world_size()} processes, which would all "
+                "get the same batches. Give the loader rank=dist.get_rank() and "
+                "world_size=dist.get_world_size(), or world_size=1 to read every batch"
+            )
 
     @property
     def _request(self) -> Request:
-        order = Order.SHUFFLED if self.max_tokens is None else Order.BY_LENGTH
-        return Request(
-            self.max_tokens,
-            self.batch_size,
+        view = self._epochs.view
+        layout = layout_of(view.collator) if view.collator else {}
+        request = Request(
+            width_multiple=layout.get("pad_to_multiple") or 1,
             seed=self.seed or 0,
-            order=Order.GIVEN if self.seed is None else order,
-            one_corpus=self._reading.view.traits.one_corpus,
+            order=Order.GIVEN if self.seed is None else Order.SHUFFLED,
+            one_corpus=view.traits.one_corpus,
             drop_last=self.drop_last,
         )
+        return with_sizes(request, self.batch_size, self.max_tokens)
 
     @property
     def epoch(self) -> int:
         """The epoch that the next iteration begins or resumes, counted from 1."""
-        return self._reading.epoch
+        return self._epochs.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next iteration this epoch. A loaded position within it is kept."""
-        self._reading.set_epoch(count(epoch, "epoch"))
+        self._epochs.set_epoch(count(epoch, "epoch"))
 
     def num_items(self) -> int | None:
         """Return the number of rows, or None if it is unknown."""
-        return self._reading.num_rows()
+        return self._epochs.num_rows()
 
     def __len__(self) -> int:
         """Return the number of batches that a rank gets in a whole epoch."""
-        return self._reading.num_steps(self._request)
+        return self._epochs.num_steps(self._request)
 
     def slice(self, start: int, end: int) -> BatchLoader:
         """Return an independent loader of rows ``start`` to ``end``, shuffled apart."""
@@ -142,7 +159,7 @@ class BatchLoader:
         if not 0 <= start <= end or (rows is not None and start > rows):
             raise ValueError(f"rows {start} to {end} are no slice of {rows} rows")
         other = copy.copy(self)
-        other._reading = self._reading.sliced(start, end)
+        other._epochs = self._epochs.sliced(start, end)
         if self.seed is not None:
             other.seed = key_of(self.seed, start, end)
         return other
@@ -150,33 +167,58 @@ class BatchLoader:
     def to_device(self, device: torch.device | str) -> BatchLoader:
         """Return an independent loader that goes on from here, on another device."""
         other = copy.copy(self)
-        other.device, other._reading = torch.device(device), self._reading.copy()
+        other.device, other._epochs = torch.device(device), self._epochs.copy()
         return other
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch, which is the same on all ranks."""
-        return self._reading.state(self._request)
+        self._check_files()  # Before a good checkpoint is written over.
+        return dict(self._epochs.state(self._request))
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], *, restart_epoch: bool = False
+    ) -> None:
         """Make the next iteration go on from a saved position, on any ``world_size``.
+
+        A mix with ``schedule_by="updates"`` also goes on with batches of another size.
+
+        Args:
+            restart_epoch: Accepts any change, as ``--restart-epoch`` does: an epoch
+                that was under way then begins again. Schedules and passes go on.
 
         Raises:
             ValueError: If the data or the settings are not those of the saved loader.
         """
-        self._reading.load(self._request, state_dict)
+        saved = cast(SavedPosition, state_dict)
+        self._epochs.load(self._request, saved, restarts=restart_epoch)
 
     def __iter__(self) -> BatchIterator:
-        current = self._reading.start(self._request)
+        self._check_rank()  # The loader may have been made before the process group.
+        self._check_files()
+        current = self._epochs.start(self._request)
         workers = Workers(
             current.view,
             self.num_workers,
-            persistent=self._reading.view.traits.steered,
+            persistent=self._epochs.view.traits.steered,
             pin_memory=self.device is not None and self.device.type == "cuda",
             start_method=self._start_method,
             only_collate=not self._in_workers,
         )
-        total = None if self._reading.view.traits.steered else self.num_items()
-        return BatchIterator(current, workers, self.device, total)
+        total = None if self._epochs.view.traits.steered else self.num_items()
+        batches = _checked_at_end(current.batches(workers), self._check_files)
+        return BatchIterator(current, batches, self.device, total)
+
+    def _check_files(self) -> None:
+        self._epochs.view.check_files(
+            self._start_method if self.num_workers else "fork"
+        )
+
+
+def _checked_at_end(
+    batches: Generator[Any, None, None], check: Callable[[], None]
+) -> Generator[Any, None, None]:
+    yield from batches
+    check()
 
 
 class BatchIterator:
@@ -184,13 +226,13 @@ class BatchIterator:
 
     def __init__(
         self,
-        current: Pass,
-        workers: Workers,
+        current: Iteration,
+        batches: Generator[Any, None, None],
         device: torch.device | None,
         total: int | None,
     ) -> None:
-        self._pass, self._device, self._total = current, device, total
-        self._batches: Generator[Any, None, None] = current.batches(workers)
+        self._iteration, self._device, self._total = current, device, total
+        self._batches = batches
 
     def __iter__(self) -> BatchIterator:
         return self
@@ -206,7 +248,7 @@ class BatchIterator:
 
     def progress(self) -> Progress:
         """Count the items handed over to all ranks; not those that workers hold."""
-        return Progress(self._pass.rows_done, self._total)
+        return Progress(self._iteration.rows_done, self._total)
 
     def close(self) -> None:
         self._batches.close()

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypedDict
 
 import numpy as np
 import torch
 
+from fairseq_ext.core.lengths import blocks
 from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.epochs.report import plural
-
-
-class SavedCursor(TypedDict):
-    #: The corpus's size and the key of its permutation: a cursor holds for no other.
-    #: Positions of version 2 have no key.
-    rows: int
-    key: int | None
-    cursor: int
-    credit: float
-    owed: torch.Tensor | list[int]
+from fairseq_ext.epochs.resuming import Carryover
+from fairseq_ext.epochs.saved import SavedCursor
 
 
 class Cursors:
@@ -28,8 +20,6 @@ class Cursors:
     Attributes:
         credit: The part of a row by which each member is behind its share.
         owed: Rows that were drawn but never trained on. They are drawn again first.
-        notes: After ``restore``, what became of each corpus, in words for the log.
-        changed: The names of the corpora that ``restore`` could not carry over.
     """
 
     def __init__(self, mix: Mix, positions: np.ndarray | None = None) -> None:
@@ -38,8 +28,7 @@ class Cursors:
         self.positions = np.zeros_like(self.sizes) if positions is None else positions
         self.credit = np.zeros(len(self.sizes))
         self.owed = [np.empty(0, np.int64)] * len(self.sizes)
-        self.notes: dict[str, str] = {}
-        self.changed: list[str] = []
+        self._overdue: dict[int, int] = {}
 
     def state(self) -> dict[str, SavedCursor]:
         return {
@@ -55,12 +44,13 @@ class Cursors:
             )
         }
 
-    def restore(self, saved: Mapping[str, SavedCursor]) -> None:
+    def restore(self, saved: Mapping[str, SavedCursor]) -> Carryover:
         """Take over the saved cursor of each corpus that is still as it was."""
+        found = Carryover()
         for number, name in enumerate(self._mix.names):
             own = saved.get(name)
             if own is None:
-                self._note_change(name, "is new")
+                found.lost[name] = "is new"
                 continue
             rows, owed = own["rows"], len(own["owed"])
             if rows != self.sizes[number]:
@@ -71,19 +61,44 @@ class Cursors:
                 self.positions[number] = own["cursor"]
                 self.credit[number] = own["credit"]
                 self.owed[number] = np.asarray(own["owed"], np.int64)
-                self.notes[name] = (
-                    f"keeps its place: {rows - own['cursor'] + owed:,} of "
-                    f"{plural(rows, 'row')} of its pass are left"
+                found.kept[name] = (
+                    f"{rows - own['cursor'] + owed:,} of {plural(rows, 'row')} of its "
+                    "pass are left"
                 )
                 continue
             left = plural(-own["cursor"] % max(rows, 1) + owed, "row")
-            self._note_change(
-                name,
-                f"begins its pass again, as {cause}: the last pass had {left} left",
+            found.lost[name] = (
+                f"begins its pass again, as {cause}: the last pass had {left} left"
             )
-        for name in saved:
-            if name not in self.notes:
-                self._note_change(name, "is gone")
+        today = set(self._mix.names)
+        found.lost |= {name: "is gone" for name in saved if name not in today}
+        return found
+
+    def overdue(self, member: int) -> int:
+        """Return how many owed rows must be drawn before none is two uses behind.
+
+        A round may hold several passes, in any order, so one that was cut short leaves
+        the uses uneven. ``owed`` lists the rows that are furthest behind first.
+        """
+        if len(self.owed[member]) and member not in self._overdue:
+            self._overdue[member] = self._count_overdue(member)
+        return self._overdue.get(member, 0)
+
+    def _count_overdue(self, member: int) -> int:
+        rows, missing = np.unique(self.owed[member], return_counts=True)
+        cursor, size = int(self.positions[member]), int(self.sizes[member])
+        # If nothing were owed, the rows before the cursor would be one use ahead.
+        is_ahead = np.zeros(len(rows), bool)
+        for steps in blocks(0, cursor):
+            is_ahead |= np.isin(rows, self._mix.windows.drawn(member, steps))
+        uses = is_ahead - missing
+        if is_ahead.sum() < cursor:
+            most = 1
+        elif len(rows) < size:
+            most = 0
+        else:
+            most = uses.max()
+        return int((most - 1 - uses).clip(0).sum())
 
     def for_next_epoch(self) -> Cursors:
         """Return a copy in which streams owe nothing, as their rows will be others."""
@@ -94,7 +109,3 @@ class Cursors:
             for member, owed in zip(self._mix.children, self.owed, strict=True)
         ]
         return after
-
-    def _note_change(self, name: str, note: str) -> None:
-        self.notes[name] = note
-        self.changed.append(name)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fairseq_ext.epochs.plan import Plan
 from fairseq_ext.epochs.position import Position
-
-#: A saved position, or a part of one. docs/resuming.md lists what it holds.
-Saved = dict[str, Any]
+from fairseq_ext.epochs.resuming import Carryover
+from fairseq_ext.epochs.saved import SavedEpoch, SavedPosition
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,7 @@ class Epoch(Protocol):
     number: int
     #: The numbers of the steps still to come, or None before it has started.
     steps: range | None
-    #: What each corpus, or mix with ``adapt``, kept of a saved position.
-    notes: dict[str, str]
-    #: The corpora that could not keep their saved cursors.
-    changed: list[str]
-    #: Whether a weight that ``adapt`` had set could not be kept.
-    is_reweighed: bool
+    carryover: Carryover
 
     @property
     def plan(self) -> Plan:
@@ -69,7 +63,7 @@ class Epoch(Protocol):
 
     def begin(self, shuffle: bool) -> None: ...
 
-    def resume(self, saved: Saved, shuffle: bool) -> None:
+    def resume(self, saved: SavedPosition, shuffle: bool) -> None:
         """Go on from a position in the middle of this epoch, or raise ChangedError."""
 
     def next_round(self) -> Round | None:
@@ -81,5 +75,5 @@ class Epoch(Protocol):
     def facts(self) -> dict[str, str]:
         """Return the facts on which all ranks must agree."""
 
-    def state(self, is_finished: bool) -> Saved:
+    def state(self, is_finished: bool) -> SavedEpoch:
         """Return this epoch's part of a saved position."""

@@ -11,13 +11,14 @@ import numpy as np
 from fairseq.data.iterators import CountingIterator, EpochBatchIterator
 
 from fairseq_ext.epochs import resuming
-from fairseq_ext.epochs.epoch import Dealing, Saved
+from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plain import PlainEpoch
 from fairseq_ext.epochs.plan import Plan, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.position import Position
 from fairseq_ext.epochs.ranks import compare_ranks
 from fairseq_ext.epochs.rounds import RoundIterator
+from fairseq_ext.epochs.saved import SavedHeldOut, SavedPosition
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
 from fairseq_ext.epochs.stock import stock_habits
@@ -41,6 +42,8 @@ class Training:
     #: Raises if a file that the data is read from has changed since it was opened.
     check_files: Callable[[], None]
     steering: SteeringContext
+    #: Returns what a resumed run needs, to notice that the held-out rows have changed.
+    held_out: Callable[[], SavedHeldOut] | None = None
 
 
 class Steps(CountingIterator):
@@ -164,6 +167,8 @@ class RecipeIterator(EpochBatchIterator):
         """Return stock's keys, which a stock task can resume from, and our own."""
         self._training.check_files()  # Before a good checkpoint is written over.
         own = self._rounds.state(self.end_of_epoch())
+        if self._training.held_out:
+            own["held_out"] = self._training.held_out()
         return {**super().state_dict(), "fairseq_ext": own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -182,9 +187,9 @@ class RecipeIterator(EpochBatchIterator):
             self._rounds.enter(self.epoch)
         self._plan_early()
 
-    def _for_this_epoch(self, saved: Saved) -> Saved:
+    def _for_this_epoch(self, saved: SavedPosition) -> SavedPosition:
         """Return a position without the differences that every new epoch brings."""
-        saved = dict(saved)
+        saved = saved.copy()
         if self._training.seed_follows_epoch:
             # At an epoch's end, the saved seed is that of the epoch which has ended.
             epochs_on = self.epoch - saved["streams"]["epoch"]
@@ -204,7 +209,11 @@ class RecipeIterator(EpochBatchIterator):
         except resuming.ChangedError as error:
             if not self._training.restart_epoch:
                 raise
-            logger.warning("%s\nStarting epoch %d again", error.changes, self.epoch)
+            logger.warning(
+                "%s\nStarting epoch %d again. The rows of its %d steps so far will be "
+                "trained on once more",
+                *(error.changes, self.epoch, steps),
+            )
             self._rounds.enter(self.epoch)
 
     def _resume_stock(self, steps: int) -> None:

@@ -10,11 +10,12 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.cursors import Cursors
-from fairseq_ext.epochs.epoch import Dealing, Round, Saved
+from fairseq_ext.epochs.epoch import Dealing, Round
 from fairseq_ext.epochs.plan import Order, Plan, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.position import EvenPosition, Position, without_remainder
 from fairseq_ext.epochs.report import plural
+from fairseq_ext.epochs.saved import SavedEpoch, SavedPosition, saved_mix
 from fairseq_ext.epochs.stock import stock_habits
 
 
@@ -39,9 +40,7 @@ class PlainEpoch:
         self._planner, self._request, self._dealing = planner, request, dealing
         self.number, self._plan = number, plan
         self.steps: range | None = None
-        self.notes: dict[str, str] = {}
-        self.changed: list[str] = []
-        self.is_reweighed = False
+        self.carryover = resuming.Carryover()
         #: The seed of a stock task that began this epoch.
         self._stock_seed: int | None = None
         self._first_ranks = dealing.ranks
@@ -59,24 +58,26 @@ class PlainEpoch:
         """Whether planning is slow without cursors, which a checkpoint may yet give."""
         return any(mix.windows.is_far(self.number) for mix in self._token_mixes())
 
-    def take_cursors(self, saved: Saved, is_unchanged: bool) -> None:
+    def take_cursors(self, saved: SavedPosition, is_unchanged: bool) -> None:
         """Start each corpus where a saved position left it."""
         if is_unchanged and "cursors" in saved:
-            # These only spare work. Version 2 lists the outermost mix too, and first.
+            # The inner mixes' cursors only spare the work of laying out earlier epochs.
+            # They are matched from the end, as version 2 lists the outermost mix first.
             epoch, lists = saved["cursors"]["epoch"], saved["cursors"]["mixes"]
             for mix, own in zip(self._token_mixes()[::-1], lists[::-1], strict=False):
                 mix.windows.start_at(epoch, np.array(own))
-        corpora = saved.get("steering", saved).get("corpora")
+        corpora = saved_mix(saved).get("corpora")
         if corpora is None or self._planner.mix is None:
             self._planner.start_at(self.number, None)
         else:
             cursors = Cursors(self._planner.mix)
-            cursors.restore(corpora)
-            self.notes, self.changed = cursors.notes, cursors.changed
+            self.carryover = cursors.restore(corpora)
             for name, owed in zip(self._planner.mix.names, cursors.owed, strict=True):
                 if len(owed):
-                    passed = plural(len(owed), "row")
-                    self.notes[name] += f", less {passed} that a steered round put back"
+                    self.carryover.kept[name] += (
+                        f", less {plural(len(owed), 'row')} that a steered round "
+                        "put back"
+                    )
             self._planner.start_at(self.number, cursors.positions)
         self._planner.enter(self.number)
 
@@ -135,7 +136,7 @@ class PlainEpoch:
     def begin(self, shuffle: bool) -> None:
         self.go_on(self._even_start() if self._dealing.even else self.start(shuffle))
 
-    def resume(self, saved: Saved, shuffle: bool) -> None:
+    def resume(self, saved: SavedPosition, shuffle: bool) -> None:
         if "steering" in saved:
             raise resuming.changed(self.number, ["the mix: it is no longer steered"])
         position: Position | EvenPosition
@@ -153,7 +154,7 @@ class PlainEpoch:
         """Plan as the stock task did that began this epoch."""
         self._stock_seed, self._plan = seed, None
         self._request = dataclasses.replace(
-            self._request, stock_seed=seed, width_multiple=1
+            self._request, order=Order.STOCK, stock_seed=seed, width_multiple=1
         )
 
     def go_on(self, position: Position | EvenPosition) -> None:
@@ -198,8 +199,8 @@ class PlainEpoch:
             "position": str(self._position),
         }
 
-    def state(self, is_finished: bool) -> Saved:
-        state: Saved = {}
+    def state(self, is_finished: bool) -> SavedEpoch:
+        state: SavedEpoch = {}
         if (top := self._planner.mix) is not None:
             layout = top.windows.layout(self.number)
             at = top.windows.cursors_after(layout) if is_finished else layout.cursors
@@ -212,7 +213,8 @@ class PlainEpoch:
         if self._position is not None and not is_finished:
             position = self._position.after(self._dealing.ranks, self._steps_done)
             if position.legs:
-                state.update(position=position.to_dict(), plan=self.plan.fingerprint)
+                state["position"] = position.to_dict()
+                state["plan"] = self.plan.fingerprint
                 if self._stock_seed is not None:
                     state["stock_seed"] = self._stock_seed
         return state

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import ast
 import copy
+import dataclasses
 from collections.abc import Generator
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.describing import describe
-from fairseq_ext.epochs.epoch import Dealing, Saved
+from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.rounds import RoundIterator
+from fairseq_ext.epochs.saved import SavedMix, SavedPosition
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
 from fairseq_ext.epochs.streams import StreamEpoch
 from fairseq_ext.epochs.versions import POSITION_VERSION
 from fairseq_ext.workers import Workers
 
+_SIZES = ("batch_size", "max_tokens")
 
-class Pass:
+
+class Iteration:
     """One iteration of a loader: a started epoch, of a sized dataset or of a stream."""
 
     def __init__(
@@ -50,7 +55,7 @@ class Pass:
             self.is_running = False
 
 
-class Reading:
+class LoaderEpochs:
     """The state of a loader between its iterations.
 
     Args:
@@ -75,10 +80,10 @@ class Reading:
         self._rows: tuple[int, int | None] = 0, None
         self._planner: Planner | None = None
         #: The latest iteration, and a loaded position from which none has started yet.
-        self._latest: Pass | None = None
-        self._loaded: Saved | None = None
+        self._latest: Iteration | None = None
+        self._loaded: SavedPosition | None = None
         #: The cursors and the count of updates that a steered mix goes on from.
-        self._steering: Saved = {"corpora": {}}
+        self._steering: SavedMix = {"corpora": {}}
 
     def check(self, request: Request) -> None:
         """Refuse what a loader cannot do with a steered mix."""
@@ -91,12 +96,12 @@ class Reading:
             )
         self._rounds(request)  # This refuses adapt, and a steered mix under a slice.
 
-    def copy(self) -> Reading:
+    def copy(self) -> LoaderEpochs:
         other = copy.copy(self)
         other._steering, other._latest = self._next_steering(), None
         return other
 
-    def sliced(self, start: int, stop: int) -> Reading:
+    def sliced(self, start: int, stop: int) -> LoaderEpochs:
         self.view.refuse_if_steered("a slice of a loader")
         (first, last), other = self._rows, self.copy()
         stop = first + stop if last is None else min(first + stop, last)
@@ -133,12 +138,17 @@ class Reading:
         step = request.max_rows * ranks
         return rows // step if request.drop_last else -(-rows // step)
 
-    def _next_steering(self) -> Saved:
-        """Return where a steered mix stands, even if its epoch was left unfinished."""
+    @property
+    def _steered(self) -> SteeredEpoch | None:
+        """The epoch of the latest iteration, if it is steered."""
         source = self._latest.source if self._latest else None
         if isinstance(source, RoundIterator) and isinstance(source.epoch, SteeredEpoch):
-            return source.epoch.next_start()
-        return self._steering
+            return source.epoch
+        return None
+
+    def _next_steering(self) -> SavedMix:
+        """Return where a steered mix stands, even if its epoch was left unfinished."""
+        return self._steering if self._steered is None else self._steered.next_start()
 
     @cached_property
     def _description(self) -> dict[str, str]:
@@ -170,37 +180,42 @@ class Reading:
             self._planner, request, self._dealing, context, settings, self.epoch
         )
 
-    def _pass(self, request: Request, saved: Saved | None) -> Pass:
+    def _iteration(
+        self, request: Request, saved: SavedPosition | None, *, restarts: bool = False
+    ) -> Iteration:
         """Start the next epoch, at a saved position if one is given."""
         if self.view.traits.unsized:
             self.view.enter_epoch(self.epoch)
             parts = request, self._dealing, self.epoch, self._rows, self._buffer
-            stream = StreamEpoch(self.view, *parts, saved and saved.get("position"))
-            return Pass(stream, self.epoch, self.view)
+            stream = StreamEpoch(self.view, *parts, (saved or {}).get("position"))
+            return Iteration(stream, self.epoch, self.view)
         rounds, shuffle = self._rounds(request), request.order is not Order.GIVEN
         if saved is not None:
-            rounds.load(self.epoch, saved, shuffle, allows_changes=False)
+            rounds.load(
+                self.epoch, saved, shuffle, allows_changes=restarts, restarts=restarts
+            )
+        if saved is not None and rounds.epoch.steps is not None:
             rounds.rows_done = saved["rows"]
-        if rounds.epoch.steps is None:
+        else:
             rounds.begin(self.epoch, shuffle)
-        return Pass(rounds, self.epoch, rounds.planner.view)
+        return Iteration(rounds, self.epoch, rounds.planner.view)
 
-    def start(self, request: Request) -> Pass:
-        self._latest = self._pass(request, self._loaded)
+    def start(self, request: Request) -> Iteration:
+        self._latest = self._iteration(request, self._loaded)
         self.epoch, self._loaded = self.epoch + 1, None
         return self._latest
 
-    def state(self, request: Request) -> Saved:
+    def state(self, request: Request) -> SavedPosition:
         if self._loaded is not None:
             return copy.deepcopy(self._loaded)
         latest = self._latest
         is_within = latest is not None and not latest.is_finished
-        state: Saved = {
+        state: SavedPosition = {
             "epoch": latest.number if latest and is_within else self.epoch,
             "rows": latest.rows_done if latest and is_within else 0,
         }
         if self.view.traits.unsized:
-            state.update(version=POSITION_VERSION, settings=self._settings(request))
+            state |= {"version": POSITION_VERSION, "settings": self._settings(request)}
             if latest and is_within and isinstance(latest.source, StreamEpoch):
                 state["position"] = latest.source.state()
             return state
@@ -208,7 +223,7 @@ class Reading:
             return state | latest.source.state(is_finished=not is_within)
         return state | self._rounds(request).state(is_finished=False)
 
-    def load(self, request: Request, saved: Saved) -> None:
+    def load(self, request: Request, saved: SavedPosition, *, restarts: bool) -> None:
         if not {"version", "settings", "epoch", "rows"} <= set(saved):
             raise ValueError("this is not the state_dict of a BatchLoader")
         if saved["version"] > POSITION_VERSION:
@@ -216,29 +231,64 @@ class Reading:
                 f"the state has version {saved['version']}, and this release reads up "
                 f"to {POSITION_VERSION}. Upgrade fairseq-ext"
             )
-        labels = "in the state", "now"
-        changes = resuming.differences(
-            saved["settings"], self._settings(request), labels
+        before, now = saved["settings"], self._settings(request)
+        changes = resuming.differences(before, now, ("in the state", "now"))
+        resized = before | {name: now[name] for name in _SIZES}
+        is_same_mix = self.view.traits.steered and not resuming.differences(
+            resized, now
         )
-        if changes:
+        if changes and is_same_mix:
+            saved = self._resized(request, saved)
+        elif changes and not restarts:
             raise _other_loader(f"of what has changed:{resuming.listed(changes)}")
-        # A copy tries the state, so that a refusal leaves this loader as it was.
+        elif changes and self.view.traits.unsized:
+            saved = {"epoch": saved["epoch"]}
+        trial = self._at(request, saved, restarts=restarts)
+        self._planner, self._steering = trial._planner, trial._next_steering()
+        self.epoch, self._latest = trial.epoch, None
+        self._loaded = trial.state(request) if restarts else copy.deepcopy(saved)
+
+    def _at(
+        self, request: Request, saved: SavedPosition, *, restarts: bool = False
+    ) -> LoaderEpochs:
+        """Return a copy that has started at a state, so a refusal changes nothing."""
         trial = self.copy()
-        trial.epoch, trial._planner = saved["epoch"], None
+        trial.epoch, trial._planner, trial._loaded = saved["epoch"], None, None
         try:
-            trial._latest = trial._pass(request, saved)
+            trial._latest = trial._iteration(request, saved, restarts=restarts)
         except resuming.ChangedError as error:
             raise _other_loader(
                 f"its rows are not those of today: {error.changes}"
             ) from None
-        self._planner, self._steering = trial._planner, trial._next_steering()
-        self.epoch, self._latest, self._loaded = trial.epoch, None, copy.deepcopy(saved)
+        return trial
+
+    def _resized(self, request: Request, saved: SavedPosition) -> SavedPosition:
+        """Return a steered mix's state, with the rest of the epoch in today's batches.
+
+        A plain epoch has no such state, as it is drawn and divided all at once.
+        """
+        sizes = (ast.literal_eval(saved["settings"][name]) for name in _SIZES)
+        trial = self._at(with_sizes(request, *sizes), saved)
+        trial._steering, part = cast(SteeredEpoch, trial._steered).rest()
+        trial._planner = trial._latest = None
+        rounds = trial._rounds(request)
+        cast(SteeredEpoch, rounds.epoch).begin(request.order is not Order.GIVEN, part)
+        state = rounds.state(is_finished=False)
+        return state | {"epoch": saved["epoch"], "rows": saved["rows"]}
+
+
+def with_sizes(request: Request, rows: int | None, tokens: int | None) -> Request:
+    """Return a request for such batches. Under a budget, shuffled rows go by length."""
+    order = Order.SHUFFLED if tokens is None else Order.BY_LENGTH
+    if request.order is Order.GIVEN:
+        order = Order.GIVEN
+    return dataclasses.replace(request, max_rows=rows, max_tokens=tokens, order=order)
 
 
 def _other_loader(cause: str) -> ValueError:
     return ValueError(
         f"the state cannot be loaded, because {cause}\nUse the same data and settings, "
-        "or go on with set_epoch in place of the state"
+        "or pass restart_epoch=True, to begin the state's epoch as things are now"
     )
 
 

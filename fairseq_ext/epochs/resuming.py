@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
-from fairseq_ext.epochs.epoch import Saved
 from fairseq_ext.epochs.plan import Plan
 from fairseq_ext.epochs.report import printable
+from fairseq_ext.epochs.saved import SavedPosition
 
 THEN_AND_NOW = ("in the checkpoint", "now")
 _MOST_DIFFERENCES = 10
@@ -32,6 +33,26 @@ class ChangedError(ValueError):
         self.changes = changes
 
 
+@dataclass
+class Carryover:
+    """What each corpus keeps of a saved position, by name and in words for the log."""
+
+    #: For each corpus that keeps its cursor, what is left of its pass.
+    kept: dict[str, str] = field(default_factory=dict)
+    #: For each of the others, why it does not.
+    lost: dict[str, str] = field(default_factory=dict)
+    #: What became of each weight that ``adapt`` had set, and whether any was lost.
+    weights: dict[str, str] = field(default_factory=dict)
+    is_reweighed: bool = False
+
+    def lines(self, kept_as: str = "keeps its place") -> dict[str, str]:
+        notes = {name: f"{kept_as}: {left}" for name, left in self.kept.items()}
+        notes |= self.lost
+        for name, weight in self.weights.items():
+            notes[name] = f"{notes[name]}; {weight}" if name in notes else weight
+        return {name: f"corpus {name!r} {note}" for name, note in notes.items()}
+
+
 def listed(lines: list[str]) -> str:
     """Return indented lines, each after a newline. Names in them stay text."""
     return "".join(f"\n  {printable(line)}" for line in lines)
@@ -53,19 +74,25 @@ def differences(
         f"{labels[1]}"
         for key in {**before, **now}
         if before.get(key) != now.get(key)
+        and not _only_says_header(key, before.get(key), now.get(key))
     ]
     if (more := len(found) - _MOST_DIFFERENCES) > 2:
         return [*found[:_MOST_DIFFERENCES], f"{more} more"]
     return found
 
 
-def check_plan(epoch: int, saved: Saved, plan: Plan) -> None:
+def _only_says_header(key: str, before: str | None, now: str | None) -> bool:
+    """Say whether a table has gained ``header: true``, which 0.3.0 assumed."""
+    return key.startswith("`header` of ") and (before, now) == (None, "True")
+
+
+def check_plan(epoch: int, saved: SavedPosition, plan: Plan) -> None:
     if saved["plan"] != plan.fingerprint:
         cause = "the lengths or order of the rows, as by a `python` map or a task flag"
         raise changed(epoch, [cause, *saved.get("notes", ())])
 
 
-def check_streams(saved: Saved, replays: dict[str, str]) -> None:
+def check_streams(saved: SavedPosition, replays: dict[str, str]) -> None:
     """Raise unless each stream gave the rows that it gave before the restart."""
     streams = saved["streams"]
     for name, rows in streams["rows"].items():

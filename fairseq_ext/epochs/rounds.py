@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.epochs import resuming
-from fairseq_ext.epochs.epoch import Dealing, Epoch, Round, Saved
+from fairseq_ext.epochs.epoch import Dealing, Epoch, Round
 from fairseq_ext.epochs.plain import PlainEpoch
 from fairseq_ext.epochs.plan import Request
 from fairseq_ext.epochs.planner import Planner
+from fairseq_ext.epochs.report import plural
+from fairseq_ext.epochs.saved import SavedMix, SavedPosition, saved_mix
 from fairseq_ext.epochs.spans import dealt
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
@@ -56,7 +58,7 @@ class RoundIterator:
             return SteeredEpoch(planner, planner.mix, *parts, self._context)
         return PlainEpoch(planner, *parts)
 
-    def enter(self, number: int, start: Saved | None = None) -> None:
+    def enter(self, number: int, start: SavedMix | None = None) -> None:
         """Move to an epoch without starting it.
 
         Args:
@@ -114,20 +116,20 @@ class RoundIterator:
         streams = {f"the rows of stream {name}": f"#{rows}" for name, rows in replays}
         return {**self._settings(), **streams, **self.epoch.facts()}
 
-    def state(self, is_finished: bool) -> Saved:
+    def state(self, is_finished: bool) -> SavedPosition:
         """Return the position; that of the next epoch's start, if ``is_finished``."""
         number = self.epoch.number
         return {
+            **self.epoch.state(is_finished),
             "version": POSITION_VERSION,
             "settings": self._settings(),
             "streams": {"epoch": number, "rows": self._replays(number)},
-            **self.epoch.state(is_finished),
         }
 
     def load(
         self,
         number: int,
-        saved: Saved,
+        saved: SavedPosition,
         shuffle: bool,
         *,
         allows_changes: bool = True,
@@ -143,8 +145,9 @@ class RoundIterator:
         saved = upgraded(saved)
         changes = resuming.differences(saved["settings"], self._settings())
         self._enter_saved(number, saved, is_unchanged=not changes)
-        notes = {n: f"corpus {n!r} {note}" for n, note in self.epoch.notes.items()}
-        causes = changes or [notes[name] for name in self.epoch.changed]
+        carryover = self.epoch.carryover
+        notes = carryover.lines()
+        causes = changes or [notes[name] for name in carryover.lost]
         try:
             if causes and not allows_changes:
                 raise resuming.ChangedError(f"it differs in:{resuming.listed(causes)}")
@@ -161,11 +164,10 @@ class RoundIterator:
         except resuming.ChangedError as error:
             if not restarts:
                 raise
-            kept = resuming.listed(list(notes.values()))
-            logger.warning("%s\nStarting epoch %d again%s", error.changes, number, kept)
+            logger.warning("%s\n%s", error.changes, _restart(number, saved, carryover))
             self._enter_saved(number, saved, is_unchanged=not changes)
             return
-        if causes or self.epoch.is_reweighed:
+        if causes or carryover.is_reweighed:
             lines = [*changes, *notes.values()]
             if not notes and self.planner.mix is not None:
                 lines.append(
@@ -177,8 +179,26 @@ class RoundIterator:
                 *(number, resuming.listed(lines)),
             )
 
-    def _enter_saved(self, number: int, saved: Saved, *, is_unchanged: bool) -> None:
+    def _enter_saved(
+        self, number: int, saved: SavedPosition, *, is_unchanged: bool
+    ) -> None:
         """Move to an epoch with each corpus's saved state, without starting it."""
-        self.enter(number, start=saved.get("steering", saved))
+        self.enter(number, start=saved_mix(saved))
         if isinstance(self.epoch, PlainEpoch):
             self.epoch.take_cursors(saved, is_unchanged)
+
+
+def _restart(epoch: int, saved: SavedPosition, carryover: resuming.Carryover) -> str:
+    """Say what starting an epoch again does. Cursors are saved as a round begins."""
+    position, start = saved.get("position", {}), "the epoch"
+    legs = position.get("legs", [])
+    if "round" in position:
+        legs, start = [(position["ranks"], position["steps"])], "the last round"
+    lines, effect = carryover.lines(), ""
+    if batches := sum(ranks * steps for ranks, steps in legs):
+        lines = carryover.lines(f"goes back to where {start} began")
+        effect = (
+            f". The rows of the {plural(batches, 'batch')} since {start} began will "
+            "be trained on once more"
+        )
+    return f"Starting epoch {epoch} again{effect}{resuming.listed([*lines.values()])}"

@@ -16,7 +16,7 @@ from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.datasets.batching import over_budget
 from fairseq_ext.datasets.streaming import Ticket, pull
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.epochs.epoch import Dealing, Saved
+from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.spans import without_empty
 from fairseq_ext.samples.trees import digest, measure
@@ -48,7 +48,7 @@ class StreamEpoch:
         number: int,
         rows: tuple[int, int | None],
         buffer: int,
-        saved: Saved | None = None,
+        saved: dict[str, Any] | None = None,
     ) -> None:
         self._view, self._request, self._dealing = view, request, dealing
         self.number, self._rows, self._buffer = number, rows, buffer
@@ -56,7 +56,7 @@ class StreamEpoch:
         self._saved_digest: str = saved["last_row"] if saved else ""
         self._last_row: Ticket | None = None
 
-    def state(self) -> Saved:
+    def state(self) -> dict[str, Any]:
         last = (
             self._saved_digest if self._last_row is None else digest([self._last_row])
         )
@@ -106,6 +106,7 @@ class StreamEpoch:
             job = job_of([ticket], self.number, request.seed)
             samples = read(self._view, job).samples or ()
             length = int(longest(measure(samples))[0])
+            length += -length % request.width_multiple
             if length > budget:
                 raise over_budget(f"row {ticket[0]}", length, budget)
             if not request.has_room(len(batch), max(width, length)):

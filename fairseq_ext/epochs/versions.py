@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from fairseq_ext.epochs.epoch import Saved
+from fairseq_ext.epochs.saved import SavedAdapt, SavedPosition
 
 #: 1 has the settings and the steps taken. 2 adds rounds, batches of one corpus, and
 #: cursors for mixes by tokens. 3 names each corpus's cursor and weight, in every mix.
@@ -17,11 +18,8 @@ _NEW_CLEANING = (
 )
 
 
-def upgraded(saved: Saved) -> Saved:
-    """Return a position of any version in today's form. ``saved`` is not changed.
-
-    The result may have ``notes``: possible causes, to name if the rows have changed.
-    """
+def upgraded(saved: SavedPosition) -> SavedPosition:
+    """Return a position of any version in today's form. ``saved`` is not changed."""
     version = saved["version"]
     if version > POSITION_VERSION:
         raise ValueError(
@@ -48,7 +46,9 @@ def upgraded(saved: Saved) -> Saved:
     return saved
 
 
-def _named_weights(saved: Saved, path: str, corpora: list[str]) -> dict[str, Any]:
+def _named_weights(
+    saved: Mapping[str, Any], path: str, corpora: list[str]
+) -> SavedAdapt:
     """Name the weights of the mix at ``path``, which version 2 has as lists.
 
     ``corpora`` are the names of all corpora in the order of that time, and so they

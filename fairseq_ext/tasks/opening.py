@@ -17,6 +17,8 @@ from fairseq.tasks import TASK_DATACLASS_REGISTRY, TASK_REGISTRY
 from omegaconf import OmegaConf
 
 from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.lengths import blocks, too_long
+from fairseq_ext.core.watch import Watch
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
@@ -25,6 +27,12 @@ from fairseq_ext.tasks.mixin import RecipeTask
 
 #: These flags of ours act on fairseq's iterator and trainer, and not on a dataset.
 _NOT_FOR_DATASETS = OPTIONS.keys() - {"one_corpus_batches"}
+#: fairseq's length limits, and whether each applies to the source and to the target.
+_LIMITS = {
+    "max_source_positions": (True, False),
+    "max_target_positions": (False, True),
+    "max_positions": (True, True),
+}
 
 
 def open_recipe(
@@ -49,9 +57,27 @@ def open_recipe(
     recipe = load_recipe(run.absolute(os.fspath(path)))
     cfg = _config(task, data, recipe.path, options)
     opened = tasks.setup_task(cfg)
-    opened.load_dataset(split, epoch=1, combine=split == "train")
+    watch = Watch()  # It also sees the files that fairseq's own loader maps.
+    with watch.collecting():
+        opened.load_dataset(split, epoch=1, combine=split == "train")
     dataset: DatasetView = opened.datasets[split]
+    dataset.file_watch = watch
+    for name in sorted(options.keys() & _LIMITS.keys()):
+        _check_limit(dataset, name, options[name])
     return dataset
+
+
+def _check_limit(dataset: DatasetView, name: str, limit: int | None) -> None:
+    """Refuse a limit that some row passes: only fairseq's iterator would apply it."""
+    positions = [limit if applies else None for applies in _LIMITS[name]]
+    for corpus_name, corpus in dataset.corpora.items():
+        for rows in blocks(0, len(corpus)):
+            if too_long(corpus.max_lengths(rows), positions) is not None:
+                raise ValueError(
+                    f"open_recipe cannot honour `{name}`: corpus {corpus_name!r} has "
+                    f"rows longer than {limit}. Remove it, and give the recipe "
+                    f"`filter: {{max_length: {limit}}}` or a `truncate` map"
+                )
 
 
 def _config(task: str, data: PathLike, recipe: Path, options: dict[str, Any]) -> Any:

@@ -167,10 +167,22 @@ def test_a_restarted_epoch_says_what_each_corpus_keeps(task_for, caplog):
     text = recipe("epoch_size: 70", "a=1 b=1")
     Run(task_for, text, flags="--restart-epoch", saved=run.saved())
     assert (
-        "Starting epoch 2 again\n"
-        "  corpus 'a' keeps its place: 85 of 120 rows of its pass are left\n"
-        "  corpus 'b' is new\n  corpus 'c' is gone"
+        "Starting epoch 2 again. The rows of the 1 batch since the epoch began will be "
+        "trained on once more\n  corpus 'a' goes back to where the epoch began: 85 of "
+        "120 rows of its pass are left\n  corpus 'b' is new\n  corpus 'c' is gone"
     ) in caplog.text
+
+
+def test_a_restarted_steered_epoch_says_how_far_it_goes_back(task_for, caplog):
+    keys = "schedule_by: updates, temperature: {0: 1, 5: 2}"
+    run = Run(task_for, recipe(keys, "a c"), ranks=2)
+    for updates, effect in (5, "keeps its place"), (3, "goes back to where the last"):
+        for _ in range(updates):
+            run.update()
+        caplog.clear()
+        Run(task_for, recipe(keys, "a b"), flags="--restart-epoch", saved=run.saved())
+        assert f"corpus 'a' {effect}" in caplog.text
+    assert "The rows of the 6 batches since the last round began" in caplog.text
 
 
 def test_a_position_from_a_later_release_is_refused(task_for):

@@ -7,8 +7,10 @@ from collections import Counter
 
 import pytest
 import torch
+import torch.distributed as dist
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import fairseq_ext as fx
 from support.corpora import origins, write_recipe
@@ -149,6 +151,66 @@ def test_a_schedule_by_updates_holds_across_a_resume(after, size):
     assert max(counts) - min(counts) <= 1
 
 
+def scheduled(weight=1):
+    weights = [{0: weight, 20: 0}, {0: 0, 20: 1}]
+    return fx.MixedDataset(
+        [rows(0, 150), rows(150, 90)], weights, schedule_by="updates"
+    )
+
+
+@pytest.mark.parametrize("steps", [0, 7, 20, None])
+@pytest.mark.parametrize("size", [{"batch_size": 4}, {"max_tokens": 48}])
+def test_a_schedule_goes_on_with_batches_of_another_size(size, steps):
+    options = {"seed": 1, "collate_fn": numbers}
+    first, state = on_ranks(scheduled(), 1, steps=steps, batch_size=6, **options)
+    rest, _ = on_ranks(scheduled(), 1, state, **size, **options)
+    early, late = flat((first + rest)[:20]), flat((first + rest)[20:])
+    assert max(early) < 150 <= min(late)
+    uses = Counter(early + late)
+    for corpus in range(150), range(150, 240):
+        assert max(uses[n] for n in corpus) - min(uses[n] for n in corpus) <= 1
+    assert len(flat(first + rest)) == pytest.approx(
+        240 if steps is not None else 480, abs=30
+    )
+
+
+def test_restart_epoch_accepts_any_change_and_keeps_the_schedule():
+    options = {"batch_size": 6, "collate_fn": numbers}
+    _, state = on_ranks(scheduled(), 1, steps=25, seed=1, **options)
+    loader = fx.BatchLoader(scheduled(weight=2), seed=2, **options)
+    with pytest.raises(ValueError, match="pass restart_epoch=True"):
+        loader.load_state_dict(state)
+    loader.load_state_dict(state, restart_epoch=True)
+    assert loader.epoch == 1 and min(flat([list(loader)])) >= 150
+
+
+@pytest.mark.parametrize("kind", ["mix", "stream"])
+def test_restart_epoch_begins_the_epoch_again_only_after_a_change(kind):
+    options = {"seed": 1, "collate_fn": numbers}
+    _, state = on_ranks(datasets(kind), 1, batch_size=9, **options)
+    _, state = on_ranks(datasets(kind), 1, state, 2, batch_size=9, **options)
+    for size, left in (9, 222), (8, 240):
+        loader = fx.BatchLoader(datasets(kind), batch_size=size, **options)
+        loader.load_state_dict(state, restart_epoch=True)
+        assert (loader.epoch, loader.state_dict()["rows"]) == (2, 240 - left)
+        assert len(set(flat([list(loader)]))) == left
+
+
+def test_in_a_process_group_a_loader_must_be_told_its_rank():
+    early = fx.BatchLoader(range(8), batch_size=2)
+    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        for known in {}, {"rank": 0}, {"world_size": 2}:
+            with pytest.raises(ValueError, match="2 processes.* rank=.* world_size="):
+                fx.BatchLoader(range(8), batch_size=2, **known)
+        with pytest.raises(ValueError, match="2 processes"):
+            iter(early)
+        assert len(fx.BatchLoader(range(8), batch_size=2, world_size=1)) == 4
+        assert len(fx.BatchLoader(range(8), batch_size=2, rank=0, world_size=2)) == 2
+    finally:
+        dist.destroy_process_group()
+
+
 def test_a_steered_mix_goes_on_after_an_unfinished_iteration():
     mix = fx.MixedDataset(
         [rows(0, 99), rows(99, 9)], [1, {0: 0, 4: 1}], schedule_by="updates"
@@ -231,6 +293,7 @@ def test_a_stream_that_replays_other_rows_is_refused():
     ("data", "options", "message"),
     [
         (range(5), {"rank": 2, "world_size": 2}, "rank must be below world_size 2"),
+        (range(5), {"shuffle_buffer": 3}, "without a seed nothing is shuffled"),
         (range(5), {"update_freq": 0}, "update_freq must be 1 or more"),
         (datasets("steered"), {"drop_last": True}, "drop_last cannot go with"),
         (fx.MixedDataset([rows(0, 5)], adapt={"toward": "valid"}), {}, "adapt"),

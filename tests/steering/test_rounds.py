@@ -221,6 +221,48 @@ def test_rows_that_were_not_trained_come_first_on_other_ranks(task_for):
     assert max(counts.values()) <= 2
 
 
+@pytest.mark.parametrize("later", [1, 3, 10, 30])
+def test_an_epoch_ends_even_after_a_resume_on_fewer_ranks(task_for, later):
+    recipe = f"""
+    train:
+      schedule_by: updates
+      corpora:
+        b: {{binarized: b, weight: {{0: 4, 7: 1}}}}
+        c: {{binarized: c, weight: {{0: 1, 7: {later}}}}}
+        a: {{binarized: a, weight: {{0: 3, 7: 1}}}}
+    """
+    first, early = Run(task_for, recipe, ranks=4), Counter()
+    while True:
+        early.update(origins(first.update()))
+        if not first.steps[0].has_next():
+            break
+        rest = Run(task_for, recipe, saved=first.saved()).rest_of_epoch()
+        assert_fair(early + Counter(origins(rest)))
+
+
+def test_a_corpus_gives_its_overdue_rows_before_it_is_switched_off(task_for, caplog):
+    recipe = """
+    train:
+      schedule_by: updates
+      corpora:
+        b: {binarized: b, weight: {0: 1, 9: 0}}
+        c: {binarized: c, weight: 1}
+    """
+    first, early = Run(task_for, recipe, ranks=4), Counter()
+    for _ in range(8):
+        early.update(origins(first.update()))
+        caplog.clear()
+        rest = Run(task_for, recipe, saved=first.saved()).rest_of_epoch()
+        uses = early + Counter(origins(rest))
+        counts = [uses[1, row] for row in range(40)]
+        if short := sum(max(max(counts) - 1 - count, 0) for count in counts):
+            # Every update before the step went to them, and that was not enough.
+            assert {seed for seed, _ in origins(rest[: 9 - first.updates])} == {1}
+            assert f"corpus 'b' is {short} row" in caplog.text
+        else:
+            assert "short of an even use" not in caplog.text
+
+
 def test_max_passes_caps_each_epoch_whatever_adapt_wants(task_for, monkeypatch):
     monkeypatch.setattr(probes, "agreements", lambda *_: [0.0, 1.0, 0.0])
     run, uses = (

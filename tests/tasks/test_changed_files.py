@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import fairseq_ext as fx
 from fairseq_ext.samples.portable import Parcel
 from support.corpora import (
     assert_same,
@@ -45,6 +46,23 @@ def test_an_overwritten_file_stops_the_next_epoch_or_checkpoint(
         epochs.next_epoch_itr,
         lambda: iterator(task, epoch=2),
     ):
+        with pytest.raises(RuntimeError, match="train.de-en.en.bin has changed since"):
+            step()
+
+
+@pytest.mark.parametrize("node", ["binarized: c", "task: c", None])
+def test_so_it_stops_a_batch_loader(folder, node):
+    if node is None:
+        rows = fx.ConcatDataset([fx.BinarizedDataset(folder / "c/train.de-en.en")])
+        rows = rows.map(torch.clone)
+    else:
+        recipe = write_recipe(folder, f"train: {{{node}}}")
+        rows = fx.open_recipe(recipe, data=folder / "a")
+    loader = fx.BatchLoader(rows, batch_size=10)
+    running = iter(loader)
+    next(running)
+    overwrite(folder / "c/train.de-en.en.bin")
+    for step in lambda: list(running), loader.state_dict, lambda: iter(loader):
         with pytest.raises(RuntimeError, match="train.de-en.en.bin has changed since"):
             step()
 

@@ -112,6 +112,28 @@ def test_other_splits_are_the_recipes_or_else_the_data_folders(folder):
     assert sizes == {"valid_b": 20, "valid": 40, "test": 20}
 
 
+@pytest.mark.parametrize("seed", [None, 1])
+def test_padding_to_a_multiple_counts_against_the_budget(folder, seed):
+    recipe = write_recipe(folder, MIX)
+    rows = open_recipe(recipe, data=folder / "a", required_seq_len_multiple=8)
+    found = list(BatchLoader(rows, max_tokens=100, seed=seed))
+    sides = [t for b in found for t in (b["target"], b["net_input"]["src_tokens"])]
+    assert all(side.shape[1] % 8 == 0 and side.numel() <= 100 for side in sides)
+    assert len(origins(found)) == len(rows)
+
+
+def test_a_length_limit_holds_or_is_refused_by_name(folder):
+    recipe = write_recipe(folder, "train: {binarized: c, ratio: 0.1}")
+    for name in "max_source_positions", "max_target_positions":
+        with pytest.raises(ValueError, match=f"cannot honour `{name}`.*longer than 13"):
+            open_recipe(recipe, data=folder / "a", **{name: 13})
+        assert len(open_recipe(recipe, data=folder / "a", **{name: 14})) == 20
+    rows = open_recipe(
+        recipe, data=folder / "a", max_source_positions=10, truncate_source=True
+    )
+    assert max(len(row["source"]) for row in rows) == 10
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

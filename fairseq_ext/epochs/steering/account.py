@@ -10,9 +10,9 @@ import torch
 from fairseq_ext.core.lengths import BLOCK_ROWS
 from fairseq_ext.core.quotas import When
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.epochs.epoch import Saved
 from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.report import corpus_figures, count_rows, plural
+from fairseq_ext.epochs.saved import SavedAccount
 from fairseq_ext.epochs.steering.drawing import Drawing
 
 logger = logging.getLogger(__name__)
@@ -95,7 +95,17 @@ class Account:
                 *(epoch, f"{rows:,}", f"{usual:,}"),
             )
 
-    def state(self) -> Saved:
+    def log_overdue(self) -> None:
+        """Name the corpora that a schedule switched off before their uses were even."""
+        for number, name in enumerate(self._drawing.mix.names):
+            if rows := self._drawing.cursors.overdue(number):
+                logger.warning(
+                    "corpus %r is %s short of an even use of its rows, since a resume "
+                    "cut a round short. Those come first when it is next drawn from",
+                    *(name, plural(rows, "row")),
+                )
+
+    def state(self) -> SavedAccount:
         members = self._drawing.mix.names
         return {
             "batches": self._batches,
@@ -107,7 +117,7 @@ class Account:
             },
         }
 
-    def restore(self, saved: Saved | None, update: int) -> None:
+    def restore(self, saved: SavedAccount | None, update: int) -> None:
         """Go on from saved counts. Without any, count from the round in progress."""
         if saved is None:
             self._since = update

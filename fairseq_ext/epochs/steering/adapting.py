@@ -14,10 +14,11 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.quotas import Branch, Leaf, When
 from fairseq_ext.core.rules import Adapt, Weights
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.epochs.epoch import Saved
 from fairseq_ext.epochs.plan import plan_of
 from fairseq_ext.epochs.ranks import are_one_job, gathered
 from fairseq_ext.epochs.report import printable
+from fairseq_ext.epochs.resuming import Carryover
+from fairseq_ext.epochs.saved import SavedAdapt
 from fairseq_ext.epochs.steering import probes, weights
 from fairseq_ext.epochs.steering.context import Target
 from fairseq_ext.epochs.steering.drawing import Drawing
@@ -49,18 +50,19 @@ class _AdaptingMix:
 class Adapting:
     """Holds the weights of each mix that has ``adapt``, and sets new ones when due.
 
-    Attributes:
-        notes: What became of each member's saved weight, in words for the log.
-        is_reweighed: Whether a saved weight could not be kept.
+    Args:
+        carryover: Is told what becomes of each saved weight.
     """
 
     def __init__(
-        self, drawing: Drawing, target_of: Callable[[str], Target], saved: Saved
+        self,
+        drawing: Drawing,
+        target_of: Callable[[str], Target],
+        saved: dict[str, SavedAdapt],
+        carryover: Carryover,
     ) -> None:
         self._drawing = drawing
         self._mixes: list[_AdaptingMix] = []
-        self.notes: dict[str, str] = {}
-        self.is_reweighed = False
         for path, branch in drawing.mix.quota_tree.adapting():
             rule = branch.rule
             if not isinstance(rule, Weights) or rule.adapt is None:
@@ -73,22 +75,24 @@ class Adapting:
                 _AdaptingMix(path, branch, rule, rule.adapt, target, state)
             )
             if path in saved:
-                self._restore(self._mixes[-1], saved[path])
+                self._restore(self._mixes[-1], saved[path], carryover)
 
-    def _restore(self, mix: _AdaptingMix, saved: Saved) -> None:
+    def _restore(
+        self, mix: _AdaptingMix, saved: SavedAdapt, carryover: Carryover
+    ) -> None:
         mix.state, kept = weights.restored(mix.rule, mix.state.start, saved)
         for name, weight in zip(mix.rule.names, mix.state.weights, strict=True):
             note = f"keeps adapt's weight {weight:.3f}"
             if name not in kept:
                 note = f"starts from the recipe's weight {weight:.3f}"
-                self.is_reweighed |= weight > 0
+                carryover.is_reweighed |= weight > 0
             elif (was := saved["members"][name]["weight"]) != weight:
                 note = (
                     f"keeps adapt's weight {was:.3f}, which is {weight:.3f} in this mix"
                 )
-            self.notes[f"{mix.path}{name}"] = note
+            carryover.weights[f"{mix.path}{name}"] = note
 
-    def state(self) -> Saved:
+    def state(self) -> dict[str, SavedAdapt]:
         return {
             mix.path: weights.saved_form(mix.rule, mix.state) for mix in self._mixes
         }

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.epochs.epoch import Saved
 from fairseq_ext.epochs.report import printable
+from fairseq_ext.epochs.saved import SavedMix
 
 
 class Target(NamedTuple):
@@ -50,4 +50,4 @@ class SteeringContext:
     trainer: Callable[[], Any] = _no_trainer
     #: The cursors, weights and count of updates with which an epoch begins, by its
     #: number. Only one epoch is ever listed.
-    starts: dict[int, Saved] = field(default_factory=dict)
+    starts: dict[int, SavedMix] = field(default_factory=dict)

@@ -26,7 +26,7 @@ from fairseq_ext.epochs.spans import steps_needed
 from fairseq_ext.epochs.steering import counting
 
 
-class Draw(NamedTuple):
+class RoundQuotas(NamedTuple):
     """All that a round's plan follows from, besides the cursors."""
 
     quotas: list[int]
@@ -70,7 +70,12 @@ class Drawing:
         return self.mix.windows.meter(self.epoch, self.cursors.positions, {})
 
     def _round_quotas(
-        self, rows: int, part: float, when: When, meter: Meter
+        self,
+        rows: int,
+        part: float,
+        when: When,
+        meter: Meter,
+        due: np.ndarray | None = None,
     ) -> tuple[list[int], list[float]]:
         """Return the quotas and credit of a round that is ``part`` of an epoch.
 
@@ -89,6 +94,12 @@ class Drawing:
         credit = np.where(shares > 0, self.cursors.credit, 0)
         wanted = shares * (rows - credit.sum()) + credit
         quotas = apportion(rows, wanted.clip(0).tolist())
+        # The credit makes up later for what the rows that are due take from the others.
+        if due is not None and due.sum() >= rows:
+            quotas = apportion(rows, due.tolist())
+        elif due is not None and (quotas < due).any():
+            rest = apportion(rows - int(due.sum()), (wanted - due).clip(0).tolist())
+            quotas = (due + rest).tolist()
         return quotas, (wanted - quotas).tolist()
 
     def _next_rows(self, member: int, steps: np.ndarray) -> np.ndarray:
@@ -168,21 +179,26 @@ class Drawing:
         ranks: int,
         key: int,
         least_rows: int,
-    ) -> Draw:
-        """Return a round with about the most rows that fit in so many batches."""
+        due: np.ndarray,
+    ) -> RoundQuotas:
+        """Return a round with about the most rows that fit in so many batches.
+
+        Args:
+            due: The least rows of each member, as far as they fit.
+        """
         part, usual, meter = batches / epoch_batches, len(self.mix), self._meter()
         # One row always fits. The search narrows down from `fits` and `overflows`.
-        fits, overflows, rows = 0, math.inf, max(round(usual * part), 1)
+        fits, overflows, rows = 0, math.inf, max(round(usual * part), int(due.sum()), 1)
         while overflows - fits > 1 + fits // 200:
             try:
-                quotas, credit = self._round_quotas(rows, part, when, meter)
+                quotas, credit = self._round_quotas(rows, part, when, meter, due)
                 needed = self.count_batches(quotas, key, ranks)
             except CappedError:
                 needed = 2 * batches
             if needed > batches:
                 overflows = rows
             else:
-                fits, best = rows, Draw(quotas, credit, batches, key)
+                fits, best = rows, RoundQuotas(quotas, credit, batches, key)
                 is_usual_epoch = part == 1 and rows == usual
                 if batches - needed <= batches // 100 or is_usual_epoch or not needed:
                     break
@@ -190,12 +206,14 @@ class Drawing:
             middle = 2 * fits if math.isinf(overflows) else (fits + overflows) // 2
             rows = guess if fits < guess < overflows else int(middle)
         if fits < least_rows:
-            return Draw(
-                *self._round_quotas(least_rows, part, when, meter), batches, key
+            return RoundQuotas(
+                *self._round_quotas(least_rows, part, when, meter, due), batches, key
             )
         return best
 
-    def cursors_after(self, draw: Draw, trained: np.ndarray | None = None) -> Cursors:
+    def cursors_after(
+        self, draw: RoundQuotas, trained: np.ndarray | None = None
+    ) -> Cursors:
         """Return the cursors after a round.
 
         Args:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import logging
+import math
 
 import numpy as np
 
@@ -12,16 +13,17 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.cursors import Cursors
-from fairseq_ext.epochs.epoch import Dealing, Round, Saved
+from fairseq_ext.epochs.epoch import Dealing, Round
 from fairseq_ext.epochs.plan import Order, Plan, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.position import Position
 from fairseq_ext.epochs.report import count_rows, plural
+from fairseq_ext.epochs.saved import SavedEpoch, SavedMix, SavedPosition
 from fairseq_ext.epochs.spans import without_empty
 from fairseq_ext.epochs.steering.account import Account
 from fairseq_ext.epochs.steering.adapting import Adapting
 from fairseq_ext.epochs.steering.context import SteeringContext
-from fairseq_ext.epochs.steering.drawing import Draw, Drawing
+from fairseq_ext.epochs.steering.drawing import Drawing, RoundQuotas
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ class _Progress:
     left: int
     ranks: int
     update_freq: int
-    round: Draw | None = None
+    round: RoundQuotas | None = None
     #: The steps of the present round that have been handed out.
     steps: int = 0
 
@@ -73,23 +75,18 @@ class SteeredEpoch:
         start = context.starts.get(number, {"corpora": {}})
         if "corpora" in start:
             cursors = Cursors(mix)
-            cursors.restore(start["corpora"])
+            self.carryover = cursors.restore(start["corpora"])
         else:  # It goes on from where unsteered epochs would have got to.
             cursors = Cursors(mix, mix.windows.layout(number).cursors.copy())
+            self.carryover = resuming.Carryover()
         self._drawing = Drawing(mix, planner.view, request, number, cursors)
         self._adapting = Adapting(
-            self._drawing, context.target_of, start.get("adapt", {})
+            self._drawing, context.target_of, start.get("adapt", {}), self.carryover
         )
-        self.changed, self.is_reweighed = cursors.changed, self._adapting.is_reweighed
-        self.notes = dict(cursors.notes)
-        for name, note in self._adapting.notes.items():
-            self.notes[name] = (
-                f"{self.notes[name]}; {note}" if name in self.notes else note
-            )
         self._account = Account(self._drawing, planner.log)
         #: Stands in for the trainer's count of updates, where there is no trainer.
         self._counted: int = start.get("updates", 0)
-        self._shuffle = True
+        self._shuffle = self._evens_out = True
         self._progress: _Progress | None = None
         self._round: Round | None = None
         self._shown: Plan | None = None
@@ -136,16 +133,19 @@ class SteeredEpoch:
         ranks = ranks or self._dealing.ranks
         return self._position(len(self.plan), self._request.seed, ranks, shuffle)
 
-    def begin(self, shuffle: bool) -> None:
+    def begin(self, shuffle: bool, part: float = 1) -> None:
+        """Start the epoch, or only the last ``part`` of it."""
         self._shuffle, batches = shuffle, self._count_batches()
-        self._go_on(_Progress(batches, batches, self._dealing.ranks, self._update_freq))
+        left = self._whole_updates(math.ceil(batches * part))
+        self._go_on(_Progress(batches, left, self._dealing.ranks, self._update_freq))
 
-    def resume(self, saved: Saved, shuffle: bool) -> None:
+    def resume(self, saved: SavedPosition, shuffle: bool) -> None:
         if "steering" not in saved:
             raise resuming.changed(self.number, ["the mix: it was not steered before"])
         self._shuffle, progress = shuffle, _Progress(**saved["position"])
+        self._evens_out = saved.get("evens_out", False)
         if draw := saved["position"]["round"]:
-            progress.round = Draw(**draw)
+            progress.round = RoundQuotas(**draw)
             self._round = self._planned(progress.round, progress.ranks)
             resuming.check_plan(self.number, saved, self._round.plan)
         self._account.restore(saved.get("account"), self._updates)
@@ -160,10 +160,19 @@ class SteeredEpoch:
                 self._drawing.cursors, trained = self._cut_short(progress)
                 counts = count_rows(self._drawing.view, trained, self.number)
                 self._account.add(trained, counts, used)
-            left = self._whole_updates(progress.left - used)
+            left = self._whole_updates(max(progress.left - used, self._least_left()))
             batches = max(self._whole_updates(progress.batches), left)
             progress, self._round = _Progress(batches, left, *now[:2]), None
         self._go_on(progress)
+
+    def _least_left(self) -> int:
+        """Return batches for the overdue rows, with room for other rounds' padding."""
+        drawing = self._drawing
+        overdue = [drawing.cursors.overdue(n) for n in range(len(drawing.sizes))]
+        if not (self._evens_out and any(overdue)):
+            return 0
+        batches = drawing.count_batches(overdue, 0, self._dealing.ranks)
+        return batches + batches // 8 + self._dealing.ranks * self._update_freq
 
     def _cut_short(self, progress: _Progress) -> tuple[Cursors, np.ndarray]:
         """Return the cursors if the round ended here, and the rows it has given."""
@@ -202,7 +211,7 @@ class SteeredEpoch:
         batches = len(self) * self._dealing.ranks
         self._account.log_expected(self._adapting.when(update), stage, batches)
 
-    def _planned(self, draw: Draw, ranks: int) -> Round:
+    def _planned(self, draw: RoundQuotas, ranks: int) -> Round:
         plan = self._drawing.plan(draw.quotas, draw.key)
         steps = draw.batches // ranks
         queue = self._position(draw.batches, draw.key, ranks, self._shuffle).queue()
@@ -214,7 +223,7 @@ class SteeredEpoch:
         plan = plan.split(ranks, draw.batches)
         return Round(plan, plan.spans(queue), steps)
 
-    def _next_draw(self, progress: _Progress) -> Draw:
+    def _next_draw(self, progress: _Progress) -> RoundQuotas:
         """Decide what is due, and fit a round that ends where the next change comes."""
         update, trainer = self._updates, self._context.trainer()
         if trainer is not None:
@@ -236,7 +245,26 @@ class SteeredEpoch:
             progress.ranks,
             key_of(self._request.seed, self.number, progress.left),
             least_rows=batches if self._dealing.even else 1,
+            due=self._due(progress, update, batches),
         )
+
+    def _due(self, progress: _Progress, update: int, batches: int) -> np.ndarray:
+        """Return the rows that each member must give now, for the epoch to end even.
+
+        Those are its overdue rows, less what the later rounds will draw in any case. A
+        member that is switched off gives none even so.
+        """
+        drawing, update_batches = self._drawing, progress.ranks * progress.update_freq
+        due = np.zeros_like(drawing.sizes)
+        if not (self._evens_out and any(map(len, drawing.cursors.owed))):
+            return due
+        end = update + progress.left // update_batches
+        stages = [update, *(stage for stage in self._stages if update < stage < end)]
+        quotas = [drawing.epoch_quotas(self._adapting.when(at)) for at in stages]
+        for member in np.flatnonzero(quotas[0]).tolist():
+            due[member] = drawing.cursors.overdue(member)
+        later = np.min(quotas, axis=0) * (progress.left - batches) // progress.batches
+        return np.maximum(due - later // 2, 0)  # A short round may hold fewer rows.
 
     def next_round(self) -> Round | None:
         progress = self._progress
@@ -270,16 +298,25 @@ class SteeredEpoch:
             self._drawing.cursors = self._drawing.cursors.for_next_epoch()
             self._context.starts = {self.number + 1: self.next_start()}
             self._account.log_counted()
+            self._account.log_overdue()
 
-    def _steering(self, cursors: Cursors) -> Saved:
+    def _steering(self, cursors: Cursors) -> SavedMix:
         adapt = self._adapting.state()
         return {"corpora": cursors.state(), "adapt": adapt, "updates": self._updates}
 
-    def next_start(self) -> Saved:
+    def next_start(self) -> SavedMix:
         """Return what the next epoch would begin with, if this one ended here."""
         if self._progress is None:
             return self._steering(self._drawing.cursors)
         return self._steering(self._cut_short(self._progress)[0].for_next_epoch())
+
+    def rest(self) -> tuple[SavedMix, float]:
+        """Return where the mix stands, and the part of the epoch that is left."""
+        progress = self._progress
+        if progress is None or not progress.left:
+            return self.next_start(), 1
+        left = progress.left - progress.steps * progress.ranks
+        return self._steering(self._cut_short(progress)[0]), left / progress.batches
 
     def facts(self) -> dict[str, str]:
         tokens = self._account.expected(self._adapting.when(self._updates))[:, 1]
@@ -288,11 +325,12 @@ class SteeredEpoch:
             "rounds": str(self._progress),
         }
 
-    def state(self, is_finished: bool) -> Saved:
-        state: Saved = {"steering": self._steering(self._drawing.cursors)}
+    def state(self, is_finished: bool) -> SavedEpoch:
+        state: SavedEpoch = {"steering": self._steering(self._drawing.cursors)}
         if (progress := self._progress) is not None and progress.left:
             draw = progress.round and progress.round._asdict()
             state["position"] = {**vars(progress), "round": draw}
-            state["plan"] = self._round and self._round.plan.fingerprint
+            state["plan"] = self._round.plan.fingerprint if self._round else None
             state["account"] = self._account.state()
+            state["evens_out"] = self._evens_out
         return state

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_ext.core.rules import Weights
-from fairseq_ext.epochs.epoch import Saved
+from fairseq_ext.epochs.saved import SavedAdapt
 from fairseq_ext.epochs.steering.rule import Adapted
 
 
@@ -19,7 +19,7 @@ def _basis(rule: Weights) -> str:
     return f"temperature {rule.temperature[0][1]} by {unit}"
 
 
-def saved_form(rule: Weights, state: Adapted) -> Saved:
+def saved_form(rule: Weights, state: Adapted) -> SavedAdapt:
     rows = zip(rule.names, state.start, state.weights, strict=True)
     return {
         "members": {name: {"start": start, "weight": now} for name, start, now in rows},
@@ -30,7 +30,7 @@ def saved_form(rule: Weights, state: Adapted) -> Saved:
 
 
 def restored(
-    rule: Weights, start: list[float], saved: Saved
+    rule: Weights, start: list[float], saved: SavedAdapt
 ) -> tuple[Adapted, list[str]]:
     """Return the state to go on from, and the members that keep their weights.
 
