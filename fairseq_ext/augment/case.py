@@ -19,17 +19,18 @@ from fairseq_ext.core.languages import Language, language_of
 
 _DOTLESS_I, _DOTTED_CAPITAL_I = "\u0131", "\u0130"
 
+_GEORGIAN = "\u10a0-\u10ff\u1c90-\u1cbf"
 #: Letters whose other case is of no use: Georgian's, and the signs for micro and ohm.
-_FIXED = r"\p{Georgian}\u00b5\u2126"
+_FIXED = f"{_GEORGIAN}\u00b5\u2126"
 #: Greek's mu is the micro sign too, before a Latin letter.
-_NOT_MICRO = r"(?!\u03bc\p{Latin})"
-_CHANGEABLE = regex.compile(rf"(?:{_NOT_MICRO}[^{_FIXED}{TAG}{ENTITY}{WORD}])+")
+_MU, _GREEK_MU = "\u03bc", "\u03bc(?![a-zA-Z])"
+_CHANGEABLE = regex.compile(f"(?:[^{_FIXED}{_MU}{TAG}{ENTITY}{WORD}]+|{_GREEK_MU})+")
 #: A word's first letter, which may follow a quote or a bracket.
 _FIRST_LETTER = regex.compile(
-    rf"(?<![^\s{TAG}])[^\w\s{TAG}]*\K{_NOT_MICRO}(?![{_FIXED}])\p{{Ll}}"
+    rf"(?<![^ \n{TAG}])[^\w \n{TAG}]*\K(?:[^\P{{Ll}}{_FIXED}{_MU}]|{_GREEK_MU})"
 )
-_CASED = regex.compile(r"(?!\p{Georgian})[\p{Ll}\p{Lu}]")
-_CASELESS = regex.compile(r"[\p{Lo}\p{Georgian}]")
+_CASED = regex.compile(rf"(?![{_GEORGIAN}])[\p{{Ll}}\p{{Lu}}]")
+_CASELESS = regex.compile(rf"[\p{{Lo}}{_GEORGIAN}]")
 _GREEK_WORD = regex.compile(r"[\p{Greek}][\p{Greek}\p{M}]+")
 _ACCENT, _DIAERESIS = "\u0301", "\u0308"
 # An accent on the first of two vowels shows that they are spoken apart. In capitals, a

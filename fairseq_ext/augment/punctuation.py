@@ -29,21 +29,20 @@ _KEPT = "|".join(
 _MARK = rf"(?:(?!{_KEPT})\p{{P}})"
 #: Armenian writes its marks of a question or an exclamation within a word.
 _ARMENIAN = r"[\u055a-\u055c\u055e\u055f]"
-_PUNCTUATION = regex.compile(
-    "|".join(
-        [
-            # Marks that stand alone take a space with them. Other white space stays.
-            rf"(?<=\S)\s++{_MARK}++(?!\S)",
-            rf"(?=\p{{P}})(?<=^\s*)(?:{_MARK}++\s+)+",
-            _ARMENIAN,
-            # Marks between two words become a space, so that "yes/no" stays two words.
-            rf"(?P<between>(?<={_SPACED_LETTER}{_ARMENIAN}?){_MARK}++"
-            rf"(?=[{_HYPHENS}]?{_SPACED_LETTER}))",
-            _MARK,
-        ]
-    ),
-    regex.VERSION1,
+_REMOVED = "|".join(
+    [
+        # Marks that stand alone take a space with them. Other white space stays.
+        rf"(?<=\S)\s++{_MARK}++(?!\S)",
+        rf"(?<=^\s*)(?:{_MARK}++\s+)+",
+        _ARMENIAN,
+        # Marks between two words become a space, so that "yes/no" stays two words.
+        rf"(?P<between>(?<={_SPACED_LETTER}{_ARMENIAN}?){_MARK}++"
+        rf"(?=[{_HYPHENS}]?{_SPACED_LETTER}))",
+        _MARK,
+    ]
 )
+# Looking ahead spares most places in a line all of those tests.
+_PUNCTUATION = regex.compile(rf"(?V1)(?=\p{{P}}|(?<=\S)\s+\p{{P}})(?:{_REMOVED})")
 
 
 class StripPunctuation(Change):

@@ -39,13 +39,15 @@ _PLACEHOLDERS = [
     r"(?!(?<=\d)%\p{L}\p{L})%(?:\d+\$|\(\w+\))?[-+#]?\d*(?:\.\d+)?(?:ll?|z)?[a-zA-Z@]",
 ]
 #: Numbers that hold letters. No change harms the others.
-_NUMBERS = r"(?<![a-zA-Z\d])(?:0[xX][\da-fA-F]+|\d+(?:\.\d+)?[eE][-+]?\d+)"
+_NUMBERS = r"(?<![a-zA-Z\d])(?:0[xX][\da-fA-F]+|[0-9]+(?:\.[0-9]+)?[eE][-+]?\d+)"
 _VERBATIM = regex.compile(
     f"({'|'.join([*_TAGS, _ENTITY, *_ADDRESSES, *_PLACEHOLDERS, _NUMBERS])})",
     regex.VERSION1,
 )
 #: Every match has one of these. Most rows have none, and are spared the slow search.
-_SIGNS = re.compile(r"[<_\[&:@{$%\u2985\uff5f]|\.\w|\d[xXeE]")
+_SIGNS = re.compile(
+    r"[<_\[&@{$%\u2985\uff5f:.0-9](?:(?<![:.0-9])|(?<=:)/|(?<=\.)\w|(?<=\d)[xXeE])"
+)
 _TAG = re.compile("|".join(_TAGS))
 
 #: What a pattern of ``substituted`` sees for each character of a tag, of an entity such
@@ -61,7 +63,8 @@ def split(text: str) -> list[str]:
 def masked(text: str) -> str:
     """Return a text of the same length, with stand-ins for what is verbatim."""
     parts = split(text)
-    parts[1::2] = [_stand_in(part) * len(part) for part in parts[1::2]]
+    for at in range(1, len(parts), 2):
+        parts[at] = _stand_in(parts[at]) * len(parts[at])
     return "".join(parts)
 
 

@@ -48,7 +48,7 @@ class Translations:
         names: The split's corpora, as a batch's ``corpus`` numbers them.
         corpora: Those of them that were read from text, before their maps.
         post_process: fairseq's ``--post-process``.
-        decoders: Its ``--bpe`` and then its ``--tokenizer``, where they are set.
+        decoders: For each corpus, ``--bpe`` and then ``--tokenizer``, where set.
     """
 
     def __init__(
@@ -57,27 +57,33 @@ class Translations:
         corpora: Mapping[str, Corpus],
         dictionary: Dictionary,
         post_process: str | None,
-        decoders: Sequence[Any],
+        decoders: Sequence[Sequence[Any]],
     ) -> None:
         self._names, self._dictionary = names, dictionary
-        self._post_process, self._decoders = post_process, decoders
+        self._post_process = post_process
+        self._decoders = dict(zip(names, decoders, strict=True))
         self._rows: list[dict[Ids, list[_Row]]] = [defaultdict(list) for _ in names]
         self._lacks_references = False
         # Read now, because fairseq adds words to the dictionary as it scores.
         self._references = {
-            name: file_references(corpus, dictionary, self._join)
+            name: file_references(
+                corpus, dictionary, functools.partial(self._join, name)
+            )
             for name, corpus in corpora.items()
+            if name in names
         }
 
-    def _join(self, tokens: str) -> str:
+    def _join(self, name: str, tokens: str) -> str:
         """Turn a line of tokens into text, as fairseq does for its D- and T- lines."""
         text: str = data_utils.post_process(tokens, self._post_process)
-        for decoder in self._decoders:
+        for decoder in self._decoders[name]:
             text = decoder.decode(text)
         return text
 
-    def add(self, generator: Any, sample: dict[str, Any], hypotheses: Any) -> None:
-        """Note a batch, given the arguments and the result of ``inference_step``."""
+    def add(
+        self, generator: Any, sample: dict[str, Any], hypotheses: Any, owners: list[int]
+    ) -> None:
+        """Note a call of ``inference_step``, its result, and each row's corpus."""
         if sample.get("target") is None:
             if not self._lacks_references:
                 logger.warning("--corpus-metrics cannot score rows with no reference")
@@ -85,8 +91,6 @@ class Translations:
             return
         hidden = getattr(generator, "symbols_to_strip_from_output", {generator.eos})
         numbers, targets = sample["id"].tolist(), sample["target"].tolist()
-        is_mixed = len(self._names) > 1
-        owners = sample["corpus"].tolist() if is_mixed else [0] * len(numbers)
         for number, owner, target, beam in zip(
             numbers, owners, targets, hypotheses, strict=True
         ):
@@ -94,9 +98,10 @@ class Translations:
                 beam[0]["tokens"].cpu(), extra_symbols_to_ignore=hidden
             )
             ids = content_ids((n for n in target if n not in hidden), self._dictionary)
-            self._rows[owner][ids].append(_Row(number, self._join(tokens)))
+            text = self._join(self._names[owner], tokens)
+            self._rows[owner][ids].append(_Row(number, text))
 
-    def table(self, scoring_settings: Any) -> str:
+    def table(self, tokenizers: Sequence[str | None], scoring_settings: Any) -> str:
         """Return the scores, or nothing if no row had a reference."""
         if not any(self._rows):
             return ""
@@ -104,7 +109,7 @@ class Translations:
             name: self._with_references(name, rows)
             for name, rows in zip(self._names, self._rows, strict=True)
         }
-        return score_table(corpora, scoring_settings)
+        return score_table(corpora, tokenizers, scoring_settings)
 
     def _with_references(
         self, name: str, by_ids: dict[Ids, list[_Row]]
@@ -118,7 +123,7 @@ class Translations:
             # Several texts may have the same ids. Only their order tells them apart.
             if len(texts) != len(rows):
                 tokens = self._dictionary.string(ids, escape_unk=True)
-                texts = [self._join(tokens)] * len(rows)
+                texts = [self._join(name, tokens)] * len(rows)
                 unknown += len(rows) * (self._dictionary.unk() in ids)
             scored += zip((row.hypothesis for row in sorted(rows)), texts, strict=True)
         if unknown:

@@ -12,6 +12,7 @@ import torch
 from fairseq.logging import metrics
 from sacrebleu.metrics import BLEU
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.metrics import sums
 
 # Priorities, which order a line of the log. These come after fairseq's own.
@@ -49,6 +50,7 @@ def log_metrics(
     logs: Sequence[sums.Log], names: Sequence[str], *, is_training: bool
 ) -> None:
     """Log the metrics by corpus of one update, or of one step of validation."""
+    names = list(map(printable, names))
     losses, tokens = sums.total(logs, sums.LOSS, len(names)).T.tolist()
     total = sum(tokens)
     for name, loss, count in zip(names, losses, tokens, strict=True):

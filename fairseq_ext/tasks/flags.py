@@ -6,6 +6,8 @@ import argparse
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sacrebleu.metrics import BLEU
+
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
 
@@ -31,6 +33,10 @@ OPTIONS: Options = {
         False,
         "report the share, loss and scores of each corpus; fairseq-generate ends "
         "with a table",
+    ),
+    "sacrebleu_tokenizer": (
+        None,
+        "BLEU's tokenizer for all corpora; by default, each target language's own",
     ),
     "one_corpus_batches": (
         False,
@@ -85,13 +91,19 @@ def add_flags(parser: argparse.ArgumentParser, options: Options) -> None:
         "recipe": {"action": _Calling, "call": choice.use_recipe, "metavar": "FILE"},
         "keep_valid_subset": {"action": _Calling, "call": choice.keep, "nargs": 0},
         "batch_order": {"choices": BATCH_ORDERS},
+        # --scoring sacrebleu reads this flag too. Unless it is typed, that option and
+        # the task's must each keep their own default.
+        "sacrebleu_tokenizer": {
+            "choices": BLEU.TOKENIZERS,
+            "default": argparse.SUPPRESS,
+        },
     }
     for name, (default, text) in options.items():
         kind = kinds.get(name, {"action": "store_true"})
         if name in refused:
             reason = f"{command} cannot honour it, as {refused[name]}"
             kind, text = {"action": _Refused, "const": reason, "nargs": 0}, "not here"
-        parser.add_argument(flag_of(name), default=default, help=text, **kind)
+        parser.add_argument(flag_of(name), help=text, **{"default": default, **kind})
     if parser.get_default("valid_subset") == "valid":
         parser.set_defaults(valid_subset=_Default("valid"))
 

@@ -10,9 +10,8 @@ import torch
 from fairseq_ext.metrics import generation, meters, sums
 from fairseq_ext.metrics.criteria import Recorder
 from fairseq_ext.metrics.sums import Log, Step
-from fairseq_ext.recipe.build.schema import Corpus
-from fairseq_ext.recipe.nodes import FilesNode
-from fairseq_ext.tasks import run
+from fairseq_ext.tasks.corpus_languages import CorpusLanguages
+from fairseq_ext.tasks.generating import Generation
 from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
 
 
@@ -24,6 +23,20 @@ class Metrics:
         self._task = splits.schema.task
         self._is_training = False
         self._iterated: Any = None
+        self._languages: dict[str | None, CorpusLanguages] = {}
+        #: Follows fairseq-generate through the split that it decodes.
+        self.generation: Generation | None = None
+
+    def languages(self, dataset: Any = None) -> CorpusLanguages:
+        """Return the languages of a split; by default, of the one being iterated."""
+        dataset = self._iterated if dataset is None else dataset
+        split = self._splits.name_of(dataset)
+        if (
+            split not in self._languages
+            or self._languages[split].dataset is not dataset
+        ):
+            self._languages[split] = CorpusLanguages(self._splits, dataset)
+        return self._languages[split]
 
     def note_iterator(self, dataset: Any) -> None:
         """Note the dataset that an iterator is being made for.
@@ -32,8 +45,9 @@ class Metrics:
         that split's iterator just before.
         """
         self._iterated = dataset
-        if self._settings.corpus_metrics and self._settings.get("common_eval", "path"):
-            generation.on_next_scorer(self._add_table)
+        if self._settings.get("common_eval", "path"):
+            self.generation = Generation(self._splits, self.languages())
+            generation.on_next_scorer(self.generation.meet_scorer)
 
     # Training and validation.
 
@@ -123,68 +137,6 @@ class Metrics:
             zeros = torch.zeros(len(corpus_names(self._current)), 2, device=loss.device)
             counts |= self._for_log({sums.LOSS: zeros}, _unwrapped(criterion))
         return loss, size * 0, log | counts
-
-    # fairseq-generate.
-
-    def _add_table(self, scorer: Any, scoring_settings: Any, dictionary: Any) -> None:
-        """Record what the task decodes, and put the table after the scorer's line."""
-        if dictionary is not self._task.target_dictionary:
-            return  # This task only validated, and the process now decodes another.
-        if self._settings.get("generation", "replace_unk") is not None:
-            raise ValueError(
-                "--corpus-metrics cannot go with --replace-unk. Remove one"
-            )
-        task, translations = self._task, self._translations()
-        decode, pooled = task.inference_step, scorer.result_string
-
-        def inference_step(
-            generator: Any, models: Any, sample: Any, **more: Any
-        ) -> Any:
-            hypotheses = decode(generator, models, sample, **more)
-            translations.add(generator, sample, hypotheses)
-            return hypotheses
-
-        def result_string(*args: Any, **kwargs: Any) -> str:
-            lines = [pooled(*args, **kwargs)]
-            shards = self._settings.get(
-                "distributed_training", "distributed_world_size", 1
-            )
-            if shards > 1:
-                lines.append(f"These scores are of one shard of {shards}.")
-            return "\n".join([*lines, translations.table(scoring_settings)])
-
-        # On the instance, so as to see the hypotheses after every subclass has.
-        task.inference_step, scorer.result_string = inference_step, result_string
-
-    def _translations(self) -> generation.Translations:
-        task, cfg, names = self._task, self._settings.cfg, corpus_names(self._iterated)
-        # A legacy task has no groups of settings, but all flags in its namespace.
-        is_grouped = run.group(cfg, "common") is not None
-        decoders = [
-            build(run.group(cfg, name) if is_grouped else cfg)
-            for name, build in (
-                ("bpe", task.build_bpe),
-                ("tokenizer", task.build_tokenizer),
-            )
-        ]
-        return generation.Translations(
-            names,
-            self._text_corpora(names),
-            task.target_dictionary,
-            self._settings.get("common_eval", "post_process"),
-            [decoder for decoder in decoders if decoder is not None],
-        )
-
-    def _text_corpora(self, names: list[str]) -> dict[str, Corpus]:
-        """Return the corpora of the split being decoded, if any has text, by name."""
-        split = self._splits.name_of(self._iterated)
-        root = self._splits.node_of(split) if split else None
-        if not (split and root and any(isinstance(n, FilesNode) for n in root.walk())):
-            return {}
-        corpora = self._splits.corpora(split, maps=False)
-        if not root.children:
-            return {names[0]: corpora[0]}
-        return {corpus.node.name: corpus for corpus in corpora}
 
 
 def _unwrapped(criterion: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -15,12 +14,14 @@ from fairseq.sequence_scorer import SequenceScorer
 from fairseq.tasks.translation import TranslationTask
 
 from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.metrics.bleu import UNKNOWN_WORDS, pooled_bleu
 from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe
 from fairseq_ext.recipe.nodes.maps import AppendStep
 from fairseq_ext.recipe.tags import MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
+from fairseq_ext.tasks.row_decoder import for_pair
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.tasks.text.translation_schema import TranslationSchema
 from fairseq_ext.tasks.text.translation_splits import TranslationSplits
@@ -102,7 +103,23 @@ class Translation(RecipeTask, TranslationTask):
         if self.ext_schema.target_tag_ids() and not is_joined:
             # With any value here, fairseq-generate scores text, which has no tags.
             run.remember(self.cfg, "common_eval", "post_process", "none")
-        return bpe
+        return self._ext_by_row(bpe)
+
+    def build_tokenizer(self, args: Any) -> Any:
+        words = for_pair(super().build_tokenizer(args), self.ext_schema.pair)
+        return self._ext_by_row(words)
+
+    def _ext_by_row(self, decoder: Any) -> Any:
+        generation = self.ext_metrics.generation
+        return generation.by_row(decoder) if generation else decoder
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> Any:
+        dataset = super().load_dataset(split, *args, **kwargs)
+        validated = run.setting(self.cfg, "dataset", "valid_subset", "valid").split(",")
+        if self.cfg.eval_bleu and split in validated and dataset is not None:
+            # A tokenizer that cannot be had must stop the run before it trains.
+            _ = self.ext_metrics.languages(dataset).bleu_tokenizers
+        return dataset
 
     def inference_step(
         self,
@@ -145,19 +162,38 @@ class Translation(RecipeTask, TranslationTask):
         return found
 
     def _inference_with_bleu(self, generator: Any, sample: Any, model: Any) -> Any:
-        """Score detokenised text without tags, unless a flag says how to detokenise."""
+        """Score each row as text in its own language, without tags."""
         if tags := self.ext_schema.target_tag_ids():
             target = tagging.hidden(sample["target"], tags, self.tgt_dict.bos())
             sample = {**sample, "target": target}
-        codec, words = self.ext_card.codec, self.tokenizer
-        if codec is None or self.cfg.eval_bleu_remove_bpe is not None:
-            return super()._inference_with_bleu(generator, sample, model)
-        if self.cfg.eval_bleu_detok == "moses":
-            codec = codec.without_moses()  # Or Moses would detokenise twice.
-        detokenize = words.decode if words else str
-        decoder = SimpleNamespace(decode=lambda line: detokenize(codec.decode(line)))
-        with run.changed(self, tokenizer=decoder):
-            return super()._inference_with_bleu(generator, sample, model)
+        languages = self.ext_metrics.languages()
+        owners = languages.owners(sample)
+        beams = self.inference_step(generator, [model], sample, prefix_tokens=None)
+        hypotheses, references = [], []
+        for owner, beam, target in zip(owners, beams, sample["target"], strict=True):
+            text = partial(self._ext_bleu_text, languages.pairs[owner])
+            hypotheses.append(text(beam[0]["tokens"], UNKNOWN_WORDS[0]))
+            unpadded = utils.strip_pad(target, self.tgt_dict.pad())
+            references.append(text(unpadded, UNKNOWN_WORDS[1]))
+        if self.cfg.eval_bleu_print_samples:
+            logger.info("example hypothesis: %s", hypotheses[0])
+            logger.info("example reference: %s", references[0])
+        tokenizers = [str(languages.bleu_tokenizers[owner]) for owner in owners]
+        return pooled_bleu(hypotheses, references, tokenizers)
+
+    def _ext_bleu_text(self, pair: Pair | None, tokens: torch.Tensor, unk: str) -> str:
+        """Join tokens as the model's tokenizer does, unless a flag says how."""
+        cfg, codec, words = self.cfg, self.ext_card.codec, self.tokenizer
+        text: str = self.tgt_dict.string(
+            tokens.int().cpu(), cfg.eval_bleu_remove_bpe, unk_string=unk
+        )
+        if codec and cfg.eval_bleu_remove_bpe is None:
+            if cfg.eval_bleu_detok == "moses":
+                codec = codec.without_moses()  # Or Moses would detokenise twice.
+            text = codec.for_pair(pair).decode(text)
+        if "target_lang" not in cfg.eval_bleu_detok_args:
+            words = for_pair(words, pair)
+        return words.decode(text) if words else text
 
     def build_dataset_for_inference(
         self,
