@@ -9,10 +9,11 @@ from fairseq_ext import transforms
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.datasets.combine.transformed import Transform, Transformed
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.recipe.build.chat_rows import mapped_chats
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.build.tokenizing import spec_of
 from fairseq_ext.recipe.functions import arguments, resolve
-from fairseq_ext.recipe.nodes import Function, maps
+from fairseq_ext.recipe.nodes import Function, RecordsNode, maps
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 from fairseq_ext.tokenizers import TokenizerSpec
 
@@ -32,6 +33,8 @@ def transforms_in(rows: DatasetView) -> set[Transform]:
 
 
 def _applied(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Corpus:
+    if isinstance(corpus.node, RecordsNode) and corpus.node.has_chats:
+        return dataclasses.replace(corpus, rows=mapped_chats(corpus.rows, step, schema))
     if isinstance(step, maps.PythonStep):
         return dataclasses.replace(corpus, rows=_python(corpus.rows, step, seed))
     if corpus.is_finished and schema.pair is None:
