@@ -228,7 +228,7 @@ def searching(monkeypatch, dropped=0):
 
 def task_flags(project, targets, tokenizer="spm.model"):
     pairs = f"{{text: a, pairs: [{', '.join(f'en-{code}' for code in targets)}]}}"
-    text = f"tokenizer: {tokenizer}\ntrain: {{text: a}}\nvalid: {pairs}"
+    text = f"allow: [leaks]\ntokenizer: {tokenizer}\ntrain: {{text: a}}\nvalid: {pairs}"
     recipe = write_recipe(project, text)
     return f"{project}/vocab --task ext_translation --recipe {recipe} -s en -t fr"
 

@@ -207,6 +207,7 @@ class Translation(RecipeTask, TranslationTask):
             bos, pad = self.src_dict.bos(), self.src_dict.pad()
             unpadded = [row[row != pad] for row in src_tokens]
             src_tokens = [row[1:] if bos in row[:1] else row for row in unpadded]
+        src_tokens = list(map(self.ext_card.decoding.with_map_tags, src_tokens))
         tokens = [
             torch.cat([row.new_tensor(before), row, row.new_tensor(after)])
             for row in src_tokens
