@@ -66,7 +66,7 @@ def cached_entry(
     """
     if key is None:
         return _entry_by_content(kind, build, sources)
-    find = functools.partial(existing_entry, kind, key, accept)
+    find = functools.partial(_existing_entry, kind, key, accept)
     if found := find():
         return found
     if current_mode.get() == CacheMode.LOOK:
@@ -94,7 +94,7 @@ def entry_holding(kind: str, key: str, files: Mapping[str, bytes | memoryview]) 
     return cached_entry(kind, key, build, accept=is_equal)
 
 
-def existing_entry(kind: str, key: str, accept: Check | None = None) -> Path | None:
+def _existing_entry(kind: str, key: str, accept: Check | None = None) -> Path | None:
     """Return the entry that :func:`cached_entry` would find, and never build one.
 
     An error of the file system is raised, since it does not show the entry damaged.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.formats.lines import read_text
 from fairseq_ext.formats.streams import plain_suffix
@@ -12,6 +13,7 @@ from fairseq_ext.formats.streams import plain_suffix
 _MAX_BYTES = 1 << 26
 
 
+@printable_errors()
 def read_label_names(path: PathLike, *, encoding: str | None = None) -> list[str]:
     """Return the names in a JSON list, or in a file with one name a line.
 

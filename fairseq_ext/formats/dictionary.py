@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from fairseq.data import Dictionary
 
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.formats.lines import read_lines
 
 _OVERWRITE = " #fairseq:overwrite"
 
 
+@printable_errors()
 def load_dictionary(path: PathLike, *, encoding: str | None = None) -> Dictionary:
     """Do as ``Dictionary.load`` does, but with errors that name the line.
 

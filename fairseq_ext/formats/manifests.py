@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.cache.entries import entry_holding
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.formats.texts import FileText
 
 # A file name may not hold a tab, so `a.wav <tab> 16,000` is refused, and not read
@@ -27,6 +28,7 @@ class Manifest(NamedTuple):
     clean: Path
 
 
+@printable_errors()
 def read_manifest(path: Path) -> Manifest:
     """Check a manifest. Blank lines, a byte-order mark and any separator are fine."""
     if not path.is_file():

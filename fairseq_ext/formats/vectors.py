@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from fairseq.data import Dictionary
 
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.formats.lines import read_lines
@@ -35,6 +36,7 @@ def load_word_vectors(
     return match_word_vectors(path, dictionary, seed=seed, **options).matrix
 
 
+@printable_errors()
 def match_word_vectors(
     path: PathLike,
     dictionary: Dictionary,
