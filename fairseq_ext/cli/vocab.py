@@ -17,7 +17,6 @@ from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.recipe import vocabulary
 from fairseq_ext.recipe.build.class_labels import infer_classes
-from fairseq_ext.recipe.build.reading import TextReader
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.speech_labels import label_dictionary
 from fairseq_ext.recipe.build.tokenizing import Tokenizers, spec_of
@@ -234,7 +233,7 @@ def main(argv: list[str]) -> int:
         return _write_label_dictionaries(args, root)
     pair = None if schema.dictionary_files else _pair(args, recipe)
     dictionaries = _dictionaries(args, recipe, schema, pair)
-    texts = training_text(root, TextReader(schema, pair, args.train_subset), args.seed)
+    texts = training_text(recipe, args.train_subset, schema, pair, args.seed)
     if not texts and not any(isinstance(node, BinarizedNode) for node in root.walk()):
         raise ValueError(
             f"{root.context} has no `text` or `records` to take words from"

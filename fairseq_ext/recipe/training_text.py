@@ -4,25 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from fairseq.data import Dictionary
 
 from fairseq_ext.augment import Augmentation
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.datasets.foreign.adapter import as_view
+from fairseq_ext.datasets.select.subset import SubsetDataset
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.build.augmenting import changes_of, languages_by_field
+from fairseq_ext.recipe.build.chat_cells import passage_texts
+from fairseq_ext.recipe.build.comparison import Comparison, has_text
 from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.build.raw_corpus import original_rows
+from fairseq_ext.recipe.build.raw_corpus import Original, original_rows
 from fairseq_ext.recipe.build.reading import TextReader
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.build.slicing import Slicer
 from fairseq_ext.recipe.build.tokenizing import spec_of
 from fairseq_ext.recipe.functions import resolve
-from fairseq_ext.recipe.nodes import BinarizedNode, FilesNode, Node, Pair
+from fairseq_ext.recipe.nodes import (
+    BinarizedNode,
+    FilesNode,
+    Node,
+    Pair,
+    Recipe,
+    RecordsNode,
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +46,8 @@ class FieldText:
     field: str
     #: All of the corpus's fields, file by file: a change may look at the others.
     texts: dict[str, Sequence[Text]]
-    #: Marks the rows that the slices leave; None for all rows.
-    used: np.ndarray | None
+    #: Marks the rows that the slices and ``not_in`` leave.
+    used: np.ndarray
     #: If given, the text is that of the rows which it changes, not the clean text.
     augmentation: Augmentation | None = None
 
@@ -44,8 +56,9 @@ class FieldText:
         with errors_from(self.node.context):
             steps = [resolve(function) for function in self.node.preprocess]
             for rows, cells in self._numbered_blocks():
-                if self.used is not None:
-                    cells = cells.filter(self.used[rows])
+                cells = cells.filter(self.used[rows])
+                if isinstance(self.node, RecordsNode) and self.node.has_chats:
+                    cells = passage_texts(cells, self.node.turns or {})
                 for step in steps:
                     cells = pa.array(list(map(step, cells.to_pylist())), cells.type)
                 yield cells
@@ -58,7 +71,7 @@ class FieldText:
             return
         start = 0
         for cells in (c for text in self.texts[self.field] for c in text.blocks()):
-            if self.used is not None and start + len(cells) > len(self.used):
+            if start + len(cells) > len(self.used):
                 raise ValueError(
                     f"its {self.field} has more lines than its first field, which has "
                     f"{len(self.used):,}. The files need a line for each pair"
@@ -75,38 +88,88 @@ class FieldText:
             changes = self.field, repr(node.augment), node.variants
         return (
             repr([(text.file, text.content) for f in fields for text in self.texts[f]]),
-            None if self.used is None else np.packbits(self.used).tobytes(),
+            np.packbits(self.used).tobytes(),
             None if spec is None else spec.side(self.field),
             tuple(node.preprocess),
             changes,
+            repr(node.turns) if isinstance(node, RecordsNode) else None,
         )
 
 
-def training_text(root: Node, reader: TextReader, seed: int) -> list[FieldText]:
-    """Return the text below a node, without the rows that its slices hold out.
+class _TextSchema(Schema):
+    """A task's fields before there is a dictionary: enough to compare rows by text."""
 
-    Filters are not applied, as they need tokens. ``seed`` draws the augmented rows.
+    def __init__(self, task_schema: type[Schema]) -> None:
+        self.fields = task_schema.fields
+        self.fields_of = task_schema.fields_of  # type: ignore[method-assign]
+
+    def dictionary(self, field: str) -> Dictionary:
+        return Dictionary()
+
+
+class _KeptRows:
+    """Applies slices and ``not_in`` to corpora whose rows are just their numbers."""
+
+    def __init__(self, recipe: Recipe, schema: type[Schema], pair: Pair | None) -> None:
+        self._recipe, self._schema, self._pair = recipe, schema, pair
+        self._splits: dict[str, list[Corpus]] = {}
+
+    def corpora(self, split: str) -> list[Corpus]:
+        if split not in self._splits:
+            reader = TextReader(self._schema, self._pair, split)
+            slicer = Slicer(partial(self._open, reader), self._without_held_out)
+            self._splits[split] = slicer.corpora(self._recipe.splits[split])
+        return self._splits[split]
+
+    def _open(self, reader: TextReader, node: Node) -> Corpus:
+        pair, schema = reader.pair_of(node), self._schema
+        texts = reader.read(node).fields if isinstance(node, FilesNode) else {}
+        rows = as_view(range(_size(node, texts, reader)))
+        is_plain_text = len(schema.fields_of(node)) == 1 and not schema.has_labels()
+        is_documents = (
+            isinstance(node, RecordsNode)
+            and node.documents is not False
+            and not node.has_chats
+        )
+        return Corpus(
+            rows,
+            node,
+            pair,
+            original=Original(rows, list, texts),
+            has_documents=is_plain_text and is_documents,
+        )
+
+    def _without_held_out(self, corpora: list[Corpus], node: Node) -> list[Corpus]:
+        splits = [split for split in node.held_out if split in self._recipe.splits]
+        held_out = [c for split in splits for c in self.corpora(split) if has_text([c])]
+        if not held_out:
+            return corpora
+        comparison = Comparison(_TextSchema(self._schema), True, node.filter.ignore)
+        known, kept = comparison.hashes_by_language(held_out), []
+        for corpus in corpora:
+            if has_text([corpus]):
+                rows = np.flatnonzero(~comparison.rows_among(corpus, known))
+                corpus = replace(corpus, rows=SubsetDataset(corpus.rows, indices=rows))
+            kept.append(corpus)
+        return kept
+
+
+def training_text(
+    recipe: Recipe, split: str, schema: type[Schema], pair: Pair | None, seed: int
+) -> list[FieldText]:
+    """Return a split's text, without the rows that its slices and ``not_in`` hold out.
+
+    Other filters, and ``not_in`` of a split that has no text, need tokens and are not
+    applied. ``seed`` draws the augmented rows.
     """
-    has_slices = any(node.slice for node in root.walk())
-    texts: dict[Node, dict[str, Sequence[Text]]] = {}
-    sizes: dict[Node, int] = {}
-
-    def open_corpus(node: Node) -> Corpus:
-        """Return a corpus whose rows are just their numbers, for the slices."""
-        if isinstance(node, FilesNode):
-            texts[node] = reader.read(node).fields
-        sizes[node] = _size(node, texts.get(node), reader) if has_slices else 0
-        return Corpus(as_view(range(sizes[node])), node, reader.pair_of(node))
-
     found = []
-    for corpus in Slicer(open_corpus).corpora(root):
+    for corpus in _KeptRows(recipe, schema, pair).corpora(split):
         node = corpus.node
-        if not isinstance(node, FilesNode):
+        if not isinstance(node, FilesNode) or corpus.original is None:
             continue
-        used = _used_rows(corpus, sizes[node]) if has_slices else None
-        clean = [
-            FieldText(node, corpus.pair, f, texts[node], used) for f in texts[node]
-        ]
+        texts = dict(corpus.original.texts)
+        used = _used_rows(corpus, len(corpus.original.rows))
+        clean = [FieldText(node, corpus.pair, field, texts, used) for field in texts]
         found += clean
         if node.augment:
             augmentation = _augmentation(node, corpus.pair, seed)
@@ -122,9 +185,7 @@ def each_once(texts: Sequence[FieldText]) -> list[FieldText]:
     return list(first.values())
 
 
-def _size(
-    node: Node, texts: dict[str, Sequence[Text]] | None, reader: TextReader
-) -> int:
+def _size(node: Node, texts: dict[str, Sequence[Text]], reader: TextReader) -> int:
     """Return a corpus's number of rows; 0 if only the task could tell."""
     if texts:
         first_field, *_ = texts.values()
