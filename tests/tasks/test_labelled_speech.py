@@ -67,7 +67,8 @@ def figures_of(task, split="train"):
         ("ltr", {"min_sample_size": 2000, "normalize": ""}),
         ("km", {"random_crop": False}),
         ("km", {"random_crop": False, "max_sample_size": 3000, "max_keep_size": 3800}),
-        ("km", {"pad_audio": True, "min_sample_size": 2000, "labels": ["km", "ltr"]}),
+        ("km", {"pad_audio": True, "min_sample_size": 2000}),
+        ("km", {"pad_audio": True, "labels": ["km", "ltr"], "label_rate": -1.0}),
         (
             "km",
             {"fine_tuning": True, "single_target": True, "pad_audio": True}
@@ -302,13 +303,12 @@ def test_audio_that_is_missing_is_named(tmp_path, kind, recipe, edit, message):
 
 
 @ALL_TASKS
-def test_a_manifest_with_wrong_lengths_gets_one_warning(tmp_path, kind, caplog):
+def test_a_manifest_with_wrong_lengths_is_refused(tmp_path, kind):
     edit_manifest(tmp_path, list)
     task_of(kind, tmp_path).load_dataset("train")
-    assert "manifest says" not in caplog.text
     edit_manifest(tmp_path, lambda rows: [rows[0], *(f"{row}0" for row in rows[1:])])
-    task_of(kind, tmp_path).load_dataset("train")
-    assert caplog.text.count("but its manifest says") == 1
+    with pytest.raises(ValueError, match="but its manifest says"):
+        task_of(kind, tmp_path).load_dataset("train")
 
 
 def test_clips_may_lie_in_a_zip_file(tmp_path):
@@ -333,12 +333,11 @@ def test_another_sample_rate_is_refused(tmp_path, kind):
         task.load_dataset("train")
 
 
-def test_units_at_another_rate_get_one_warning(tmp_path, caplog):
+def test_units_at_another_rate_are_refused(tmp_path):
     write_folder(tmp_path / "a", 8)
     task_of("km", tmp_path).load_dataset("train")
-    assert "do not last" not in caplog.text
-    task_of("km", tmp_path, label_rate=LABEL_RATE / 4).load_dataset("train")
-    assert caplog.text.count("8 of 8 lines do not last as long as their clips") == 1
+    with pytest.raises(ValueError, match="8 of 8 lines do not last as long as their"):
+        task_of("km", tmp_path, label_rate=LABEL_RATE / 4).load_dataset("train")
 
 
 @TASKS

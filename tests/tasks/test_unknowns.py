@@ -139,7 +139,8 @@ def test_letters_that_the_dictionary_lacks(
 def test_each_of_huberts_label_files_is_held_to_its_dictionary(tmp_path, trained_on):
     write_folder(tmp_path, 6)
     write_dictionary(tmp_path / "dict.ltr.txt", "|AB")
-    task = hubert_task("ext_hubert_pretraining", tmp_path, labels=["km", "ltr"])
+    labels = {"labels": ["km", "ltr"], "label_rate": -1}  # Letters have no rate.
+    task = hubert_task("ext_hubert_pretraining", tmp_path, **labels)
     assert re.search("its label2 is <unk>.*lacks: C", trained_on(task)[1][0])
 
 

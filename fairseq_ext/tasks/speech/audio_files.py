@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -14,8 +13,6 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.datasets.select.criteria import Criterion
 from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.tasks.schema import TaskSchema
-
-logger = logging.getLogger(__name__)
 
 _CHECKED_FILES = 32
 #: A compressed file's header may give its length only roughly.
@@ -87,12 +84,11 @@ def check_clips(dataset: Any) -> None:
     for path in filter(_is_audio_file, listed):
         frames = _header(path).frames
         if abs(frames - listed[path]) > _LENGTH_TOLERANCE * frames:
-            logger.warning(
-                "%s has %d samples, but its manifest says %d. Hours, shares and "
-                "--max-tokens go by the manifest, so make it again",
-                *(path, frames, listed[path]),
+            raise ValueError(
+                f"{path} has {frames:,} samples, but its manifest says "
+                f"{listed[path]:,}. Hours, shares and --max-tokens go by the manifest, "
+                "so make it again"
             )
-            break
 
 
 def _is_empty(lengths: Lengths) -> np.ndarray:

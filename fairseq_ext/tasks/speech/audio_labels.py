@@ -6,7 +6,6 @@ reads characters, so a line with an accent runs into the next, and CRLF shifts t
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,8 +25,6 @@ from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.formats.texts import FileText
 from fairseq_ext.samples.rows import as_rows, token_column
-
-logger = logging.getLogger(__name__)
 
 #: In seconds, as in fairseq's ``verify_label_lengths``.
 _TOLERANCE = 0.1
@@ -96,18 +93,18 @@ class Labels:
         return []
 
     def check_rate(self, label_rate: float, sample_rate: int) -> None:
-        """Warn once if some lines' labels last longer or shorter than their clips."""
+        """Raise if some lines' labels last longer or shorter than their clips."""
         audio = self.clips.sizes.array / sample_rate
         labelled = self.lengths(np.arange(len(self))) / label_rate
         off = np.flatnonzero(np.abs(audio - labelled) > _TOLERANCE)
         if len(off):
-            logger.warning(
-                "%s: %d of %d lines do not last as long as their clips in %s. Line %d "
-                "has %.2f s of labels for %.2f s of audio. Check label_rate (%g), and "
-                "that these are the labels of that manifest",
-                *(self.path, len(off), len(self), self.clips.path),
-                *(self.clips.rows.array[off[0]] + 1, labelled[off[0]], audio[off[0]]),
-                label_rate,
+            first = off[0]
+            raise ValueError(
+                f"{self.path}: {len(off):,} of {len(self):,} lines do not last as long "
+                f"as their clips in {self.clips.path}. Line "
+                f"{self.clips.rows.array[first] + 1} has {labelled[first]:.2f} s of "
+                f"labels for {audio[first]:.2f} s of audio. Check label_rate "
+                f"({label_rate:g}), and that these are the labels of that manifest"
             )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from fairseq.data import Dictionary, HubertDataset
 from fairseq.tasks.hubert_pretraining import HubertPretrainingTask
 
+from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.formats.manifests import read_manifest
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.speech.audio_labels import Clips, Labels
@@ -35,8 +36,6 @@ class HubertSchema(LabelledSchema):
         dictionaries = self.label_dictionaries().values()
         files = zip(self.label_files(label_dir, split), dictionaries, strict=True)
         labels = [Labels(file, dictionary, clips) for file, dictionary in files]
-        for lines in labels if cfg.label_rate > 0 else ():
-            lines.check_rate(cfg.label_rate, cfg.sample_rate)
         dataset = HubertDataset(
             str(manifest.clean),
             sample_rate=cfg.sample_rate,
@@ -57,6 +56,13 @@ class HubertSchema(LabelledSchema):
 
     def labels_of(self, dataset: Any) -> list[Labels]:
         return list(dataset.label_list)
+
+    def from_stock(self, rows: DatasetView) -> DatasetView:
+        # The audio is checked first, as a wrong manifest makes the labels look wrong.
+        checked, cfg = super().from_stock(rows), self.cfg
+        for labels in self.labels_of(rows.dataset) if cfg.label_rate > 0 else ():
+            labels.check_rate(cfg.label_rate, cfg.sample_rate)
+        return checked
 
 
 class HubertPretraining(LabelledSpeech, HubertPretrainingTask):
