@@ -33,7 +33,7 @@ FIGURES = {
         *[SECONDS, SECONDS, f"{COUNT} MB, {COUNT} of it imports"] * 2,
         rf"0\.0\d+ MB, loads in {SECONDS}",
     ],
-    "startup": [WITH_CPU, WITH_CPU, f"{WITH_CPU} and {WITH_CPU}"],
+    "startup": [*[WITH_CPU] * 4, f"{WITH_CPU} and {WITH_CPU}"],
     "steering": [*A_STEERED_MIX * 2, r"(\w+ 0\.\d\d(, |$)){5}"],
     "subwords": [SECONDS] * 4,
     "tables": [PEAKS, *[PEAKS, WITH_CPU] * 3, PEAKS],

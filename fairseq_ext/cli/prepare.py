@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from fairseq_ext.cli.preview import training_config
 from fairseq_ext.epochs.report import printable
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, unfinished
+from fairseq_ext.tasks.checks.verdict import Checks, stop_for
 from fairseq_ext.tasks.mixin import RecipeTask
 
 
@@ -83,6 +85,21 @@ def _prepare(task: RecipeTask, recipe: Recipe, shard: int, shards: int) -> None:
     for split in recipe.splits:
         corpora = task.load_dataset(split).corpora.values()
         _say(f"{name}{split} is ready: {sum(map(len, corpora)):,} rows")
+    _check(task, recipe)
+
+
+def _check(task: RecipeTask, recipe: Recipe) -> None:
+    """Run training's checks, which caches their results, and then on all corpora."""
+    splits = task.ext_splits
+    if splits.training_name not in recipe.splits:
+        return
+    is_combined = bool(splits.settings.get("dataset", "combine_valid_subsets"))
+    for split in splits.validation_names:
+        if is_combined or split not in recipe.splits:
+            with contextlib.suppress(FileNotFoundError):  # It may be made later.
+                task.load_dataset(split, combine=is_combined)
+    checks = Checks(splits, recipe, splits.training_name)
+    stop_for(checks.faults() or checks.faults(of_any_size=True), recipe)
 
 
 def main(argv: list[str]) -> int:

@@ -17,6 +17,7 @@ from fairseq_ext.preview.figures import EpochFigures, corpus_figures, epoch_figu
 from fairseq_ext.recipe.build.cleaning import count_leaks
 from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.recipe.nodes import split_kind
+from fairseq_ext.tasks.checks.verdict import Checks
 from fairseq_ext.tasks.mixin import RecipeTask
 
 _PLOTTED_EPOCHS = 10
@@ -61,7 +62,16 @@ class Survey:
                 self._cfg.dataset.skip_invalid_size_inputs_valid_test = True
             leaks = self._count_leaks(training, task.ext_splits.corpora(split))
             found[split] = {**self._figures(split, 1), "rows_in_training": leaks}
+        found[self._train]["faults"] = self._faults()
         return found
+
+    def _faults(self) -> list[dict[str, str]]:
+        """Return what the checks before training find, in corpora of any size."""
+        splits, recipe = self._task.ext_splits, self._task.ext_schema.settings.recipe
+        if recipe is None:
+            return []
+        faults = Checks(splits, recipe, self._train).faults(of_any_size=True)
+        return [fault._asdict() for fault in faults]
 
     def draw(self, path: Path) -> None:
         """Plot the shares over the updates, or else the epochs, and the lengths."""

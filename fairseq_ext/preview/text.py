@@ -41,6 +41,13 @@ def render(splits: Mapping[str, EpochFigures], *, examples: bool = True) -> str:
             paragraphs.append("\n".join([title, *lines]))
         if examples and (lines := list(_example_lines(corpora, listed))):
             paragraphs.append("\n".join([f"Rows of {split}, after the maps", *lines]))
+    faults = [fault for split in splits.values() for fault in split.get("faults", ())]
+    if faults:
+        lines = few([printable("  {check}: {text}".format(**f)) for f in faults])
+        title = (
+            "These would spoil the run. Mend each, or name it in the recipe's `allow`"
+        )
+        paragraphs.append("\n".join([title, *lines]))
     return "\n\n".join(paragraphs)
 
 

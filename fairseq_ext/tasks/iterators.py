@@ -18,14 +18,16 @@ from fairseq_ext.epochs.iterator import RecipeIterator, Training
 from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.planner import Planner
+from fairseq_ext.epochs.ranks import together
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.epochs.steering import probes
 from fairseq_ext.epochs.steering.context import SteeringContext, Target
 from fairseq_ext.recipe.nodes.kinds import MixNode
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.checks.verdict import Checks
+from fairseq_ext.tasks.held_out import HeldOut
 from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
-from fairseq_ext.tasks.unknowns import UnknownColumn
 
 
 class Iterators:
@@ -36,13 +38,17 @@ class Iterators:
         self._task, self._settings = splits.schema.task, splits.schema.settings
         self._planners: dict[tuple[int, str, bool], Planner] = {}
         self._trainer: Callable[[], Any] = lambda: None
+        self._is_checked = False
         self._steering = SteeringContext(self._target, lambda: self._trainer())
+        self._held_out = HeldOut(splits)
 
     def meet_trainer(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
+        self._held_out.check_slices()
 
     def start_from(self, checkpoint: dict[str, Any]) -> None:
-        """Keep the batch order of a resumed run, where the default would differ."""
+        """Keep a resumed run's batch order, and compare its held-out rows."""
+        self._held_out.start_from(checkpoint)
         iterator = checkpoint.get("extra_state", {}).get("train_iterator") or {}
         saved = iterator.get("fairseq_ext", {}).get("settings", {})
         if saved.get("--batch-order") == "compact" and self._splits.is_as_stock:
@@ -102,7 +108,9 @@ class Iterators:
             self._order(dataset),
             one_corpus=has_one_corpus_batches(dataset, settings),
         )
-        split = settings.get("dataset", "train_subset", "train")
+        split = self._splits.training_name
+        if self._trainer() and self._splits.name_of(dataset) == split:
+            self._check_once(split, epoch)
         training = Training(
             tuple(settings.get("optimization", "update_freq", [1])),
             settings.restart_epoch,
@@ -111,6 +119,7 @@ class Iterators:
             partial(self._task.has_sharded_data, split),
             self._splits.check_files,
             self._steering,
+            self._held_out.state,
         )
         return RecipeIterator(
             self._planner(dataset, request),
@@ -125,6 +134,15 @@ class Iterators:
             skip_remainder_batch=skip_remainder_batch,
             grouped_shuffling=grouped_shuffling,
         )
+
+    def _check_once(self, split: str, epoch: int) -> None:
+        """Run the checks before training on the first rank, and stop all on a fault."""
+        recipe = self._settings.recipe
+        if recipe and not self._is_checked:
+            with together(self._splits.world_size, "the checks") as is_first_rank:
+                if is_first_rank:
+                    Checks(self._splits, recipe, split, epoch).enforce()
+            self._is_checked = True
 
     def _order(self, dataset: Any) -> Order:
         if self._settings.batch_order != "auto":
@@ -142,7 +160,7 @@ class Iterators:
             log = MixLog(
                 split or str(getattr(dataset, "name", "data")),
                 self._schema.units_per_second,
-                UnknownColumn(self._schema, split),
+                self._splits.unknown_rates(split).add_column,
             )
             self._planners[key] = Planner(dataset, request, task=self._task, log=log)
         return self._planners[key]

@@ -15,6 +15,7 @@ from fairseq_ext.core.watch import Watch
 from fairseq_ext.datasets.foreign.adapter import as_view
 from fairseq_ext.datasets.mixing.concat import ConcatDataset
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.epochs.ranks import together
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.builder import RecipeBuilder
 from fairseq_ext.recipe.build.preprocessed import find_prefix
@@ -29,8 +30,23 @@ from fairseq_ext.tasks.stock_data import (
     samples_for_itself,
     with_install_hint,
 )
+from fairseq_ext.tasks.unknowns import UnknownRates
 
 logger = logging.getLogger(__name__)
+
+
+class _Builder(RecipeBuilder):
+    """Keeps each split's corpora, so that the checks need not build them again."""
+
+    def __init__(self, schema: TaskSchema) -> None:
+        super().__init__(schema)
+        self.latest: dict[str, list[Corpus]] = {}
+
+    def corpora(self, split: str, root: Node, *, maps: bool = True) -> list[Corpus]:
+        corpora = super().corpora(split, root, maps=maps)
+        if maps:
+            self.latest[split] = corpora
+        return corpora
 
 
 class Splits:
@@ -39,11 +55,32 @@ class Splits:
     def __init__(self, schema: TaskSchema, card: Card) -> None:
         self.schema, self.settings, self.card = schema, schema.settings, card
         self._watches: dict[str, Watch] = {}
+        #: The node and the corpora of each split that was loaded from a node.
+        self._built: dict[str, tuple[Node, list[Corpus]]] = {}
+        self._unknown_rates: dict[str, UnknownRates] = {}
 
     @cached_property
-    def _builder(self) -> RecipeBuilder:
+    def _builder(self) -> _Builder:
         self.schema.change_inputs(recipe=self.settings.recipe)
-        return RecipeBuilder(self.schema)
+        return _Builder(self.schema)
+
+    @property
+    def training_name(self) -> str:
+        return str(self.settings.get("dataset", "train_subset", "train"))
+
+    @property
+    def validation_names(self) -> list[str]:
+        """The splits that training validates on."""
+        if self.settings.get("dataset", "disable_validation"):
+            return []
+        return str(self.settings.get("dataset", "valid_subset", "valid")).split(",")
+
+    @property
+    def world_size(self) -> int:
+        """The ranks that load the same splits; 1 outside fairseq's commands."""
+        return int(
+            self.settings.get("distributed_training", "distributed_world_size", 1)
+        )
 
     @property
     def is_as_stock(self) -> bool:
@@ -61,8 +98,16 @@ class Splits:
     def load(self, split: str, *args: Any, **kwargs: Any) -> Any:
         """Take the arguments of ``load_dataset``, and return the dataset."""
         task = self.schema.task
+        # Every rank loads these at its start, and one of them may have a cold cache.
+        is_shared = (
+            self.settings.recipe_path
+            and split in (self.training_name, *self.validation_names)
+            and split not in self._watches
+        )
+        ranks = self.world_size if is_shared else 1
         watch = self._watches[split] = Watch()
-        with watch.collecting():
+        self._unknown_rates.pop(split, None)
+        with together(ranks, f"loading {split}"), watch.collecting():
             if self.is_as_stock:
                 # Tasks differ in what they take, so only what was given is passed on.
                 self.schema.stock_class.load_dataset(task, split, *args, **kwargs)
@@ -110,6 +155,22 @@ class Splits:
         node = self.node_of(split) or self.folder_node(split)
         return self._builder.corpora(split, node, maps=maps)
 
+    def root_of(self, split: str) -> Node | None:
+        """Return the node that a split was loaded from, unless a stock loader did."""
+        return self._built[split][0] if split in self._built else None
+
+    def loaded_corpora(self, split: str) -> list[Corpus]:
+        """Return the corpora of a loaded split; none if only its loader can read it."""
+        if split in self._built:
+            return self._built[split][1]
+        is_one_folder = not self.refused_flags(split)
+        return self.corpora(split) if is_one_folder and self.is_binarized(split) else []
+
+    def unknown_rates(self, split: str | None) -> UnknownRates:
+        """Return the rates of ``<unk>`` in a split, or in a dataset that is none."""
+        rates = UnknownRates(self.schema, split)
+        return self._unknown_rates.setdefault(split, rates) if split else rates
+
     def folder_node(self, split: str) -> Node:
         """Return a node for a split of the data folder."""
         kind = BinarizedNode if self.is_binarized(split) else TaskNode
@@ -143,8 +204,9 @@ class Splits:
     def _load(self, split: str, **kwargs: Any) -> Any:
         node = self.node_of(split, kwargs.get("combine", False))
         if node is None:
-            self._warn_of_similar(split)
-            return self.from_data_folder(split, **kwargs)
+            dataset = self.from_data_folder(split, **kwargs)
+            self._check_is_meant(split)
+            return dataset
         if refused := self.refused_flags(split):
             raise ValueError(
                 f"{refused[0]} cannot be honoured for the recipe's split {split!r}. "
@@ -158,13 +220,20 @@ class Splits:
             )
         return self.from_node(split, node, decodes="task_cfg" in kwargs)
 
-    def _warn_of_similar(self, split: str) -> None:
-        """Warn if ``test`` comes from the data folder, though the recipe has test_a."""
+    def _check_is_meant(self, split: str) -> None:
+        """Refuse the data folder's ``test`` if the recipe has test_a; so too ``train``.
+
+        These names are the flags' defaults, so the user may never have chosen them.
+        The default for validation is the recipe's own splits.
+        """
         names = self.settings.recipe.splits if self.settings.recipe else ()
-        if similar := [name for name in names if split_kind(name) == split]:
-            logger.warning(
-                "the recipe has %s but no split %r, which is read from %s instead",
-                *(", ".join(similar), split, self.settings.data_folder),
+        similar = [name for name in names if split_kind(name) == split]
+        flag = {"train": "--train-subset", "test": "--gen-subset"}.get(split)
+        if similar and flag:
+            raise ValueError(
+                f"the recipe has {', '.join(similar)} but no split {split!r}, which "
+                f"would be read from {self.settings.data_folder} instead. Give `{flag} "
+                f"{similar[0]}`, or add `{split}` to the recipe"
             )
 
     def from_node(self, split: str, node: Node, *, decodes: bool) -> Split:
@@ -178,6 +247,7 @@ class Splits:
             described["`language_tags`"] = str(recipe.language_tags)
         with with_install_hint():
             rows = self._builder.dataset(split, node)
+        self._built[split] = node, self._builder.latest[split]
         dataset = Split(rows, split, described, keeps_line_numbers=decodes)
         if split == "test":  # As in fairseq's translation task.
             dataset.shuffle = False

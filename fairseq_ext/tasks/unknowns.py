@@ -86,31 +86,40 @@ def in_stretches(size: int, most: int) -> np.ndarray:
     return (firsts[:, None] + np.arange(width)).ravel()
 
 
-class UnknownColumn:
-    """Adds the rate of ``<unk>`` to training's table, reading each corpus once."""
+class UnknownRates:
+    """Reads each corpus of a split once, for the check and for training's table."""
 
     def __init__(self, schema: TaskSchema, split: str | None) -> None:
         self._schema, self._split = schema, split
-        self._rates: dict[str, float | None] = {}
+        self._found: dict[str, Unknowns] = {}
+        self._shown: set[str] = set()
 
-    def __call__(self, view: DatasetView, figures: Figures, epoch: int) -> list[str]:
+    def of(self, name: str, corpus: DatasetView, corpora: int, epoch: int) -> Unknowns:
+        """Count in some rows of a corpus: the fewer, the more ``corpora`` there are."""
+        if name not in self._found:
+            most = _ROWS_IN_ALL // corpora
+            most = min(max(most, _MIN_ROWS_PER_CORPUS), _MAX_ROWS_PER_CORPUS)
+            if is_costly(self._schema, corpus):
+                most //= _COSTLY_FACTOR
+            # A user's code must not advance the generators that dropout uses.
+            with seeded(0) if corpus.traits.runs_user_code else nullcontext():
+                rows = in_stretches(len(corpus), most)
+                self._found[name] = Unknowns(self._schema, corpus, rows, epoch)
+        return self._found[name]
+
+    def add_column(self, view: DatasetView, figures: Figures, epoch: int) -> list[str]:
         """Add each corpus's rate to the figures, and return any warnings."""
-        schema, warnings = self._schema, []
         if torch.distributed.is_initialized() and torch.distributed.get_rank():
             return []  # Only the first rank's table is shown.
-        share = _ROWS_IN_ALL // max(len(figures), 1)
-        share = min(max(share, _MIN_ROWS_PER_CORPUS), _MAX_ROWS_PER_CORPUS)
+        warnings = []
         for name, corpus in view.corpora.items():
-            is_due = figures[name]["rows"] and name not in self._rates
+            is_due = figures[name]["rows"] and name not in self._shown
             if is_due and corpus.supports_fetch_outside_dataloader:
-                most = share // _COSTLY_FACTOR if is_costly(schema, corpus) else share
-                # A user's code must not advance the generators that dropout uses.
-                with seeded(0) if corpus.traits.runs_user_code else nullcontext():
-                    rows = in_stretches(len(corpus), most)
-                    found = Unknowns(schema, corpus, rows, epoch)
-                self._rates[name] = found.rate
-                warnings += warnings_for(schema, self._split, name, corpus, found)
-            figures[name]["unknown_rate"] = self._rates.get(name)
+                self._shown.add(name)
+                found = self.of(name, corpus, len(figures), epoch)
+                warnings += warnings_for(self._schema, self._split, name, corpus, found)
+            is_shown = name in self._shown
+            figures[name]["unknown_rate"] = self._found[name].rate if is_shown else None
         return warnings
 
 
@@ -121,10 +130,20 @@ def warnings_for(
     corpus: DatasetView,
     found: Unknowns,
 ) -> list[str]:
-    """Return a warning that names the likely cause, if the rate is high."""
+    """Return a warning if the rate is high."""
+    is_high = found.worst[0] > schema.high_unknown_rate
+    return [describe_unknowns(schema, split, name, corpus, found)] if is_high else []
+
+
+def describe_unknowns(
+    schema: TaskSchema,
+    split: str | None,
+    name: str,
+    corpus: DatasetView,
+    found: Unknowns,
+) -> str:
+    """Give a corpus's highest rate of ``<unk>``, and its likely cause."""
     rate, field = found.worst
-    if rate <= schema.high_unknown_rate:
-        return []
     cause = schema.cause_of_unknowns(corpus, field)
     if cause is None:
         recipe = schema.settings.recipe_if_present
@@ -134,7 +153,7 @@ def warnings_for(
         node = next((node for node in nodes if node.name == name), None)
         cause = _text_cause(node, schema.dictionary(field), schema.tokenizers.flags)
     where = f"corpus {name!r}" if split in (name, None) else f"{split}, corpus {name!r}"
-    return [printable(f"{where}: {rate:.1%} of its {field} is <unk>. {cause}")]
+    return printable(f"{where}: {rate:.1%} of its {field} is <unk>. {cause}")
 
 
 def _text_cause(

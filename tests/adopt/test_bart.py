@@ -19,6 +19,7 @@ from support.tiny_tokenizers import sentences, write_gpt2
 pytestmark = pytest.mark.slow
 
 RECIPE = """
+allow: [leaks]
 tokenizer: {gpt2: HERE/gpt2}
 train: {text: HERE/news}
 valid: {text: HERE/news}

@@ -26,7 +26,7 @@ def validation(folder, corpora, line):
     mix = ", ".join(f"{name}: {node}" for name, node in corpora.items())
     splits = [f"{split}: {{corpora: {{{mix}}}}}" for split in ("train", "valid")]
     splits += [f"valid_{name}: {node}" for name, node in corpora.items()]
-    recipe = write_recipe(folder, "\n".join(splits))
+    recipe = write_recipe(folder, "\n".join(["allow: [leaks]", *splits]))
     cfg = config(f"{line} --recipe {recipe} --corpus-metrics")
     task = tasks.setup_task(cfg.task)
     torch.manual_seed(0)

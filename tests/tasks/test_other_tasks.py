@@ -61,6 +61,7 @@ def case(request, tmp_path):
         write_speech(tmp_path / "small", task, 20)
     recipe = write_recipe(
         tmp_path,
+        "allow: [leaks]\n"
         f"train: {{weight_by: tokens, corpora: {{big: {{{nodes[0]}, weight: 60}}, "
         f"small: {{{nodes[1]}, weight: 40}}}}}}\nvalid: {{{nodes[1]}}}",
     )

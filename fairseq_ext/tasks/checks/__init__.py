@@ -1,0 +1,1 @@
+"""The checks before training, which a recipe's ``allow`` can overrule."""
