@@ -13,6 +13,11 @@ from support.corpora import set_up
 
 HERE = Path(__file__).parent
 STORED = json.loads((HERE / "499c863/interface.json").read_text())
+#: The defaults that were changed on purpose. docs/upgrading.md has the step to take.
+CHANGED = {
+    # In a process group, these two gave every rank the same batches.
+    "fairseq_ext:BatchLoader": ["rank=0", "world_size=1"],
+}
 
 
 def broken_calls(before, now):
@@ -60,7 +65,7 @@ def test_every_name_is_there_and_takes_the_same_calls():
             continue
         if before and (broken := broken_calls(before, interface.signature(value))):
             faults[path] = broken
-    assert faults == {}
+    assert faults == CHANGED
 
 
 @pytest.mark.parametrize("task", STORED["tasks"])
