@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fairseq_ext.datasets.sources.records import RecordDataset
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText, Text
-from fairseq_ext.recipe.build.files import open_records, text_files, text_prefixes
+from fairseq_ext.recipe.build.files import open_records, text_files
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.nodes import (
     FilesNode,
@@ -70,16 +70,6 @@ class TextReader:
                 for field, paths in self._text_files(node).items()
             }
         )
-
-    def shards(self, node: FilesNode) -> dict[Path, list[Path]]:
-        """Return each table, or each prefix of ``text``, with its files."""
-        if isinstance(node, RecordsNode):
-            return {file: [file] for file in list_files(node.paths)}
-        prefixes = text_prefixes(node, self._suffixes(node))
-        files = zip(*self._text_files(node).values(), strict=True)
-        return {
-            Path(prefix): list(own) for prefix, own in zip(prefixes, files, strict=True)
-        }
 
     def by_files(self, node: FilesNode) -> list[tuple[FilesNode, list[Path]]]:
         """Return a corpus for each table, or each pair of files, with those files."""
