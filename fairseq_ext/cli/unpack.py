@@ -94,7 +94,7 @@ def _setting(trained: TrainedInput, pair: Pair | None) -> stored_text.Packed:
 
 
 def _tokenizer(way: Way) -> stored_text.Packed:
-    tokenizer = way.setting.tokenizer or "space"
+    tokenizer: stored_text.Packed = way.setting.tokenizer or "space"
     return tokenizer[way.field] if way.setting.spec.is_sided else tokenizer
 
 

@@ -124,15 +124,17 @@ def _hook_reader() -> None:
     overwrite = checkpoint_utils.overwrite_args_by_name
 
     @functools.wraps(overwrite)
-    def overwrite_args_by_name(cfg: Any, overrides: dict[str, Any]) -> Any:
+    def overwrite_args_by_name(cfg: Any, overrides: dict[str, Any]) -> None:
         from fairseq.tasks import TASK_REGISTRY
 
         task = TASK_REGISTRY.get(str(overrides.get("task")))
         if hasattr(task, "ext_take_over"):
             task.ext_take_over(cfg, overrides)
         if overrides.get("recipe"):
-            overrides = {**overrides, FROM_CHECKPOINT: False}
-        return overwrite(cfg, overrides)
+            overwrite(cfg, {**overrides, FROM_CHECKPOINT: False})
+        else:
+            overwrite(cfg, overrides)
+            _mark_recipe(cfg.get("task"))  # The task may have become ours only now.
 
     checkpoint_utils.overwrite_args_by_name = overwrite_args_by_name
 
@@ -193,12 +195,16 @@ def _hook_hub() -> None:
             _in_hub.reset(token)
         task = loaded["task"]
         codec = task.ext_card.codec if hasattr(task, "ext_card") else None
-        # RoBERTa's and BART's loaders ask for GPT-2's codes whatever the model.
-        if codec is not None and kwargs.get("bpe") in (None, "gpt2"):
-            with omegaconf_no_object_check(), open_dict(loaded["args"]):
-                loaded["args"].bpe = argparse.Namespace(ext_codec=codec)
-                if task.ext_card.decoding.splits_words:
-                    loaded["args"].tokenizer = None
+        if codec is None:
+            return loaded
+        cfg, decoding = loaded["args"], task.ext_card.decoding
+        with omegaconf_no_object_check(), open_dict(cfg):
+            # RoBERTa's and BART's loaders ask for GPT-2's codes whatever the model.
+            if kwargs.get("bpe") not in (None, "gpt2"):
+                codec = decoding.as_bpe(build(cfg.bpe))
+            elif decoding.splits_words:
+                cfg.tokenizer = None
+            cfg.bpe = argparse.Namespace(ext_codec=codec)
         return loaded
 
     @functools.wraps(build)

@@ -267,7 +267,8 @@ def test_a_classifier_encodes_raw_text_in_the_hub(tmp_path):
     rows = "".join(f"Ein {noun} {verb},{verb}\n" for noun in NOUNS for verb in VERBS)
     (tmp_path / "rows.csv").write_text(f"input0,label\n{rows}")
     recipe = (
-        "tokenizer: spm.model\ntrain: {records: rows.csv}\nvalid: {records: rows.csv}"
+        "allow: [leaks]\ntokenizer: spm.model\n"
+        "train: {records: rows.csv}\nvalid: {records: rows.csv}"
     )
     task = f"--task ext_sentence_prediction --recipe {write_recipe(tmp_path, recipe)}"
     vocab.main(f"{task} --dest {tmp_path / 'vocab'} --sentencepiece 29".split())

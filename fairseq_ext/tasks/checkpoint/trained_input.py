@@ -146,26 +146,22 @@ class TrainedInput:
 
     def continuing(self, earlier: TrainedInput) -> TrainedInput:
         """Add what a checkpoint that training began from knows, and the recipe not."""
-        if self.settings:
-            sources = {own.pair[0] for own in self.corpora if own.pair}
-            kept = [c for c in earlier.corpora if c.pair and c.pair[0] not in sources]
-        else:
-            # The settings still hold, but the tags are now those of this recipe.
-            frames = {own.pair: own.frame for own in self.corpora}
-            kept = [
-                own._replace(frame=frames.get(own.pair, own.frame))
-                for own in earlier.corpora
-            ]
+        raw = {own.pair and own.pair[0] for own in self.corpora if own.setting}
+        # A language with no raw text keeps its setting, but gets this recipe's tags.
+        frames = {own.pair: own.frame for own in self.corpora}
+        kept = [
+            own._replace(frame=frames.get(own.pair, own.frame))
+            for own in earlier.corpora
+            if not raw or (own.pair and own.pair[0] not in raw)
+        ]
         return self.joined(TrainedInput(list(dict.fromkeys(kept)), earlier.tags))
 
     def has_other_tokenizer(self, earlier: TrainedInput) -> bool:
         """Say whether some direction has lost every tokenizer that it had earlier."""
         now, before = self._specs_by_pair(), earlier._specs_by_pair()
         if None in before or None in now:
-            now, before = (
-                {None: set().union(*specs.values())} if specs else {}
-                for specs in (now, before)
-            )
+            ours, theirs = set().union(*now.values()), set().union(*before.values())
+            return bool(ours and theirs) and ours.isdisjoint(theirs)
         return any(now[pair].isdisjoint(before[pair]) for pair in now.keys() & before)
 
     def _specs_by_pair(self) -> dict[Pair | None, set[TokenizerSpec]]:
