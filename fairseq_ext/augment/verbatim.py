@@ -79,7 +79,8 @@ def substituted(
 
     It may look at the stand-ins, and must not include one in a match.
     """
-    parts, end = [], 0
+    parts: list[str] = []
+    end = 0
     for found in pattern.finditer(masked(text)):
         parts += text[end : found.start()], new(found)
         end = found.end()
