@@ -43,7 +43,7 @@ class Training:
     check_files: Callable[[], None]
     steering: SteeringContext
     #: Returns what a resumed run needs, to notice that the held-out rows have changed.
-    held_out: Callable[[], SavedHeldOut] | None = None
+    held_out: Callable[[], SavedHeldOut]
 
 
 class Steps(CountingIterator):
@@ -167,8 +167,7 @@ class RecipeIterator(EpochBatchIterator):
         """Return stock's keys, which a stock task can resume from, and our own."""
         self._training.check_files()  # Before a good checkpoint is written over.
         own = self._rounds.state(self.end_of_epoch())
-        if self._training.held_out:
-            own["held_out"] = self._training.held_out()
+        own["held_out"] = self._training.held_out()
         return {**super().state_dict(), "fairseq_ext": own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

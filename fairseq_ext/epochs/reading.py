@@ -20,7 +20,7 @@ from fairseq_ext.epochs.saved import SavedMix, SavedPosition
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
 from fairseq_ext.epochs.streams import StreamEpoch
-from fairseq_ext.epochs.versions import POSITION_VERSION
+from fairseq_ext.epochs.versions import POSITION_VERSION, upgraded
 from fairseq_ext.workers import Workers
 
 _SIZES = ("batch_size", "max_tokens")
@@ -226,11 +226,7 @@ class LoaderEpochs:
     def load(self, request: Request, saved: SavedPosition, *, restarts: bool) -> None:
         if not {"version", "settings", "epoch", "rows"} <= set(saved):
             raise ValueError("this is not the state_dict of a BatchLoader")
-        if saved["version"] > POSITION_VERSION:
-            raise ValueError(
-                f"the state has version {saved['version']}, and this release reads up "
-                f"to {POSITION_VERSION}. Upgrade fairseq-ext"
-            )
+        saved = upgraded(saved)
         before, now = saved["settings"], self._settings(request)
         changes = resuming.differences(before, now, ("in the state", "now"))
         resized = before | {name: now[name] for name in _SIZES}

@@ -23,8 +23,8 @@ def upgraded(saved: SavedPosition) -> SavedPosition:
     version = saved["version"]
     if version > POSITION_VERSION:
         raise ValueError(
-            f"the checkpoint's data position has version {version}, and this release "
-            f"reads up to {POSITION_VERSION}. Upgrade fairseq-ext, or pass "
+            f"the saved position has version {version}, and this release reads up to "
+            f"{POSITION_VERSION}. Upgrade fairseq-ext, or give fairseq-train "
             "--reset-dataloader"
         )
     if version == POSITION_VERSION:

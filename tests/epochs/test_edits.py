@@ -185,6 +185,16 @@ def test_a_restarted_steered_epoch_says_how_far_it_goes_back(task_for, caplog):
     assert "The rows of the 6 batches since the last round began" in caplog.text
 
 
+def test_saying_that_a_table_has_a_header_is_no_change(task_for, folder):
+    rows = "".join(f"w{n}\tw{n + 1}\n" for n in range(50))
+    (folder / "t.tsv").write_text(f"de\ten\n{rows}")
+    text = "train: {records: t.tsv, fields: {source: de, target: en}}"
+    run = Run(task_for, text, max_tokens=20)
+    run.update()
+    text = text.replace("fields", "header: true, fields")
+    assert Run(task_for, text, saved=run.saved(), max_tokens=20).steps[0].n == 1
+
+
 def test_a_position_from_a_later_release_is_refused(task_for):
     text = recipe("epoch_size: 70", "a=1")
     saved = Run(task_for, text).saved()

@@ -7,6 +7,7 @@ import pytest
 from hydra.core.global_hydra import GlobalHydra
 
 from fairseq_ext import BatchLoader, open_recipe
+from fairseq_ext.tasks.held_out import HeldOut
 from support.corpora import (
     assert_same,
     make_dictionary,
@@ -80,6 +81,21 @@ def test_each_task_gives_the_batches_of_its_command_line(tmp_path, task):
     assert len(found) == len(expected) > 0
     ours, theirs = (list(BatchLoader(d, batch_size=4)) for d in (found, expected))
     assert_same(ours, theirs, ignore=())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", CASES)
+def test_each_tasks_validation_rows_hash_alike_in_every_run(tmp_path, task):
+    text, flags, _ = CASES[task]
+    data, recipe = write_data(tmp_path, task), write_recipe(tmp_path, text)
+    hashes = set()
+    for _ in range(2):
+        own = set_up(
+            f"{data} --task {task} --recipe {recipe} --valid-subset train {flags}"
+        )
+        own.load_dataset("train")
+        hashes.add(HeldOut(own.ext_splits).state()["scored"])
+    assert len(hashes) == 1 and None not in hashes
 
 
 def test_it_leaves_the_command_line_and_hydra_alone(folder, monkeypatch):
