@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from fairseq_ext.epochs.resuming import differences
 from fairseq_ext.epochs.steering import probes
 from support.corpora import origins, write_pairs
 from support.trainer_loop import Run
@@ -193,6 +194,14 @@ def test_saying_that_a_table_has_a_header_is_no_change(task_for, folder):
     run.update()
     text = text.replace("fields", "header: true, fields")
     assert Run(task_for, text, saved=run.saved(), max_tokens=20).steps[0].n == 1
+
+
+def test_nor_is_it_where_the_header_was_assumed():
+    """These are the checksums of one table, in release 0.3.0 and today."""
+    before = {"the data of train": "#48ab92ccd3865049"}
+    now = {"the data of train": "#85540caaec830e57", "`header` of train": "True"}
+    assert differences(before, now) == []
+    assert differences(before, now | {"the data of train": "#85540caaec830e58"})
 
 
 def test_a_position_from_a_later_release_is_refused(task_for):
