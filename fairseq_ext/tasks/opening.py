@@ -20,8 +20,10 @@ from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import blocks, too_long
 from fairseq_ext.core.watch import Watch
 from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.recipe.nodes import split_kind
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
+from fairseq_ext.tasks.checks.verdict import Checks
 from fairseq_ext.tasks.flags import OPTIONS
 from fairseq_ext.tasks.mixin import RecipeTask
 
@@ -60,6 +62,8 @@ def open_recipe(
     watch = Watch()  # It also sees the files that fairseq's own loader maps.
     with watch.collecting():
         opened.load_dataset(split, epoch=1, combine=split == "train")
+    if split_kind(split) == "train":
+        Checks(opened.ext_splits, recipe, split).enforce()
     dataset: DatasetView = opened.datasets[split]
     dataset.file_watch = watch
     for name in sorted(options.keys() & _LIMITS.keys()):

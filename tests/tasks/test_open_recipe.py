@@ -165,3 +165,13 @@ def test_a_wrong_argument_is_named(folder, arguments, error, message):
     usual = {"path": write_recipe(folder, MIX), "data": folder / "a"}
     with pytest.raises(error, match=message):
         open_recipe(**{**usual, **arguments})
+
+
+def test_a_training_split_gets_the_checks_before_training(folder):
+    mix = "{corpora: {a: {binarized: a}, f: {binarized: f, pair: de-fr}}}"
+    write_pairs(folder / "f", 20, pair="de-fr")
+    options = {"data": folder / "a", "source_lang": "de", "target_lang": "en"}
+    with pytest.raises(ValueError, match="trains de into both en and fr"):
+        open_recipe(write_recipe(folder, f"train: {mix}"), **options)
+    allowed = write_recipe(folder, f"allow: [untagged_directions]\ntrain: {mix}")
+    assert len(open_recipe(allowed, **options)) == 140
