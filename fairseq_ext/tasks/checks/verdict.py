@@ -104,12 +104,12 @@ class Checks:
 
     def _unknown_words(self) -> Iterator[str]:
         for split in (self._train, *self._held_out):
-            dataset, unused = self._schema.task.datasets[split], self._unused(split)
-            rates = self._splits.unknown_rates(split)
+            corpora = self._schema.task.datasets[split].corpora
+            rates, unused = self._splits.unknown_rates(split), self._unused(split)
             epoch = self._epoch if split == self._train else 1
-            for name, corpus in dataset.corpora.items():
+            for name, corpus in corpora.items():
                 if name not in unused and self._is_readable(corpus):
-                    found = rates.of(name, corpus, len(dataset.corpora), epoch)
+                    found = rates.of(name, corpus, len(corpora), epoch)
                     if found.worst[0] > _MOST_UNKNOWN:
                         yield describe_unknowns(
                             self._schema, split, name, corpus, found
