@@ -11,10 +11,10 @@ import torch.distributed as dist
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.rules import count, flag
-from fairseq_ext.datasets.combine.collating import CollatingDataset
-from fairseq_ext.datasets.foreign.adapter import as_view, inner_view
-from fairseq_ext.datasets.foreign.layouts import layout_of
-from fairseq_ext.datasets.view import Collator, DatasetView
+from fairseq_ext.corpus.foreign.adapter import as_view, inner_view
+from fairseq_ext.corpus.foreign.layouts import layout_of
+from fairseq_ext.corpus.view import Collator, DatasetView
+from fairseq_ext.datasets.collating import CollatingDataset
 from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.reading import Iteration, LoaderEpochs, with_sizes

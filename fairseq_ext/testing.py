@@ -14,8 +14,8 @@ import torch
 from fairseq.data import FairseqDataset, data_utils
 
 from fairseq_ext.core.lengths import NO_TENSOR, longest
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest, leaves, measure
 

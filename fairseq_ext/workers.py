@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from fairseq_ext.core.errors import explained
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.streaming import Ticket, finish, positions_of
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.streaming import Ticket, finish, positions_of
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.portable import Parcel, Portable
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import seeded

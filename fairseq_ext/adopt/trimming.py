@@ -6,7 +6,7 @@ import numpy as np
 
 from fairseq_ext.collators.columns import has_field
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.nodes import BinarizedNode, FilesNode, Recipe
 from fairseq_ext.recipe.nodes.maps import PythonStep
 from fairseq_ext.samples.rows import as_rows, token_column

@@ -14,11 +14,11 @@ from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.splicing import spliced
-from fairseq_ext.datasets.combine.zip import Zip
-from fairseq_ext.datasets.sources.text import RawText, TextDataset
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.sources.text import RawText, TextDataset
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.zip import Zip
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.lengths import MaxPositions, too_long
+from fairseq_ext.corpus.filtering import within
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.streaming import finish, pull
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.combine.join_limits import limit_joins
-from fairseq_ext.datasets.select.criteria import within
-from fairseq_ext.datasets.streaming import finish, pull
-from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import MixKind, mix_kind
-from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.samples.rows import Sample
 
 SomeFacade = TypeVar("SomeFacade", bound="Facade")

@@ -8,8 +8,8 @@ import enum
 import itertools
 from collections.abc import Callable
 
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise, Wrapper
+from fairseq_ext.corpus.routed import RowWise, Wrapper
+from fairseq_ext.corpus.view import DatasetView
 
 
 class MixKind(enum.IntEnum):

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.epochs.report import plural
 from fairseq_ext.epochs.resuming import Carryover
 from fairseq_ext.epochs.saved import SavedCursor
+from fairseq_ext.mix.record import Mix
 
 
 class Cursors:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from fairseq_ext.core.quotas import Branch
 from fairseq_ext.core.rules import Ratios, Schedule
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.epochs.views import members, top_mix
 

@@ -7,7 +7,6 @@ import dataclasses
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.cursors import Cursors
 from fairseq_ext.epochs.epoch import Dealing, Round
@@ -17,6 +16,7 @@ from fairseq_ext.epochs.position import EvenPosition, Position, without_remainde
 from fairseq_ext.epochs.report import plural
 from fairseq_ext.epochs.saved import SavedEpoch, SavedPosition, saved_mix
 from fairseq_ext.epochs.stock import stock_habits
+from fairseq_ext.mix.record import Mix
 
 
 class PlainEpoch:

@@ -24,10 +24,10 @@ from fairseq_ext.core.lengths import (
 from fairseq_ext.core.ordering import Sorted, stock_order
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.ragged import offsets_of, ranges
-from fairseq_ext.datasets.batching import Batches, BatchLimits, by_length, cut_batches
-from fairseq_ext.datasets.foreign.layouts import layout_of
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.corpus.batching import Batches, BatchLimits, by_length, cut_batches
+from fairseq_ext.corpus.foreign.layouts import layout_of
+from fairseq_ext.corpus.routed import Wrapper
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.spans import filled
 from fairseq_ext.epochs.views import LengthLimit, members, top_mix
 

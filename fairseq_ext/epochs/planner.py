@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.mixing.mix import Mix
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs import views
 from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_of
 from fairseq_ext.epochs.report import Figures, corpus_figures, count_rows
 from fairseq_ext.epochs.stock import plan_by_hooks
+from fairseq_ext.mix.record import Mix
 from fairseq_ext.workers import Workers
 
 

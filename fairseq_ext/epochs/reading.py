@@ -9,7 +9,7 @@ from collections.abc import Generator
 from functools import cached_property, partial
 from typing import Any, NoReturn, cast
 
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.describing import describe
 from fairseq_ext.epochs.epoch import Dealing

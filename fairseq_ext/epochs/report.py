@@ -10,8 +10,8 @@ import numpy as np
 
 from fairseq_ext.core.errors import printable as printable
 from fairseq_ext.core.lengths import BLOCK_ROWS, counted
-from fairseq_ext.datasets.select.criteria import LENGTH_LIMIT
-from fairseq_ext.datasets.view import DatasetView, Drop
+from fairseq_ext.corpus.filtering import LENGTH_LIMIT
+from fairseq_ext.corpus.view import DatasetView, Drop
 from fairseq_ext.datasets.walks import MixKind, mix_kind
 from fairseq_ext.epochs.plan import tally
 

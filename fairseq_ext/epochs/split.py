@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.select.selection import unfiltered
-from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import MixKind, mix_kind
 from fairseq_ext.epochs.views import members
 from fairseq_ext.samples.rows import Samples

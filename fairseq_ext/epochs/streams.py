@@ -13,9 +13,9 @@ import numpy as np
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import longest
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.batching import over_budget
-from fairseq_ext.datasets.streaming import Ticket, pull
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.batching import over_budget
+from fairseq_ext.corpus.streaming import Ticket, pull
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.spans import without_empty

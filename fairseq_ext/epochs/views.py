@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_ext.core.lengths import MaxPositions, too_long
+from fairseq_ext.corpus.filtering import LENGTH_LIMIT
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.combine.join_limits import limit_joins
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.mixing.mix import Mix
-from fairseq_ext.datasets.select.criteria import LENGTH_LIMIT
-from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.datasets.walks import MixKind, mix_kind
-from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.mix.record import Mix
 
 # Shares are promised to within half a percentage point.
 _MOST_CROSSING = 0.005

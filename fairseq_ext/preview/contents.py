@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.preview.effects import effects_of
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.unknowns import (

@@ -9,8 +9,8 @@ import numpy as np
 
 from fairseq_ext.augment import AugmentedDataset
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.datasets.combine.transformed import Transformed
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.steps import Transformed
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Sample
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest

@@ -14,8 +14,8 @@ from fairseq_ext.augment import Augmentation
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.select.subset import SubsetDataset
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.build.augmenting import changes_of, languages_by_field
 from fairseq_ext.recipe.build.chat_cells import passage_texts

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fairseq_ext.core.languages import Language, language_by_script, language_of
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.metrics.bleu import bleu_tokenizer
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.recipe.nodes.maps import SwapStep

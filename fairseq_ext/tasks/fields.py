@@ -10,9 +10,9 @@ import torch
 
 from fairseq_ext.collators.columns import ids_of, long_tensor
 from fairseq_ext.core.lengths import counted
-from fairseq_ext.datasets.combine.transformed import Transform
-from fairseq_ext.datasets.contract import Collator
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.contract import Collator
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.tasks.schema import TaskSchema

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import longest
-from fairseq_ext.datasets.mixing.concat import ConcatDataset
-from fairseq_ext.datasets.select.subset import SubsetDataset
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.concat import ConcatDataset
+from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.epochs.saved import SavedHeldOut, SavedSlice
 from fairseq_ext.recipe.build.builder import RecipeBuilder
 from fairseq_ext.recipe.nodes import FilesNode, Filter, Node

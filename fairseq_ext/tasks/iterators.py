@@ -11,9 +11,9 @@ from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_ext.compat.task_hooks import settings_of
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.foreign.layouts import layout_of
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.foreign.layouts import layout_of
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.iterator import RecipeIterator, Training
 from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.plan import Order, Request

@@ -19,7 +19,7 @@ from omegaconf import OmegaConf
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import blocks, too_long
 from fairseq_ext.core.watch import Watch
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.nodes import split_kind
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run

@@ -14,7 +14,7 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.dictionaries import check_same_ids
 from fairseq_ext.recipe.build.schema import BuildInputs, Schema

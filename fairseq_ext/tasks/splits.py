@@ -12,9 +12,9 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.indexed import is_indexed
 from fairseq_ext.core.watch import Watch
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.mixing.concat import ConcatDataset
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.epochs.ranks import together
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.builder import RecipeBuilder

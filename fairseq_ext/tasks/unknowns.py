@@ -13,7 +13,7 @@ from fairseq.data import Dictionary
 
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.report import Figures, printable
 from fairseq_ext.recipe.build.tokenizing import TextFlags
 from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, PythonNode

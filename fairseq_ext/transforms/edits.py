@@ -10,9 +10,9 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.rules import count
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.combine.join_limits import limit_joins
-from fairseq_ext.datasets.combine.transformed import Transform
-from fairseq_ext.datasets.view import DatasetView
 from fairseq_ext.samples.rows import Rows, Samples, as_rows
 from fairseq_ext.transforms.field import FieldTransform
 

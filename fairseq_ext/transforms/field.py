@@ -6,8 +6,8 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.combine.transformed import Transform
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 
 #: Tokens that are read at a time to find their lengths after noise.

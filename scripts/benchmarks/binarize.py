@@ -113,7 +113,7 @@ def _stock(text: Path) -> Callable[[], str]:
 def _ours(text: Path) -> Callable[[], str]:
     import pyarrow
 
-    from fairseq_ext.datasets.sources.text import TextDataset
+    from fairseq_ext.corpus.sources.text import TextDataset
 
     # Arrow imports pandas, if it is installed, at its first array. That is start-up.
     pyarrow.array([0])

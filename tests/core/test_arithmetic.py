@@ -11,7 +11,7 @@ from fairseq_ext.core.ordering import CompactOrder, sorted_batch_bounds
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.quotas import apportion
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.batching import batch_bounds
+from fairseq_ext.corpus.batching import batch_bounds
 
 sides = st.integers(0, 600) | st.integers(0, 2**25)
 keys = st.integers(0, 2**64 - 1)

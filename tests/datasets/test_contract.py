@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import fairseq_ext as fx
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.samples.labelling import corpora_in_batch
 
 

@@ -12,7 +12,7 @@ import fairseq_ext as fx
 from fairseq_ext.core.gather import Gather
 from fairseq_ext.core.indexed import IndexedFile, IndexedWriter
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.corpus.routed import Wrapper
 from support.corpora import assert_same, make_dictionary, write_pairs
 
 FORMS = {

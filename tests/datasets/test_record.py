@@ -14,8 +14,8 @@ from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.datasets.sources.records import Feature, ImageFeature, RecordDataset
-from fairseq_ext.datasets.sources.text import TextDataset
+from fairseq_ext.corpus.sources.records import Feature, ImageFeature, RecordDataset
+from fairseq_ext.corpus.sources.text import TextDataset
 from fairseq_ext.formats.tables import jsonl
 from fairseq_ext.samples.trees import measure
 from fairseq_ext.testing import check_dataset

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.datasets.sources.scalar import ScalarDataset
+from fairseq_ext.corpus.sources.scalar import ScalarDataset
 from fairseq_ext.testing import check_dataset
 
 

@@ -13,8 +13,8 @@ from fairseq.data import Dictionary
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairseq_ext.corpus.sources.text import TextDataset
 from fairseq_ext.datasets.select.selection import unfiltered
-from fairseq_ext.datasets.sources.text import TextDataset
 from fairseq_ext.formats import streams
 from fairseq_ext.testing import check_dataset
 from fairseq_ext.tokenizers import make_tokenizer

@@ -14,11 +14,11 @@ import itertools
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths, blocks
-from fairseq_ext.datasets.combine.joined import Joined, LengthTest
-from fairseq_ext.datasets.combine.transformed import Transform, Transformed
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.routed import Wrapper
+from fairseq_ext.corpus.steps import Transform, Transformed
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.walks import rebuilt
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.transforms.join import Joined, LengthTest
 
 
 def _holds_join(view: DatasetView) -> bool:

@@ -14,10 +14,10 @@ import numpy as np
 from fairseq_ext.core.gather import Gather
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, blocks
-from fairseq_ext.datasets.combine.collating import Collated
-from fairseq_ext.datasets.combine.zip import Zip
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import Parts, RowWise, Wrapper
+from fairseq_ext.corpus.routed import Parts, RowWise, Wrapper
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.zip import Zip
+from fairseq_ext.datasets.collating import Collated
 from fairseq_ext.samples.rows import Column, Rows, Samples, with_ids
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.corpus.routed import RowWise, Wrapper
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.combine.join_limits import joining_only_kept
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise, Wrapper
 
 
 class Selection(Wrapper):

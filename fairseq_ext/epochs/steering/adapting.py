@@ -13,7 +13,7 @@ from fairseq.logging import metrics
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.quotas import Branch, Leaf, When
 from fairseq_ext.core.rules import Adapt, Weights
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.plan import plan_of
 from fairseq_ext.epochs.ranks import are_one_job, gathered
 from fairseq_ext.epochs.report import printable

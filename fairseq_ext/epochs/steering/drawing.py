@@ -18,12 +18,12 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BLOCK_ROWS, blocks
 from fairseq_ext.core.quotas import CappedError, Meter, When, apportion
 from fairseq_ext.core.ragged import offsets_of, ranges
-from fairseq_ext.datasets.mixing.mix import Mix
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.cursors import Cursors
 from fairseq_ext.epochs.plan import Order, Plan, Request, plan_of
 from fairseq_ext.epochs.spans import steps_needed
 from fairseq_ext.epochs.steering import counting
+from fairseq_ext.mix.record import Mix
 
 
 class RoundQuotas(NamedTuple):

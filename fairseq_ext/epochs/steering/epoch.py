@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.mixing.mix import Mix
 from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.cursors import Cursors
 from fairseq_ext.epochs.epoch import Dealing, Round
@@ -24,6 +23,7 @@ from fairseq_ext.epochs.steering.account import Account
 from fairseq_ext.epochs.steering.adapting import Adapting
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.drawing import Drawing, RoundQuotas
+from fairseq_ext.mix.record import Mix
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 from fairseq_ext.augment import CHANGES, AugmentedDataset
 from fairseq_ext.augment.change import Change
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.build.reading import CorpusText
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.tokenizing import first_lines

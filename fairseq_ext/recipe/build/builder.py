@@ -12,12 +12,12 @@ from typing import NamedTuple
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.combine.transformed import Transform, Transformed
+from fairseq_ext.corpus.routed import Wrapper
+from fairseq_ext.corpus.steps import Transform, Transformed
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.select.filtered import FilteredDataset
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.datasets.filtered import FilteredDataset
 from fairseq_ext.datasets.walks import rebuilt
-from fairseq_ext.datasets.wrapper import Wrapper
 from fairseq_ext.recipe.build import cleaning
 from fairseq_ext.recipe.build.lm_documents import as_lines
 from fairseq_ext.recipe.build.maps import apply_step, transforms_in

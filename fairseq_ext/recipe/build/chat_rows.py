@@ -19,10 +19,10 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
-from fairseq_ext.datasets.sources.records import RecordDataset
-from fairseq_ext.datasets.sources.text import TextDataset, Texts
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.sources.text import TextDataset, Texts
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.streams import Progress
 from fairseq_ext.formats.tables.cell_types import TEXT

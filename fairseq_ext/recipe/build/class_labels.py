@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
-from fairseq_ext.datasets.select.subset import SubsetDataset
-from fairseq_ext.datasets.sources.records import RecordDataset
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.formats.class_names import read_label_names
 from fairseq_ext.recipe.build.files import open_records
 from fairseq_ext.recipe.build.schema import Schema

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from fairseq_ext.datasets.sources.records import RecordDataset
+from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.recipe.nodes import Pair
 
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.datasets.combine.transformed import Transformed
+from fairseq_ext.corpus.routed import Wrapper
+from fairseq_ext.corpus.steps import Transformed
 from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.select.selection import Selection
-from fairseq_ext.datasets.select.subset import SubsetDataset
-from fairseq_ext.datasets.wrapper import Wrapper
+from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.formats.row_hashes import (
     BLANK,
     LineHashes,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fairseq.data import Dictionary
 
-from fairseq_ext.datasets.foreign.layouts import first_difference
+from fairseq_ext.corpus.foreign.layouts import first_difference
 
 
 def check_same_ids(

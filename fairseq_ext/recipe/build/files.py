@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from fairseq_ext.datasets.sources.records import Feature, RecordDataset
+from fairseq_ext.corpus.sources.records import Feature, RecordDataset
 from fairseq_ext.formats.streams import (
     COMPRESSED_SUFFIXES,
     matching_files,

@@ -17,8 +17,8 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.lengths import Lengths, blocks, longest
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.build.tokenizing import first_lines

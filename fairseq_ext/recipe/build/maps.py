@@ -7,8 +7,8 @@ import logging
 
 from fairseq_ext import transforms
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.combine.transformed import Transform, Transformed
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.steps import Transform, Transformed
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.build.chat_rows import mapped_chats
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.build.tokenizing import spec_of

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from, explained
-from fairseq_ext.datasets.mixing.concat import ConcatDataset
-from fairseq_ext.datasets.mixing.weighted import MixedDataset
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.concat import ConcatDataset
+from fairseq_ext.datasets.weighted import MixedDataset
 from fairseq_ext.recipe.build.schema import BuildInputs
 from fairseq_ext.recipe.nodes import MixNode, Node
 from fairseq_ext.samples.seeding import seeded

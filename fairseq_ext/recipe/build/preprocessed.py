@@ -9,9 +9,9 @@ import numpy as np
 from fairseq.data import Dictionary
 
 from fairseq_ext.cache.file_digests import file_digest
-from fairseq_ext.datasets.combine.zip import ZipDataset
-from fairseq_ext.datasets.foreign.layouts import first_difference
-from fairseq_ext.datasets.sources.binarized import BinarizedDataset
+from fairseq_ext.corpus.foreign.layouts import first_difference
+from fairseq_ext.corpus.sources.binarized import BinarizedDataset
+from fairseq_ext.corpus.zip import ZipDataset
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build.dictionaries import check_same_ids
 from fairseq_ext.recipe.build.raw_corpus import Original

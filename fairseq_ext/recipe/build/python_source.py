@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.combine.zip import ZipDataset
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.sources.stream import StreamDataset
-from fairseq_ext.datasets.sources.text import encoded_fields
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.sources.stream import StreamDataset
+from fairseq_ext.corpus.sources.text import encoded_fields
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.zip import ZipDataset
 from fairseq_ext.recipe.build.schema import Corpus, Schema
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Pair, PythonNode

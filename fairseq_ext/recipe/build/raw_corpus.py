@@ -13,9 +13,9 @@ from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import map_file
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.datasets.contract import Drop
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise, Wrapper
+from fairseq_ext.corpus.contract import Drop
+from fairseq_ext.corpus.routed import RowWise, Wrapper
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.row_hashes import TextHashes
 from fairseq_ext.formats.texts import Text
 

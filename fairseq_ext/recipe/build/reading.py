@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_ext.datasets.sources.records import RecordDataset
+from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText, Text
 from fairseq_ext.recipe.build.files import open_records, text_files

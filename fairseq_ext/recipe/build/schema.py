@@ -10,8 +10,8 @@ from typing import Any
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.languages import language_of
-from fairseq_ext.datasets.sources.records import RecordDataset
-from fairseq_ext.datasets.view import Collator, DatasetView
+from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.view import Collator, DatasetView
 from fairseq_ext.recipe.build.raw_corpus import Original
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, RecordsNode, TaskNode

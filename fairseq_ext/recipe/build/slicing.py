@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.datasets.select.subset import SubsetDataset
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.recipe.nodes import Node, Slice
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.datasets.combine.zip import ZipDataset
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.sources.synthetic_tokens import SyntheticTokens
-from fairseq_ext.datasets.sources.text import TextDataset, Texts
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.sources.synthetic_tokens import SyntheticTokens
+from fairseq_ext.corpus.sources.text import TextDataset, Texts
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.zip import ZipDataset
 from fairseq_ext.recipe.build.augmenting import augmented
 from fairseq_ext.recipe.build.chat_rows import ChatRows, open_chats
 from fairseq_ext.recipe.build.preprocessed import open_binarized

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from fairseq_ext.cache.file_digests import file_digest, remembered
 from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.datasets.sources.records import Feature, RecordDataset
+from fairseq_ext.corpus.sources.records import Feature, RecordDataset
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.recipe.build.chat_cells import ROLE_KEYS
 from fairseq_ext.recipe.nodes import RecordsNode

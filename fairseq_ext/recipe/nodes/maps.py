@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 from typing import Any, ClassVar
 
-from fairseq_ext.datasets.combine.joined import MAX_JOINED_ROWS
 from fairseq_ext.recipe.nodes.keys import key
 from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
 from fairseq_ext.recipe.nodes.values import (
@@ -19,6 +18,7 @@ from fairseq_ext.recipe.nodes.values import (
     read_texts,
 )
 from fairseq_ext.recipe.nodes.yaml_reader import Value
+from fairseq_ext.transforms.join import MAX_JOINED_ROWS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -11,7 +11,7 @@ import torch
 from fairseq.data import Dictionary
 from torch import Tensor
 
-from fairseq_ext.datasets.foreign.layouts import first_difference
+from fairseq_ext.corpus.foreign.layouts import first_difference
 
 logger = logging.getLogger(__name__)
 

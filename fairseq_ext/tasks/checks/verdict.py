@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fairseq_ext.cache.folder import CacheError
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.report import few, printable
 from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.recipe.nodes import Recipe, split_kind

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.select.criteria import Criterion
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.filtering import Criterion
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.tasks.schema import TaskSchema
 
 _CHECKED_FILES = 32

@@ -19,10 +19,10 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.contract import Drop
-from fairseq_ext.datasets.sources.text import TextDataset, Texts
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.corpus.contract import Drop
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.sources.text import TextDataset, Texts
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.texts import FileText
 from fairseq_ext.samples.rows import as_rows, token_column
 

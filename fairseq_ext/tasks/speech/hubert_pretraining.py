@@ -8,7 +8,7 @@ from typing import Any
 from fairseq.data import Dictionary, HubertDataset
 from fairseq.tasks.hubert_pretraining import HubertPretrainingTask
 
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.manifests import read_manifest
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.speech.audio_labels import Clips, Labels

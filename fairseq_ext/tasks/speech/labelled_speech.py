@@ -12,7 +12,7 @@ from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build.dictionaries import check_same_ids

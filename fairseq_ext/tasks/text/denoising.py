@@ -12,8 +12,8 @@ from fairseq.tasks.denoising import DenoisingTask
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task

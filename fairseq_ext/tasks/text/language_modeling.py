@@ -11,11 +11,11 @@ from fairseq.tasks.language_modeling import LanguageModelingTask
 
 from fairseq_ext.collators import LanguageModelCollator
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.datasets.combine.blocks import BlockDataset
-from fairseq_ext.datasets.combine.transformed import Transform
-from fairseq_ext.datasets.contract import Collator
-from fairseq_ext.datasets.foreign.adapter import as_view
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.contract import Collator
+from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.sources.blocks import BlockDataset
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.maps import transforms_in
 from fairseq_ext.recipe.build.schema import Corpus

@@ -16,11 +16,11 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.collators.columns import has_field
 from fairseq_ext.core.lengths import Lengths, blocks, counted, longest
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.select.selection import Selection
-from fairseq_ext.datasets.traits import Traits
-from fairseq_ext.datasets.view import DatasetView
-from fairseq_ext.datasets.wrapper import RowWise
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 

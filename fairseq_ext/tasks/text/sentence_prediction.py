@@ -16,10 +16,10 @@ from fairseq.tasks.sentence_prediction import SentencePredictionTask
 
 from fairseq_ext.collators import ClassificationCollator
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.combine.transformed import Transform
-from fairseq_ext.datasets.contract import Collator
-from fairseq_ext.datasets.sources.records import RecordDataset
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.contract import Collator
+from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build import class_labels
 from fairseq_ext.recipe.build.schema import Corpus

@@ -11,10 +11,10 @@ import numpy as np
 from fairseq_ext.cache.token_files import copy_of_rows
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.datasets.combine.zip import ZipDataset
-from fairseq_ext.datasets.contract import Drop
-from fairseq_ext.datasets.foreign.adapter import Adapter
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.contract import Drop
+from fairseq_ext.corpus.foreign.adapter import Adapter
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.zip import ZipDataset
 from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.tasks import run

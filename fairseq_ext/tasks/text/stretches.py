@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from fairseq import utils
 
-from fairseq_ext.datasets.contract import Collator
+from fairseq_ext.corpus.contract import Collator
 from fairseq_ext.samples.rows import Samples
 
 

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from fairseq_ext.collators.columns import has_field
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.datasets.combine.transformed import Transform
+from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.recipe.nodes import Pair
 from fairseq_ext.recipe.tags import MBART, spelt
 from fairseq_ext.samples.rows import Samples, as_rows

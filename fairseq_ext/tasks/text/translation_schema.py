@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fairseq_ext.collators import TranslationCollator
-from fairseq_ext.datasets.contract import Collator
-from fairseq_ext.datasets.view import DatasetView
+from fairseq_ext.corpus.contract import Collator
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.schema import Corpus
 from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, Pair, split_kind

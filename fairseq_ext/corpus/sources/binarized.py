@@ -1,0 +1,64 @@
+"""The output of ``fairseq-preprocess``, as a source of rows."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.lengths import BARE, Lengths
+from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.watch import Watch
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.samples.rows import Rows
+
+
+class BinarizedDataset(DatasetView):
+    """One ``.bin``/``.idx`` pair. Each row is an int64 tensor of token ids.
+
+    The files are mapped, not read: it opens at once at any size, holds no file
+    descriptor and pickles as a path. A truncated file is an error here.
+
+    Args:
+        path: The files' common prefix, such as ``data-bin/train.de-en.de``.
+        remap: For each id in the file, the id to give instead.
+    """
+
+    own_traits = Traits()
+
+    def __init__(self, path: PathLike, *, remap: np.ndarray | None = None) -> None:
+        prefix, suffix = os.path.splitext(path)
+        self.file_watch = Watch()
+        with self.file_watch.collecting():
+            self.file = IndexedFile(prefix if suffix in (".bin", ".idx") else path)
+        self._remap = None if remap is None else StoredArray(np.asarray(remap, "u4"))
+
+    @property
+    def prefix(self) -> str | None:
+        """The prefix of the files, unless the ids are remapped."""
+        return self.file.prefix if self._remap is None else None
+
+    def token_file(self, epoch: int) -> IndexedFile | None:
+        return self.file if self._remap is None else None
+
+    def __len__(self) -> int:
+        return len(self.file)
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return {BARE: self.file.lengths(indices)}
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        tokens = self.file.read(indices)
+        if self._remap is not None:
+            tokens = Ragged(self._remap.array.take(tokens.flat()), tokens.lengths)
+        return Rows.of(tokens)
+
+    def locate(self, index: int, epoch: int) -> str:
+        return f"line {index + 1} of {self.file.prefix}"
+
+    def checksum(self, epoch: int) -> str:
+        return f"{len(self)}:{self.file.checksum:x}"

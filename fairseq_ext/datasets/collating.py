@@ -1,0 +1,106 @@
+"""Giving a dataset its ``collater``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.corpus.contract import Collator, derived
+from fairseq_ext.corpus.foreign.adapter import inner_view
+from fairseq_ext.corpus.foreign.layouts import layout_of
+from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Rows, Samples, with_ids
+from fairseq_ext.samples.trees import private_copy
+
+
+class _BoundCollator:
+    """A collate function with its arguments."""
+
+    def __init__(
+        self, function: Collator, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        self._call = Portable((function, tuple(args), dict(kwargs)))
+        #: Whether it is one of our ready-made collators, for fairseq's batch layouts.
+        self.is_ready = hasattr(function, "layout")
+        self.is_default = function is pad_collate
+        #: Whether it takes ``Rows`` as they are, and leaves them unchanged.
+        self.reads_rows = self.is_ready or self.is_default
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        function, args, kwargs = self._call.value
+        return {**layout_of(function), "arguments": (args, kwargs)}
+
+    def __call__(self, samples: Samples, **extra_args: Any) -> Any:
+        function, args, kwargs = self._call.value
+        if not self.reads_rows:
+            # A user's function may sort its list, or edit the samples, in place.
+            # ``Rows`` makes new samples as it is read, so those need no copy.
+            is_fresh = isinstance(samples, Rows)
+            samples = list(samples) if is_fresh else private_copy(list(samples))
+        return function(samples, *args, **{**kwargs, **extra_args})
+
+
+class Collated(RowWise):
+    """``inner`` with another collator."""
+
+    commutes = True
+
+    def __init__(self, inner: DatasetView, function: Collator) -> None:
+        super().__init__(inner)
+        if not isinstance(function, _BoundCollator):
+            function = _BoundCollator(function, (), {})
+        self._collator = function
+
+    @derived
+    def traits(self) -> Traits:
+        below = self.inner.traits | Traits(runs_user_code=not self._collator.reads_rows)
+        return below._replace(own_ids=False) if self._collator.is_ready else below
+
+    @property
+    def collator(self) -> Collator:
+        return self._collator
+
+    @property
+    def adds_ids(self) -> bool:
+        """Whether each sample gets an ``id``, which fairseq's batch layouts need."""
+        return self._collator.is_ready
+
+    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        return with_ids(samples, indices, add=True) if self.adds_ids else samples
+
+
+class CollatingDataset(Facade):
+    """A dataset whose ``collater`` is ``collate_fn(samples, *fn_args, **fn_kwargs)``.
+
+    The default is torch's collation with ragged fields padded; it takes ``pad_value``
+    (the dictionary's for a ``TextDataset``, else 0) and ``left_pad`` in ``fn_kwargs``.
+    An empty batch is ``{}``, and never reaches ``collate_fn``.
+
+    Example:
+        >>> import torch
+        >>> rows = CollatingDataset([torch.tensor([4, 5]), torch.tensor([6])])
+        >>> rows.collater([rows[0], rows[1]]).tolist()
+        [[4, 5], [6, 0]]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        collate_fn: Collator | None = None,
+        *,
+        fn_args: Sequence[Any] | None = None,
+        fn_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        if collate_fn is not None and not callable(collate_fn):
+            raise TypeError(f"collate_fn must be callable, not {collate_fn!r}")
+        function = pad_collate if collate_fn is None else collate_fn
+        collator = _BoundCollator(function, fn_args or (), fn_kwargs or {})
+        super().__init__(Collated(inner_view(dataset), collator))

@@ -1,0 +1,104 @@
+"""Corpora mixed by passes per epoch."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.rules import Ratios, Weights, by_name, exact, flag
+from fairseq_ext.corpus.contract import Collator
+from fairseq_ext.corpus.foreign.adapter import inner_view
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.collating import Collated
+from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.mix.record import Mix
+
+Members = Iterable[Any] | Mapping[str, Any]
+
+
+def named_members(datasets: Members) -> dict[str, Any]:
+    """Return the members by name. A list's members are named "0", "1" and so on."""
+    named: dict[str, Any] = {}
+    pairs = datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
+    for key, dataset in pairs:
+        if str(key) in named:
+            raise ValueError(f"two corpora are both called {str(key)!r}")
+        named[str(key)] = dataset
+    if not named:
+        raise ValueError("a mix needs at least one dataset")
+    return named
+
+
+def mix_of(
+    named: dict[str, Any],
+    rule: Ratios | Weights,
+    seed: int,
+    collate: Collator | None,
+    one_corpus: bool,
+) -> tuple[DatasetView, bool]:
+    """Return the mix, and whether it shuffles rows of equal length into batches."""
+    views = [inner_view(d, seed=key_of(seed, name)) for name, d in named.items()]
+    for name, view in zip(named, views, strict=True):
+        if view.traits.unsized:
+            raise TypeError(
+                f"the size of corpus {name!r} is unknown, so it cannot join a mix. "
+                "Give it an epoch_size"
+            )
+    mix = Mix(views, rule, seed, flag(one_corpus, "one_corpus_batches"))
+    return Collated(mix, collate) if collate else mix, any(v.shuffle for v in views)
+
+
+class ConcatDataset(Facade):
+    """fairseq's ``ConcatDataset``, for any ratio and any kind of member.
+
+    A member of n rows gives floor(ratio x n) rows to each epoch. Whole passes have
+    the same index order as in fairseq. A partial pass goes on in each epoch where the
+    last one stopped, so that the rows' numbers of uses never differ by more than one.
+
+    Args:
+        datasets: The members, as a list or by name.
+        sample_ratios: One ratio for all, or one for each, as a list or by name.
+        seed: Seeds the order in which partial passes take the rows.
+        collate_fn: Collates all rows; needed if the members' own collaters differ.
+        one_corpus_batches: Takes each batch from one corpus, with its own collater.
+
+    Example:
+        >>> mix = ConcatDataset({"a": [1, 2], "b": [3, 4, 5, 6]}, {"a": 2, "b": 0.5})
+        >>> len(mix), mix.cumulative_sizes
+        (6, [4, 6])
+    """
+
+    def __init__(
+        self,
+        datasets: Members,
+        sample_ratios: Any = 1,
+        *,
+        seed: int = 1,
+        collate_fn: Collator | None = None,
+        one_corpus_batches: bool = False,
+    ) -> None:
+        self._named = named = named_members(datasets)
+        rule = Ratios.of(list(named), sample_ratios)
+        mix, self.shuffle = mix_of(named, rule, seed, collate_fn, one_corpus_batches)
+        super().__init__(mix)
+        if not hasattr(sample_ratios, "__iter__"):
+            sample_ratios = [sample_ratios] * len(named)
+        self.datasets = list(named.values())
+        self.sample_ratios = by_name(sample_ratios, rule.names, "ratio")
+        self.real_sizes = [len(dataset) for dataset in self.datasets]
+        self.cumulative_sizes = self.cumsum(self.datasets, self.sample_ratios)
+
+    @staticmethod
+    def cumsum(sequence: Sequence[Any], sample_ratios: Sequence[Any]) -> list[int]:
+        """Return the index at which each member's rows end."""
+        pairs = zip(sequence, sample_ratios, strict=True)
+        quotas = (math.floor(exact(r, "a ratio") * len(d)) for d, r in pairs)
+        return list(itertools.accumulate(quotas))
+
+    def attr(self, attr: str, index: int) -> Any:
+        """Return an attribute of the member that serves ``index``, or None."""
+        [corpus] = self.corpus_of(self._checked([index]), self.epoch)
+        path = f"{self.corpus_names[corpus]}/"
+        found = (d for name, d in self._named.items() if path.startswith(f"{name}/"))
+        return getattr(next(found), attr, None)

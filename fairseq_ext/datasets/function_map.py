@@ -1,0 +1,131 @@
+"""Calling a user's function on samples, or on some of their columns."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.core.rules import count, flag
+from fairseq_ext.datasets.declared_lengths import DeclaredLengths
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Sample, Samples
+from fairseq_ext.samples.trees import private_copy, rebuilt
+
+#: The key or position of a sample's column, or several of them.
+Columns = Hashable | Sequence[Hashable]
+
+
+class FunctionMap(DeclaredLengths):
+    """The transform behind ``MappedDataset``, whose docstring explains the options."""
+
+    runs_user_code = True
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        input_col: Columns,
+        output_col: Columns,
+        options: Mapping[str, Any],
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be callable, not {fn!r}")
+        self._inputs = _listed(input_col)
+        inputs = self._inputs
+        if inputs is not None and not 0 < len(set(inputs)) == len(inputs):
+            raise ValueError(f"input_col must name columns, each once, not {input_col}")
+        outputs = _listed(output_col)
+        if outputs is not None and self._inputs is None:
+            raise ValueError("output_col needs input_col, to say what fn is given")
+        if outputs is not None and len(outputs) != 1:
+            raise ValueError(f"output_col must be one column, not {output_col}")
+        self._output = outputs and outputs[0]
+        self._depth = count(options["nesting_level"], "nesting_level", least=-1)
+        self._batched, self.seed = flag(options["batched"], "batched"), options["seed"]
+        if self._batched and self._depth:
+            raise ValueError("a batched map takes whole samples: remove nesting_level")
+        args, kwargs = options["fn_args"] or (), options["fn_kwargs"] or {}
+        self._call = Portable((fn, tuple(args), dict(kwargs)))
+        written = outputs or self._inputs or [None]
+        name = getattr(fn, "__name__", None) or repr(fn)
+        super().__init__(name, options["lengths"], written[0])
+
+    def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
+        rngs = [
+            None if self.seed is None else np.random.default_rng([key, row])
+            for row in rows.tolist()
+        ]
+        if not self._batched:
+            pairs = zip(samples, rngs, strict=True)
+            return [self._nested(sample, self._depth, rng) for sample, rng in pairs]
+        samples = list(samples)
+        if not samples:
+            return samples
+        columns = zip(*map(self._arguments, samples), strict=True)
+        results = self._run([list(column) for column in columns], rngs)
+        if isinstance(results, Mapping | str) or len(results) != len(samples):
+            raise ValueError(
+                f"batched map {self.name} must return one result for each of the "
+                f"{len(samples)} samples, in a list. Use a filter to drop rows"
+            )
+        return [self._placed(s, r) for s, r in zip(samples, results, strict=True)]
+
+    def _nested(self, data: Any, depth: int, rng: np.random.Generator | None) -> Any:
+        """Apply the function ``depth`` lists deep, or innermost if that is -1."""
+        if depth and isinstance(data, list):
+            return [self._nested(item, max(depth - 1, -1), rng) for item in data]
+        if depth > 0:
+            raise IndexError(
+                f"nesting_level {self._depth} of map {self.name} is deeper than the "
+                f"sample's {self._depth - depth} levels of lists"
+            )
+        return self._placed(data, self._run(self._arguments(data), rng))
+
+    def _run(self, arguments: list[Any], rng: object) -> Any:
+        fn, args, kwargs = self._call.value
+        if self.seed is not None:
+            kwargs = {**kwargs, "rng": rng}
+        return fn(*arguments, *args, **kwargs)
+
+    def _arguments(self, sample: Sample) -> list[Any]:
+        if self._inputs is None:
+            return [private_copy(sample)]
+        try:
+            return [private_copy(sample[column]) for column in self._inputs]
+        except (LookupError, TypeError) as error:
+            has = list(sample) if isinstance(sample, Mapping) else repr(sample)[:60]
+            raise type(error)(
+                f"map {self.name} reads input_col {self._inputs}, but the sample "
+                f"has {has}"
+            ) from error
+
+    def _placed(self, sample: Sample, result: Any) -> Sample:
+        """Return a copy of ``sample`` with ``result`` in its output column."""
+        if self._inputs is None:
+            return result
+        inputs = self._inputs
+        edited: Any
+        if isinstance(sample, Mapping):
+            is_mutable = isinstance(sample, MutableMapping)
+            edited = copy.copy(sample) if is_mutable else dict(sample)
+        else:
+            edited = list(sample)
+            inputs = [position % len(edited) for position in inputs]
+        if self._output == -1 and isinstance(edited, list):
+            edited.append(result)
+        elif self._output is not None:
+            edited[self._output] = result
+        else:
+            edited[inputs[0]] = result
+            others = inputs[1:]
+            for column in sorted(others)[::-1] if isinstance(edited, list) else others:
+                del edited[column]
+        return rebuilt(sample, edited) if isinstance(edited, list) else edited
+
+
+def _listed(columns: Columns) -> list[Any] | None:
+    if columns is None:
+        return None
+    return list(columns) if isinstance(columns, list | tuple) else [columns]

@@ -1,0 +1,259 @@
+"""Joining a row with the rows that follow it. See also ``join_limits``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.core.draws import row_noise, running_sums, threshold_of
+from fairseq_ext.core.hashing import key_of
+from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
+from fairseq_ext.core.rules import count
+from fairseq_ext.core.splicing import spliced
+from fairseq_ext.corpus.steps import Transform, Transformed
+from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.walks import push
+from fairseq_ext.samples.portable import Portable
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
+from fairseq_ext.tokenizers.seams import Seam
+
+#: Marks the rows that are too long. None marks no row.
+LengthTest = Callable[[Lengths], np.ndarray | None]
+MAX_JOINED_ROWS = 64
+#: Joins that are made at a time to find their lengths.
+_MEASURED_JOINS = 4096
+
+
+class Join(Transform):
+    """Gives a share ``p`` of the rows the next rows of their corpus too, in each field.
+
+    A join never takes a row that a slice or a filter has removed, before it or after
+    it. It takes fewer rows at the end of a corpus, and where more would pass a length
+    limit or be truncated. The rows that it takes are still used on their own as well.
+
+    Args:
+        rows: The least and the most rows in a join, counting the first; or one number.
+        eos: The id that ends every row, of which a join keeps only the last. None
+            joins the rows as they are.
+        seams: For each field, what puts the right space between two of its rows.
+    """
+
+    has_random_lengths = True
+
+    def __init__(
+        self,
+        p: float,
+        rows: int | Sequence[int] = (2, 4),
+        *,
+        eos: int | None = 2,
+        seed: int = 1,
+        seams: Mapping[str, Seam] | None = None,
+    ) -> None:
+        given = rows if isinstance(rows, Sequence) else [rows]
+        bounds = [count(bound, "rows", least=2) for bound in given]
+        if len(bounds) not in (1, 2) or not bounds[0] <= bounds[-1] <= MAX_JOINED_ROWS:
+            raise ValueError(
+                f"rows must be [least, most], from 2 to {MAX_JOINED_ROWS}, not {rows}"
+            )
+        self.least, self.most = bounds[0], bounds[-1]
+        self._threshold, self.eos, self.seed = threshold_of(p, "p"), eos, seed
+        self.seams = {f: seam for f, seam in (seams or {}).items() if seam.is_needed}
+
+    def most_added(self, lengths: Lengths) -> Lengths:
+        """Return the most tokens that rows of these lengths bring as followers."""
+        growth = {field: seam.most_growth for field, seam in self.seams.items()}
+        return {field: lengths[field] + growth.get(field, 0) for field in lengths}
+
+    def applied_to(self, dataset: DatasetView) -> DatasetView:
+        return push(Joined(dataset, self), _checked)
+
+    def followers(self, rows: np.ndarray, key: int) -> np.ndarray:
+        """Draw how many further rows each row should get: 0 for most."""
+        counts = np.zeros(len(rows), np.int64)
+        chosen = np.flatnonzero(row_noise(key, rows) < self._threshold)
+        extra = row_noise(key_of(key, "rows"), rows[chosen])
+        counts[chosen] = self.least - 1 + extra % (self.most - self.least + 1)
+        return counts
+
+    def tokens(self, table: Rows, field: str) -> Ragged:
+        """Return a field's tokens, having checked that its rows can be joined."""
+        try:
+            tokens = token_column(table, field)
+        except ValueError as error:
+            raise ValueError(f"join works on rows of tokens alone: {error}") from None
+        if self.eos is not None and not tokens.ends_with(self.eos).all():
+            raise ValueError(
+                f"join needs rows that end in end-of-sentence, but a row of {field!r} "
+                "does not. Put the join before the map that changes its end; or, for "
+                "rows that have none, pass eos=None"
+            )
+        return tokens
+
+
+class Joined(Transformed):
+    """One corpus with a ``Join`` applied."""
+
+    transform: Join
+
+    def __init__(self, inner: DatasetView, transform: Join, salt: int = 0) -> None:
+        super().__init__(inner, transform, salt)
+        #: The rows that may follow another, ascending. None is all of them.
+        self._kept: StoredArray | None = None
+        self._limits: tuple[Portable, ...] = ()
+
+    def on_corpus(self, corpus: DatasetView, number: int) -> Joined:
+        other = Joined(corpus, self.transform, self._salt_of(number))
+        other._limits = self._limits
+        if not corpus.traits.unsized and len(corpus) == len(self):
+            other._kept = self._kept
+        return other
+
+    def keeping(self, is_kept: np.ndarray) -> Joined:
+        """Return a copy that takes only those of its rows that ``is_kept`` marks."""
+        other = self.on_corpus(self.inner, 0)
+        rows = np.flatnonzero(is_kept)
+        if self._kept is not None:
+            rows = self._kept.array[is_kept[self._kept.array]]
+        other._kept = StoredArray(rows)
+        return other
+
+    def limited(self, test: LengthTest) -> Joined:
+        """Return a copy that ends a join before ``test`` would mark it."""
+        other = self.on_corpus(self.inner, 0)
+        other._limits = (*self._limits, Portable(test))
+        return other
+
+    def _following(self, indices: np.ndarray, wanted: np.ndarray) -> Ragged:
+        """Return the rows that follow each index: as many as wanted, if they fit."""
+        kept = None if self._kept is None else self._kept.array
+        # Where each index's first follower is among the kept rows.
+        firsts = indices + 1 if kept is None else kept.searchsorted(indices, "right")
+        counts = np.minimum(wanted, len(self if kept is None else kept) - firsts)
+        if kept is not None and len(kept):
+            # A removed row joins nothing, so that its own tokens count as dropped.
+            counts[kept.take(firsts - 1) != indices] = 0
+        places = ranges(firsts, counts)
+        following = Ragged(places if kept is None else kept[places], counts)
+        is_barred = self._barred(indices, following)
+        if not is_barred.any():
+            return following
+        # A join ends at its first barred row.
+        return following.keep(running_sums(is_barred, counts) == 0)
+
+    def _barred(self, indices: np.ndarray, following: Ragged) -> np.ndarray:
+        """Mark the followers that are of another corpus, or would pass a limit."""
+        inner, counts = self.inner, following.lengths
+        leaders, followers = indices.repeat(counts), following.flat()
+        is_barred = np.zeros(len(followers), bool)
+        if inner.mixed and len(followers):  # A slice of a mix is joined as a whole.
+            is_barred |= inner.corpus_of(leaders, 1) != inner.corpus_of(followers, 1)
+        if self._limits and len(followers):
+            own = inner.max_lengths(leaders)
+            added = self.transform.most_added(inner.max_lengths(followers))
+            totals = {
+                field: own[field] + running_sums(added[field] - self._overlap, counts)
+                for field in own
+            }
+            for test in self._limits:
+                if (marks := test.value(totals)) is not None:
+                    is_barred |= marks
+        return is_barred
+
+    @property
+    def _overlap(self) -> int:
+        """The tokens that are lost where two rows meet."""
+        return 0 if self.transform.eos is None else 1
+
+    def _drawn(self, indices: np.ndarray, epoch: int) -> Ragged:
+        wanted = self.transform.followers(indices, self._key(epoch))
+        return self._following(indices, wanted)
+
+    def _summed(self, own: Lengths, added: Lengths, following: Ragged) -> Lengths:
+        bounds = offsets_of(following.lengths)
+        return {
+            field: own[field]
+            + np.diff(offsets_of(added[field] - self._overlap)[bounds])
+            for field in own
+        }
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        own, following = self.inner.lengths(indices, epoch), self._drawn(indices, epoch)
+        if not following.lengths.any():
+            return own
+        if not self.transform.seams:
+            added = self.inner.lengths(following.flat(), epoch)
+            return self._summed(own, added, following)
+        # A seam depends on the tokens beside it, so the joins are made and measured.
+        places = np.flatnonzero(following.lengths)
+        lengths = {field: column.astype(np.int64) for field, column in own.items()}
+        for part in np.array_split(places, 1 + len(places) // _MEASURED_JOINS):
+            joins = self._joins(indices[part], following.take(part), epoch)
+            for field, tokens in joins.items():
+                lengths[field][part] = tokens.lengths
+        return lengths
+
+    def max_lengths(self, indices: np.ndarray) -> Lengths:
+        most = np.full(len(indices), self.transform.most - 1)
+        following = self._following(indices, most)
+        own = self.inner.max_lengths(indices)
+        if not following.lengths.any():
+            return own
+        added = self.transform.most_added(self.inner.max_lengths(following.flat()))
+        return self._summed(own, added, following)
+
+    def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
+        return [(0, np.concatenate([indices, self._drawn(indices, epoch).flat()]))]
+
+    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
+        following = self._drawn(indices, epoch)
+        places = np.flatnonzero(following.lengths)
+        if not len(places):
+            return samples
+        table = as_rows(samples)
+        joins = self._joins(indices[places], following.take(places), epoch)
+        for field, tokens in joins.items():
+            alone = token_column(table, field)
+            table = table.replace(field, spliced(alone, places, tokens))
+        return table
+
+    def _joins(
+        self, firsts: np.ndarray, following: Ragged, epoch: int
+    ) -> dict[str, Ragged]:
+        """Return the tokens, in each field, of rows joined with their followers."""
+        # The rows of each join: its first, and then the followers.
+        counts = following.lengths
+        rows = np.insert(following.flat(), offsets_of(counts)[:-1], firsts)
+        members, bounds = as_rows(self.inner.fetch(rows, epoch)), offsets_of(counts + 1)
+        lost = np.full(len(rows), self._overlap)
+        lost[bounds[1:] - 1] = 0
+        joins = {}
+        for field in _token_fields(members):
+            parts = self.transform.tokens(members, field)
+            parts = Ragged(parts.data, parts.lengths - lost, parts.starts)
+            if seam := self.transform.seams.get(field):
+                parts = seam.mended(parts, counts + 1)
+            lengths = np.diff(offsets_of(parts.lengths)[bounds])
+            joins[field] = Ragged(parts.flat(), lengths)
+        return joins
+
+
+def _token_fields(table: Rows) -> list[str]:
+    return [field for field in table.columns if field != "id"]
+
+
+def _checked(corpus: DatasetView) -> DatasetView:
+    """Fail now, and not in the first batch that has a join, if it cannot work."""
+    if corpus.traits.unsized or corpus.traits.rows_vary:
+        raise ValueError(
+            "join needs a corpus whose rows stay the same, not a stream or one that is "
+            "new in each epoch. Put the join on the other corpora"
+        )
+    can_read = corpus.supports_fetch_outside_dataloader and not corpus.supports_prefetch
+    if isinstance(corpus, Joined) and len(corpus) and can_read:
+        first = as_rows(corpus.inner.fetch(np.zeros(1, np.int64), 1))
+        for field in _token_fields(first):
+            corpus.transform.tokens(first, field)
+    return corpus
