@@ -15,7 +15,6 @@ from fairseq_ext.collators import (
     LanguageModelCollator,
     TranslationCollator,
 )
-from fairseq_ext.corpus.routed import Wrapper
 from fairseq_ext.corpus.sources.binarized import BinarizedDataset
 from fairseq_ext.corpus.sources.records import Feature, ImageFeature, RecordDataset
 from fairseq_ext.corpus.sources.scalar import ScalarDataset
@@ -23,7 +22,7 @@ from fairseq_ext.corpus.sources.stream import StreamDataset
 from fairseq_ext.corpus.sources.synthetic import SyntheticDataset
 from fairseq_ext.corpus.sources.text import TextDataset
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.corpus.zip import ZipDataset
+from fairseq_ext.corpus.wrapper import Wrapper
 from fairseq_ext.datasets.cached import CachedDataset
 from fairseq_ext.datasets.collating import CollatingDataset
 from fairseq_ext.datasets.concat import ConcatDataset
@@ -32,6 +31,7 @@ from fairseq_ext.datasets.mapped import MappedDataset
 from fairseq_ext.datasets.shuffled import ShuffledDataset
 from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.datasets.weighted import MixedDataset
+from fairseq_ext.datasets.zipped import ZipDataset
 from fairseq_ext.formats.vectors import load_word_vectors
 from fairseq_ext.loader import BatchLoader
 from fairseq_ext.samples.rows import Rows

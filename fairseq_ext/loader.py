@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.rules import count, flag
-from fairseq_ext.corpus.foreign.adapter import as_view, inner_view
+from fairseq_ext.corpus.foreign.adapter import as_corpus, as_view
 from fairseq_ext.corpus.foreign.layouts import layout_of
 from fairseq_ext.corpus.view import Collator, DatasetView
 from fairseq_ext.datasets.collating import CollatingDataset
@@ -102,7 +102,7 @@ class BatchLoader:
         self.num_workers = count(num_workers, "num_workers", least=0)
         self._in_workers, self._start_method = process_in_workers, start_method
         # Ours is kept as it is, so that the loader sees a later length limit.
-        convert = as_view if isinstance(dataset, DatasetView) else inner_view
+        convert = as_view if isinstance(dataset, DatasetView) else as_corpus
         view = convert(dataset, seed=seed or 0)
         epoch = getattr(dataset, "epoch", 1)
         self._epochs = LoaderEpochs(

@@ -19,8 +19,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from fairseq_ext.core.errors import explained
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.corpus.streaming import Ticket, finish, positions_of
-from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView, Ticket, positions_of
 from fairseq_ext.samples.portable import Parcel, Portable
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import seeded
@@ -88,7 +87,7 @@ def _samples(dataset: DatasetView, job: Job, rows: np.ndarray) -> Samples:
     def fetch(part: slice) -> Samples:
         if job.tickets is None:
             return dataset.fetch(rows[part], job.epoch)
-        return finish(dataset, job.tickets[part], job.epoch)
+        return dataset.fetch_tickets(job.tickets[part], job.epoch)
 
     if job.samples is not None:
         return job.samples

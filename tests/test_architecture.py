@@ -1,7 +1,9 @@
 import ast
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 
+from fairseq_ext.corpus.contract import Source
 from support.commands import PLUGIN
 
 LAYERS = [
@@ -10,9 +12,13 @@ LAYERS = [
     {"tasks"},
     {"loader"},
     {"epochs", "metrics"},
+    {"resume"},
+    {"planning"},
     {"recipe"},
     {"augment", "transforms", "collators", "workers", "testing"},
     {"datasets"},
+    {"mix"},
+    {"corpus"},
     {"samples", "tokenizers"},
     {"formats"},
     {"cache"},
@@ -32,15 +38,73 @@ def imports_of(path):
             yield from (alias.name.split(".") for alias in node.names)
 
 
+#: ``.map``, ``.filter`` and ``.collate`` return subclasses of the class that has them.
+CHAINING = {
+    ("corpus.view", f"datasets.{name}") for name in ("mapped", "filtered", "collating")
+}
+MODULES = {
+    ".".join(path.relative_to(PLUGIN).with_suffix("").parts).removesuffix(
+        ".__init__"
+    ): path
+    for path in PLUGIN.rglob("*.py")
+    if path != PLUGIN / "__init__.py"
+}
+
+
+def import_graph():
+    """Return the modules that each one imports: also in functions, or for types."""
+    graph = {}
+    for name, path in MODULES.items():
+        ours = [rest for package, *rest in imports_of(path) if package == "fairseq_ext"]
+        found = (
+            next(m for m in (".".join(r), ".".join(r[:-1])) if m in MODULES)
+            for r in ours
+        )
+        graph[name] = {other for other in found if (name, other) not in CHAINING}
+    return graph
+
+
 def test_imports_run_one_way():
-    faults = []
-    for path in set(PLUGIN.rglob("*.py")) - {PLUGIN / "__init__.py"}:
-        layer = path.relative_to(PLUGIN).parts[0].removesuffix(".py")
-        for package, *rest in imports_of(path):
-            goes_up = package == "fairseq_ext" and DEPTH[rest[0]] < DEPTH[layer]
-            if goes_up or (layer == "core" and package in ("torch", "fairseq")):
-                faults.append((path.name, package, *rest))
-    assert not faults
+    def depth(module):
+        return DEPTH[module.partition(".")[0]]
+
+    graph = import_graph()
+    assert [(a, b) for a in graph for b in graph[a] if depth(b) < depth(a)] == []
+
+
+def test_no_imports_run_in_a_circle():
+    graph = import_graph()
+    assert "corpus.record" in graph["mix.record"]
+    TopologicalSorter(graph).prepare()
+    graph["corpus.record"].add("mix.record")
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()
+
+
+def test_core_needs_neither_torch_nor_fairseq():
+    packages = {p for path in PLUGIN.glob("core/*.py") for p, *_ in imports_of(path)}
+    assert "numpy" in packages
+    assert not packages & {"torch", "fairseq"}
+
+
+def test_no_code_asks_which_of_our_datasets_it_has():
+    """It may only ask whether a dataset is ours at all."""
+    classes = [Source]
+    for cls in classes:
+        classes += [
+            c for c in cls.__subclasses__() if c.__module__.startswith("fairseq_ext.")
+        ]
+    names = {cls.__name__ for cls in classes} - {"Source", "DatasetView"}
+    assert {"Corpus", "Mix", "Split"} <= names
+    found = [
+        (module, node.lineno)
+        for module, path in MODULES.items()
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", "") in ("isinstance", "issubclass")
+        and names & {getattr(part, "id", "") for part in ast.walk(node.args[1])}
+    ]
+    assert found == []
 
 
 def uses_of_a_task(source):

@@ -29,8 +29,8 @@ from fairseq_ext.augment.drawing import (
 )
 from fairseq_ext.cache.entries import cached_entry, progress_bar
 from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.cache.token_files import open_tokens
 from fairseq_ext.core.files import map_file
+from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.indexed import IndexedWriter
 from fairseq_ext.core.parallel import ordered_map
 from fairseq_ext.core.ragged import Ragged, offsets_of
@@ -145,7 +145,7 @@ class ChangedRows:
     def __init__(
         self, entries: Sequence[ChangedEntry], number: int, variants: int
     ) -> None:
-        self.tokens = open_tokens([f"{e.folder}/tokens{number}" for e in entries])
+        self.tokens = TokenFiles.open([f"{e.folder}/tokens{number}" for e in entries])
         self._slot_files = [entry.folder / f"slots{number}" for entry in entries]
         self._file_rows, self._variants = [entry.rows for entry in entries], variants
 
@@ -165,7 +165,9 @@ class ChangedRows:
         firsts = (offsets_of(self._file_rows)[:-1] * self._variants).astype(slot_type)
         return np.concatenate([p + n for p, n in zip(parts, firsts, strict=True)])
 
-    def find(self, rows: np.ndarray, variant: int) -> tuple[np.ndarray, np.ndarray]:
+    def find(
+        self, rows: np.ndarray, variant: np.ndarray | int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return which of ``rows`` a variant changed, and their rows in ``tokens``."""
         slots = self._slots
         if not len(slots):

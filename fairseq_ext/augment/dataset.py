@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from fairseq_ext.augment.change import Change
 from fairseq_ext.augment.changed_rows import ChangedEntry, ChangedRows, changed_entry
-from fairseq_ext.augment.drawing import Augmentation, Tally, by_file
+from fairseq_ext.augment.drawing import Augmentation, Files, Tally, by_file
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.splicing import spliced
-from fairseq_ext.corpus.routed import RowWise
-from fairseq_ext.corpus.sources.text import RawText, TextDataset
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import as_corpus
+from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.corpus.routed import SameRows
+from fairseq_ext.corpus.sources.raw_text import RawText
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.corpus.zip import Zip
-from fairseq_ext.formats.texts import Text
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 
 
-class AugmentedDataset(RowWise):
+class AugmentedDataset(Composed):
     """Text in which ``changes`` have rewritten some rows, before the tokenizer.
 
-    The rows are drawn ``variants`` times, and epochs take turns through the draws. The
-    changed rows are tokenised once, into the cache, so their lengths are exact. Slice,
-    filter and map afterwards.
+    The rows are drawn ``variants`` times, and a row's uses take turns through the
+    draws. The changed rows are tokenised once, into the cache, so their lengths are
+    exact. Slice, filter and map afterwards.
 
     Args:
         dataset: A ``TextDataset``, whose one field is then called ``source``; or a
@@ -54,14 +58,26 @@ class AugmentedDataset(RowWise):
         languages: Mapping[str, str] | None = None,
         workers: int | None = None,
     ) -> None:
-        raw = _raw_texts(dataset)
-        super().__init__(dataset)
         augmentation = Augmentation(
             changes, variants=variants, seed=seed, languages=languages
         )
-        self.variants = augmentation.variants
+        source = _Changed(as_corpus(dataset), augmentation, workers)
+        super().__init__(Corpus(source))
+        self.variants, self.tallies = source.variants, source.tallies
+
+
+class _Changed(SameRows):
+    """Reads a row from the changed ones, if its variant has it, or else as it was."""
+
+    def __init__(
+        self, clean: Corpus, augmentation: Augmentation, workers: int | None
+    ) -> None:
+        super().__init__(clean)
+        raw, self.variants = _raw_texts(clean), augmentation.variants
         fields = {"source" if name == BARE else name: raw[name] for name in raw}
-        entries = _entries(fields, augmentation, workers) if changes else []
+        entries = (
+            _entries(fields, augmentation, workers) if augmentation.changes else []
+        )
         self._changed = {
             name: ChangedRows(entries, number, self.variants)
             for number, name in enumerate(raw if entries else ())
@@ -71,30 +87,39 @@ class AugmentedDataset(RowWise):
             for (_, tally), more in zip(self.tallies, entry.tallies, strict=True):
                 tally.add(more)
         varies = self.variants > 1 and bool(entries)
-        self.own_traits = Traits(samples_vary=varies, lengths_vary=varies)
+        self.own_traits = Traits(
+            samples_vary=varies, lengths_vary=varies, varies_by_use=varies
+        )
 
-    def _variant(self, epoch: int) -> int:
-        return (epoch - 1) % self.variants
+    @cached_property
+    def variant_count(self) -> int:
+        return math.lcm(self.variants, self.inner.variant_count)
 
-    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        table = as_rows(samples)
+    @property
+    def text_changes(self) -> list[tuple[str, float, dict[str, str], dict[str, str]]]:
+        """Each change's name, its share of the rows, and one row before and after."""
+        draws = len(self) * self.variants
+        return [(name, t.rows / draws, t.before, t.after) for name, t in self.tallies]
+
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        table = as_rows(self.inner.fetch_uses(indices, uses))
         for field, changed in self._changed.items():
-            places, rows = changed.find(indices, self._variant(epoch))
+            places, rows = changed.find(indices, uses.variants(self.variants))
             if len(places):
                 clean, new = token_column(table, field), changed.tokens.read(rows)
                 table = table.replace(field, spliced(clean, places, new))
         return table
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        clean = self.inner.lengths(indices, epoch)
-        return self._longest(clean, indices, [self._variant(epoch)])
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        clean = self.inner.lengths_of_uses(indices, uses)
+        return self._longest(clean, indices, [uses.variants(self.variants)])
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         clean = self.inner.max_lengths(indices)
         return self._longest(clean, indices, range(self.variants))
 
     def _longest(
-        self, clean: Lengths, indices: np.ndarray, variants: Sequence[int]
+        self, clean: Lengths, indices: np.ndarray, variants: Sequence[np.ndarray | int]
     ) -> Lengths:
         """Return each row's greatest length in these variants."""
         longest = dict(clean)
@@ -109,7 +134,10 @@ class AugmentedDataset(RowWise):
 
     def checksum(self, epoch: int) -> str:
         own = (changed.tokens.checksum for changed in self._changed.values())
-        return f"{key_of(self.inner.checksum(epoch), self.variants, *own):x}"
+        clean = self.inner.checksum(epoch)
+        if BARE not in self._changed:  # Saved positions hash a zip once more.
+            clean = f"{key_of(clean):x}"
+        return f"{key_of(clean, self.variants, *own):x}"
 
 
 def _entries(
@@ -118,7 +146,7 @@ def _entries(
     # These copies share their word memos between files, and are dropped afterwards.
     encoders = {name: copy.copy(raw.encoder) for name, raw in fields.items()}
 
-    def entry(files: dict[str, Text]) -> ChangedEntry:
+    def entry(files: Files) -> ChangedEntry:
         chosen = {
             name: encoders[name].for_text(text, fields[name].texts.split_lines)
             for name, text in files.items()
@@ -131,31 +159,13 @@ def _entries(
 
 def _raw_texts(dataset: DatasetView) -> dict[str, RawText]:
     """Return the text behind each field of tokens that comes straight from text."""
-    view = _unwrapped(dataset)
-    parts = {BARE: view}
-    if isinstance(view, Zip) and not view.as_tuples:
-        parts = dict(zip(view.fields, map(_unwrapped, view.children), strict=True))
-    found = {}
-    for name, part in parts.items():
-        if isinstance(part, TextDataset) and part.raw and not part.raw.encoder.discards:
-            found[name] = part.raw
-        elif any(isinstance(below, TextDataset) for below in part.descendants()):
-            found.clear()
-            break
-    if not found or len({len(parts[name]) for name in found}) > 1:
+    texts = dataset.raw_texts()
+    found = {name: raw for name, raw in texts.items() if raw is not None}
+    discards = any(raw.encoder.discards for raw in found.values())
+    if discards or not found or len(found) < len(texts):
         raise ValueError(
             "augmenting needs a TextDataset, or a ZipDataset of them by name, with all "
             "of its rows. Slice, filter, map and mix afterwards; and in place of "
             "overlong='discard', filter by max_length"
         )
     return found
-
-
-def _unwrapped(view: DatasetView) -> DatasetView:
-    """Look through the wrappers that leave every row as it is."""
-    while isinstance(view, RowWise) and not isinstance(view, TextDataset):
-        kind = type(view)
-        if kind.rewrite is not RowWise.rewrite or kind.fetch is not RowWise.fetch:
-            break
-        view = view.inner
-    return view

@@ -1,18 +1,23 @@
-"""Reading rows of many token files in one step, whatever the number of files."""
+"""Reading rows of token files in one step, whatever the number of files."""
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fairseq_ext.core.indexed import IndexedFile
-from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
+from fairseq_ext.core.ragged import Ragged, by_part, offsets_of, ranges
 
 #: Tokens are copied in aligned pieces of this size, the largest for which NumPy's
 #: ``take`` has a fast loop. A piece never crosses a page, so all of it is readable.
 _PIECE_BYTES = 32
+#: Up to this many bytes, a checksum is of all tokens; of more, it is of some pages.
+#: Saved positions depend on the three values.
+_CHECKED_BYTES, _PAGE_BYTES, _PAGES = 1 << 22, 4096, 64
 
 
 def _spanning(arrays: Sequence[np.ndarray], step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -21,48 +26,105 @@ def _spanning(arrays: Sequence[np.ndarray], step: int) -> tuple[np.ndarray, np.n
     It has an item every ``step`` bytes, in the unmapped gaps between them too. Reading
     one of those would kill the process, so every index has to be checked first.
     """
+    # An empty array is not mapped, and so not aligned. Nothing is read from it.
+    filled = max(arrays, key=len)
+    arrays = [array if len(array) else filled for array in arrays]
     addresses = np.array([array.ctypes.data for array in arrays])
     lowest, highest = arrays[int(addresses.argmin())], arrays[int(addresses.argmax())]
     starts = (addresses - addresses.min()) // step
     count = starts.max() + (len(highest) - 1) * highest.itemsize // step + 1
-    return as_strided(lowest, (count,), (step,), writeable=False), starts
+    return as_strided(lowest, (max(count, 0),), (step,), writeable=False), starts
 
 
-class Gather:
-    """Reads from several token files, which have the same dtype and are not empty."""
+class TokenFiles:
+    """The rows of some token files of one dtype, numbered through all of them."""
 
     def __init__(self, files: Sequence[IndexedFile]) -> None:
-        self._files = files  # They stay mapped for as long as this lives.
-        size = files[0].tokens.itemsize
-        self._shift = size.bit_length() - 1
-        # Mappings start on a page, so every file's tokens are aligned to a piece. The
-        # arrays of an index follow its odd-sized header, and are addressed by byte.
-        firsts, tokens = _spanning([file.tokens for file in files], _PIECE_BYTES)
-        self._pieces = as_strided(
-            firsts, (len(firsts), _PIECE_BYTES // size), (_PIECE_BYTES, size)
-        )
-        self._lengths, lengths = _spanning([file.raw_lengths for file in files], 1)
-        self._pointers, pointers = _spanning([file.raw_pointers for file in files], 1)
-        sizes = np.array([(len(file), len(file.tokens)) for file in files]).T
-        # A column for each file: where its three arrays start, its rows, its tokens.
-        self._table = np.array([tokens, lengths, pointers, *sizes])
+        self.files, self.dtype = files, files[0].tokens.dtype
+        self._starts = offsets_of([len(file) for file in files])
+
+    @classmethod
+    def open(cls, prefixes: Sequence[str]) -> TokenFiles:
+        return cls([IndexedFile(prefix) for prefix in prefixes])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[IndexedFile]]]:
-        return Gather, (self._files,)
+        return TokenFiles, (self.files,)
 
-    def read(self, numbers: np.ndarray, rows: np.ndarray) -> Ragged | None:
-        """Return row ``rows[i]`` of file ``numbers[i]``, or None if any is invalid."""
-        tokens, lengths, pointers, size, room = self._table.take(numbers, axis=1)
+    @cached_property
+    def _all_lengths(self) -> np.ndarray:
+        """In a byte or two a row, since planning reads them in any order."""
+        parts = (file.lengths(np.arange(len(file))) for file in self.files)
+        return np.concatenate(
+            [part.astype(np.min_scalar_type(part.max(initial=0))) for part in parts]
+        )
+
+    def lengths(self, rows: np.ndarray) -> np.ndarray:
+        if len(self.files) == 1:
+            return self.files[0].lengths(rows)
+        return self._all_lengths.take(rows).astype(np.int32)
+
+    @cached_property
+    def _memory(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The files' pieces of tokens, lengths and pointers, and a table into them."""
+        files, size = self.files, self.dtype.itemsize
+        # Mappings start on a page, so every file's tokens are aligned to a piece. The
+        # arrays of an index follow its odd-sized header, and are addressed by byte.
+        firsts, token_starts = _spanning([file.tokens for file in files], _PIECE_BYTES)
+        shape = len(firsts), _PIECE_BYTES // size
+        pieces = as_strided(firsts, shape, (_PIECE_BYTES, size))
+        lengths, length_starts = _spanning([file.raw_lengths for file in files], 1)
+        pointers, pointer_starts = _spanning([file.raw_pointers for file in files], 1)
+        # A column for each file. Its first row is taken off the last two starts.
+        table = [
+            token_starts,
+            length_starts - 4 * self._starts[:-1],
+            pointer_starts - 8 * self._starts[:-1],
+            [len(file.tokens) for file in files],
+        ]
+        return pieces, lengths, pointers, np.array(table)
+
+    def read(self, rows: np.ndarray) -> Ragged:
+        if not len(rows):
+            return Ragged(np.empty(0, self.dtype), np.empty(0, np.int64))
+        if rows.min() < 0 or rows.max() >= len(self):
+            raise IndexError(
+                f"{self.files[0].prefix} was asked for a row that it lacks"
+            )
+        pieces, all_lengths, all_pointers, table = self._memory
+        numbers = self._starts[1:-1].searchsorted(rows, "right")
+        tokens, lengths, pointers, room = table.take(numbers, axis=1)
+        lengths = all_lengths[lengths + 4 * rows].view("<i4").astype(np.int64)
+        starts = all_pointers[pointers + 8 * rows].view("<i8")
+        starts >>= self.dtype.itemsize.bit_length() - 1
         # An OR of numbers is negative if any of them is.
-        if (rows | (size - 1 - rows)).min(initial=0) < 0:
-            return None
-        lengths = self._lengths[lengths + 4 * rows].view("<i4").astype(np.int64)
-        starts = self._pointers[pointers + 8 * rows].view("<i8") >> self._shift
-        if (starts | lengths | (room - starts - lengths)).min(initial=0) < 0:
-            return None
-        width = self._pieces.shape[1]
+        signs = starts | lengths | (room - starts - lengths)
+        if signs.min() < 0:
+            self.files[numbers[signs.argmin()]].refuse_damaged_index()
+        width = pieces.shape[1]
         bits = width.bit_length() - 1
         within = starts & (width - 1)
         counts = (within + lengths + (width - 1)) >> bits
-        data = self._pieces.take(ranges(tokens + (starts >> bits), counts), axis=0)
+        data = pieces.take(ranges(tokens + (starts >> bits), counts), axis=0)
         return Ragged(data.ravel(), lengths, (offsets_of(counts)[:-1] << bits) + within)
+
+    @property
+    def has_sampled_checksum(self) -> bool:
+        """Whether there are too many tokens for ``checksum`` to read them all."""
+        return sum(file.tokens.nbytes for file in self.files) > _CHECKED_BYTES
+
+    @cached_property
+    def checksum(self) -> int:
+        """A checksum of the tokens, however they are divided among the files."""
+        parts = [file.tokens.view(np.uint8) for file in self.files]
+        starts = offsets_of([len(part) for part in parts])
+        value = sum(len(file.tokens) for file in self.files) & 0xFFFFFFFF
+        if self.has_sampled_checksum:
+            pages = np.linspace(0, starts[-1] - _PAGE_BYTES, _PAGES).astype(np.int64)
+            places = (pages[:, None] + np.arange(_PAGE_BYTES)).ravel()
+            parts = [parts[n][inner] for n, _, inner in by_part(starts, places)]
+        for part in parts:
+            value = zlib.crc32(part.data, value)
+        return value

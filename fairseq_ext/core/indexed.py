@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import os
 import struct
-import zlib
-from functools import cached_property
 from types import TracebackType
+from typing import NoReturn
 
 import numpy as np
 
 from fairseq_ext.compat.repairs.large_index import unwrapped_offsets
 from fairseq_ext.core.files import PathLike, map_file
-from fairseq_ext.core.ragged import Ragged, offsets_of
+from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.core.watch import note_mapped
 
 _MAGIC = b"MMIDIDX\x00\x00"
@@ -28,8 +27,6 @@ _OTHER_FORMATS = {
 _HEADER = struct.Struct("<9sQBQ")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}
 _REDO = "Copy it again, or run fairseq-preprocess again"
-#: A file up to this size is checksummed whole.
-_CHECKED_BYTES = 1 << 22
 #: Numbers of rows whose int32 lengths overflow the CPU's cache, but fit it as uint8 or
 #: uint16. Random reads of such a file's lengths are faster from a narrow copy.
 _NARROWED_ROWS = range(1 << 18, 1 << 24)
@@ -86,7 +83,6 @@ class IndexedFile:
         self.tokens = data.view(dtype)
         self._scattered_reads = 0
         self._narrow: np.ndarray | None = None
-        self._shift = dtype.itemsize.bit_length() - 1
 
     def _end(self, dtype: np.dtype) -> int:
         """Return the byte at which the index says that the last row ends."""
@@ -137,20 +133,10 @@ class IndexedFile:
             oldest = _narrowed.pop(0)
             oldest._narrow, oldest._scattered_reads = None, 0
 
-    def read(self, rows: np.ndarray) -> Ragged:
-        """Return the rows as a view of the mapped file. No token is copied."""
-        starts = self.raw_pointers.take(rows).view("<i8") >> self._shift
-        lengths = self.raw_lengths.take(rows).view("<i4").astype(np.int64)
-        return Ragged(self.tokens, lengths, starts)
-
-    @cached_property
-    def checksum(self) -> int:
-        """A checksum of the tokens: all of a small file, 64 pages of a large one."""
-        data = self.tokens.view(np.uint8)
-        if len(data) > _CHECKED_BYTES:
-            pages = np.linspace(0, len(data) - 4096, 64).astype(np.int64)
-            data = np.concatenate([data[start : start + 4096] for start in pages])
-        return zlib.crc32(data.data, len(self.tokens) & 0xFFFFFFFF)
+    def refuse_damaged_index(self) -> NoReturn:
+        raise ValueError(
+            f"{self.prefix}.idx is damaged: a row lies outside the .bin file. {_REDO}"
+        )
 
 
 def _is_scattered(rows: np.ndarray) -> bool:

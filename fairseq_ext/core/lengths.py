@@ -32,6 +32,11 @@ def blocks(start: int, stop: int, step: int = BLOCK_ROWS) -> Iterator[np.ndarray
         yield np.arange(first, min(first + step, stop))
 
 
+def evenly(size: int, most: int) -> np.ndarray:
+    """Choose at most ``most`` evenly spaced rows."""
+    return np.linspace(0, size - 1, min(size, most), dtype=np.int64)
+
+
 def longest(lengths: Lengths) -> np.ndarray:
     """Return each row's greatest length, which is its cost against --max-tokens."""
     return reduce(np.maximum, lengths.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -21,8 +22,20 @@ def permute(positions: np.ndarray, size: int, key: int) -> np.ndarray:
     """Return the values at ``positions`` of one permutation of ``range(size)``."""
     if size <= _TABLE_ROWS:
         return _table(size, key).take(positions).astype(np.int64)
-    network = _network(size, key)
-    values = network(positions)
+    return _walked(_network(size, key).forward, positions, size)
+
+
+def positions_in(values: np.ndarray, size: int, key: int) -> np.ndarray:
+    """Return where some values stand in that permutation: the inverse of it."""
+    if size <= _TABLE_ROWS:
+        return _table(size, key).argsort().take(values)
+    return _walked(_network(size, key).backward, values, size)
+
+
+def _walked(
+    network: Callable[[np.ndarray], np.ndarray], numbers: np.ndarray, size: int
+) -> np.ndarray:
+    values = network(numbers)
     # The network permutes a range that is larger than `size` by less than its square
     # root. Applying it again to the values outside (cycle walking) keeps a bijection.
     while values.max(initial=0) >= size:
@@ -63,24 +76,39 @@ class _Feistel:
         mixed *= self.odd[1]
         return mixed
 
-    def __call__(self, positions: np.ndarray) -> np.ndarray:
+    def _high_step(self, low: np.ndarray, key: np.unsignedinteger) -> np.ndarray:
+        step = self._hash(low, key)
+        step >>= self.half
+        step *= self.highs
+        step >>= self.half
+        return step
+
+    def _low_step(self, high: np.ndarray, key: np.unsignedinteger) -> np.ndarray:
+        step = self._hash(high, key)
+        step >>= self.to_low
+        return step
+
+    def forward(self, positions: np.ndarray) -> np.ndarray:
         low = positions.astype(self.word)
         high = low >> self.low_bits
         low &= self.low_mask
         for first, second in self.keys:
-            step = self._hash(low, first)
-            step >>= self.half
-            step *= self.highs
-            step >>= self.half
-            high += step
+            high += self._high_step(low, first)
             # Unsigned subtraction wraps, so this is high % highs without dividing.
             np.minimum(high, high - self.highs, out=high)
-            step = self._hash(high, second)
-            step >>= self.to_low
-            low ^= step
+            low ^= self._low_step(high, second)
         high <<= self.low_bits
         high |= low
         return high
+
+    def backward(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(self.word)
+        high, low = values >> self.low_bits, values & self.low_mask
+        for first, second in reversed(self.keys):
+            low ^= self._low_step(high, second)
+            high -= self._high_step(low, first)
+            np.minimum(high, high + self.highs, out=high)
+        return high << self.low_bits | low
 
 
 _network = lru_cache(maxsize=4096)(_Feistel)

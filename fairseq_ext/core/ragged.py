@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -21,6 +21,20 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     positions = (starts - offsets[:-1]).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
+
+
+def by_part(
+    starts: np.ndarray, rows: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Group rows by the part they lie in, given where each part starts.
+
+    Yields the part's number, the positions in ``rows``, and the rows within the part.
+    """
+    parts = starts.searchsorted(rows, "right") - 1
+    order = parts.argsort(kind="stable")
+    numbers, firsts = np.unique(parts[order], return_index=True)
+    for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
+        yield int(number), places, rows[places] - starts[number]
 
 
 def _slices(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:

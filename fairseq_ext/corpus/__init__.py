@@ -1,0 +1,1 @@
+"""A corpus as one flat record: a source, the rows chosen from it, and its maps."""

@@ -12,28 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_ext.core.lengths import (
-    BLOCK_ROWS,
-    Lengths,
-    MaxPositions,
-    blocks,
-    counted,
-    join_lengths,
-    too_long,
-)
-from fairseq_ext.corpus.contract import FETCHED_ROWS, Collator, Drop
+from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, join_lengths
+from fairseq_ext.corpus.contract import Drop, LengthTest
+from fairseq_ext.corpus.lineage import NO_ROWS
+from fairseq_ext.corpus.measured import FETCHED_ROWS
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.sources.stream_window import StreamWindow
-from fairseq_ext.corpus.streaming import Stream, Ticket, finish, pull
+from fairseq_ext.corpus.streaming import Stream
 from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.combine.join_limits import limit_joins, unjoined
-from fairseq_ext.datasets.select.selection import Selection
-from fairseq_ext.datasets.walks import MixKind, mix_kind, push
+from fairseq_ext.corpus.view import DatasetView, Ticket
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import measure, private_copy
 
-LENGTH_LIMIT = "length limit"
 #: After dropping so many rows in succession, we give up on filling an epoch.
 _MAX_DROPPED_IN_A_ROW = 1_000_000
 
@@ -43,7 +35,7 @@ class Criterion(NamedTuple):
 
     reason: str
     #: Gives a mask of the rows to drop, or None if there are none.
-    by_lengths: Callable[[Lengths], np.ndarray | None] | None = None
+    by_lengths: LengthTest | None = None
     #: Says whether to keep a sample. It is used if there is no ``by_lengths``.
     keeps: Callable[[Sample], Any] = bool
 
@@ -54,28 +46,24 @@ class Criterion(NamedTuple):
         marks = self.by_lengths(measure(samples))
         return np.zeros(len(samples), bool) if marks is None else marks
 
-    def selected(self, corpus: DatasetView) -> DatasetView:
+    def selected(self, corpus: Corpus) -> Corpus:
         """Filter a corpus of fixed rows. It is returned as it is if all pass."""
         # Each row is judged on its own. A `join` then takes only rows that passed, and
         # no more of them than the test of lengths allows.
-        single, test, dropped = unjoined(corpus), self.by_lengths, []
+        single, test, dropped = corpus.each_row_alone(), self.by_lengths, [NO_ROWS]
         for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
             if test:
                 marks = test(single.max_lengths(rows))
             else:
                 marks = self.of_samples(single.fetch(rows, 1))
-            if marks is not None and marks.any():
+            if marks is not None:
                 dropped.append(rows[marks])
         if test:
-            corpus = limit_joins(corpus, test)
-        if not dropped:
-            return corpus
-        return Selection(corpus, np.concatenate(dropped), self.reason)
+            corpus = corpus.restricting_joins(None, test)
+        return corpus.without(np.concatenate(dropped), self.reason)
 
 
-def filtered(
-    view: DatasetView, criterion: Criterion, refill: bool = True
-) -> DatasetView:
+def filtered(dataset: Corpus, criterion: Criterion, refill: bool = True) -> Corpus:
     """Drop rows from each corpus before any mixing, so that shares hold after it.
 
     Without ``refill``, corpora whose rows are new in each epoch are left alone.
@@ -83,28 +71,18 @@ def filtered(
     changed = []
 
     @cache  # A corpus may be listed many times.
-    def wrap(corpus: DatasetView) -> DatasetView:
+    def narrowed(corpus: Corpus) -> Corpus:
         if corpus.traits.unsized:
-            kept: DatasetView = _Passing(corpus, criterion)
+            kept = Corpus(_Passing(corpus, criterion))
         elif corpus.traits.rows_vary:
-            kept = _Refilled(corpus, criterion) if refill else corpus
+            kept = Corpus(_Refilled(corpus, criterion)) if refill else corpus
         else:
             kept = criterion.selected(corpus)
         changed.append(kept is not corpus)
         return kept
 
-    result = push(view, wrap)
-    return result if any(changed) else view
-
-
-def within(
-    view: DatasetView, max_positions: MaxPositions, max_tokens: int | None
-) -> DatasetView:
-    """Return the mix made again from the rows that fairseq's limits allow."""
-    limit = Criterion(
-        LENGTH_LIMIT, lambda found: too_long(found, max_positions, max_tokens)
-    )
-    return filtered(view, limit, refill=mix_kind(view) == MixKind.WEIGHTS)
+    result = dataset.each_corpus(narrowed)
+    return result if any(changed) else dataset
 
 
 class _Passing(Stream):
@@ -112,7 +90,7 @@ class _Passing(Stream):
 
     def __init__(self, source: DatasetView, criterion: Criterion) -> None:
         self.source, self._criterion = source, Portable(criterion)
-        self.drop_reason, self.shuffle = criterion.reason, source.shuffle
+        self._reason, self.shuffle = criterion.reason, source.shuffle
         self.own_traits = Stream.own_traits | Traits(source.traits.samples_vary)
         self.mixed, self.source_epoch = source.mixed, 1
         self.start_counting()
@@ -135,8 +113,8 @@ class _Passing(Stream):
         source = self.source
         if source.traits.unsized:
             self.start_counting()
-            for ticket in pull(source, epoch):
-                yield finish(source, [ticket], epoch), [0], None
+            for ticket in source.tickets(epoch):
+                yield source.fetch_tickets([ticket], epoch), [0], None
             return
         for self.source_epoch in itertools.count(1):
             for rows in blocks(0, len(source), FETCHED_ROWS):
@@ -150,7 +128,7 @@ class _Passing(Stream):
                     stated,
                 )
 
-    def pull(self, epoch: int) -> Iterator[Ticket]:
+    def tickets(self, epoch: int) -> Iterator[Ticket]:
         positions, in_a_row = itertools.count(), 0
         for samples, corpora, stated in self._batches(epoch):
             marks = self._criterion.value.of_samples(samples)
@@ -170,17 +148,20 @@ class _Passing(Stream):
                 self._tokens[corpus] += int(counted(lengths or measure([sample]))[0])
                 if in_a_row >= _MAX_DROPPED_IN_A_ROW and not self.source.traits.unsized:
                     raise ValueError(
-                        f"{self.drop_reason} dropped {in_a_row:,} rows in a row, so "
+                        f"{self._reason} dropped {in_a_row:,} rows in a row, so "
                         "the epoch cannot be filled"
                     )
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
-        reason, counts = str(self.drop_reason), sorted(self._rows.items())
+        reason, counts = self._reason, sorted(self._rows.items())
         own = [(n, Drop(reason, rows, self._tokens[n])) for n, rows in counts]
         return self.source.corpus_drops(self.source_epoch) + own
 
     def drops(self, epoch: int) -> list[Drop]:
         return [drop for _, drop in self.corpus_drops(epoch)]
+
+    def filters_applied(self) -> frozenset[object]:
+        return self.source.filters_applied() | {self}
 
     @property
     def collator(self) -> Collator | None:

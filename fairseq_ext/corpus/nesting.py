@@ -1,6 +1,5 @@
-"""Warnings for one of our datasets that is wrapped in someone else's."""
+"""One of our datasets inside someone else's, which may read it wrongly."""
 
-import logging
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -9,8 +8,6 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from fairseq_ext.samples.portable import Portable
-
-logger = logging.getLogger(__name__)
 
 #: Attributes in which fairseq's wrappers keep a copy of their dataset's sizes.
 _SIZE_COPIES = {"sizes", "_sizes", "src_sizes", "sort_order"}
@@ -35,33 +32,33 @@ def held(holder: object, kind: type, seen: set[int] | None = None) -> Iterator[A
                 yield from [item] if isinstance(item, kind) else held(item, kind, seen)
 
 
-def warn_if_misread(dataset: object, *, has_epoch: bool, lengths_vary: bool) -> bool:
-    """Warn if a foreign dataset that is now reading ``dataset`` will get it wrong.
+def check_holders(dataset: Any, *, lengths_vary: bool) -> None:
+    """Raise if a foreign dataset that is now reading ``dataset`` will get it wrong.
 
-    ``dataset`` varies by epoch, and ``has_epoch`` says whether its ``set_epoch`` was
-    ever called. A dataset has no link to the wrappers around it, so they are found on
-    the call stack. Returns whether it warned.
+    ``dataset`` varies by epoch. It has no link to the wrappers around it, so they are
+    found on the call stack. One that is still being made is judged on a later read.
     """
-    callers = (f.f_locals.get("self") for f, _ in traceback.walk_stack(sys._getframe()))
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    callers = (f.f_locals.get("self") for f in frames if f.f_code.co_name != "__init__")
     datasets = [caller for caller in callers if isinstance(caller, Dataset)]
     holders = [holder for holder in datasets if not hasattr(holder, "traits")]
+    if not holders or not hasattr(datasets[-1], "set_epoch"):
+        return  # In a loop of their own, users set the epoch themselves.
+    outermost = datasets[-1]
+    if "epoch" not in vars(dataset):
+        outermost.set_epoch(getattr(outermost, "epoch", None) or 1)
     copiers = [holder for holder in holders if _SIZE_COPIES & vars(holder).keys()]
-    if not holders:
-        return False
     # If the outermost dataset allows it, fairseq reuses the first epoch's batches.
-    reuses_batches = holders[-1] is datasets[-1] and getattr(
-        holders[-1], "can_reuse_epoch_itr_across_epochs", False
-    )
-    if not has_epoch:
+    reuses_batches = getattr(outermost, "can_reuse_epoch_itr_across_epochs", False)
+    if "epoch" not in vars(dataset):
         holder = holders[-1]
-        fault = "does not pass the epoch on: every epoch will have the same samples"
-    elif lengths_vary and (copiers or reuses_batches):
-        holder = copiers[0] if copiers else holders[-1]
-        fault = "keeps one epoch's sizes: batches made by them can exceed --max-tokens"
+        fault = "does not pass the epoch on: every epoch would have the same samples"
+    elif lengths_vary and outermost is holders[-1] and (copiers or reuses_batches):
+        holder = copiers[0] if copiers else outermost
+        fault = "keeps one epoch's sizes: its batches could exceed --max-tokens"
     else:
-        return False
-    message = "%s is new in each epoch, but the %s around it %s. %s"
-    logger.warning(
-        message, type(dataset).__name__, type(holder).__name__, fault, ADVICE
+        return
+    raise ValueError(
+        f"{type(dataset).__name__} is new in each epoch, but the "
+        f"{type(holder).__name__} around it {fault}. {ADVICE}"
     )
-    return True

@@ -1,121 +1,78 @@
-"""Base classes for datasets that take their rows from other datasets."""
+"""The base of the datasets that take their rows from other datasets."""
+
+from __future__ import annotations
 
 import contextlib
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, join_lengths
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.corpus.contract import Collator, Drop, derived, derived_names
+from fairseq_ext.corpus.contract import Drop, LengthTest
 from fairseq_ext.corpus.foreign.layouts import CorpusCollators, common_collator
+from fairseq_ext.corpus.lineage import NO_ROWS, Lineage
 from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.uses import Uses
+from fairseq_ext.corpus.view import ByUse, DatasetView
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples, concatenate, take
 
 #: A list of (child, its rows), and the permutation that puts those rows, once joined,
 #: back in the order asked for. The permutation is None if they are in order already.
 Parts = tuple[list[tuple[int, np.ndarray]], np.ndarray | None]
-SomeWrapper = TypeVar("SomeWrapper", bound="Wrapper")
+UsedParts = tuple[list[tuple[int, np.ndarray, Uses]], np.ndarray | None]
 
 
-class Wrapper(DatasetView, ABC):
-    """Rows chosen from ``children``, by ``__len__``, ``route`` and ``with_children``.
+class Routed(ByUse, ABC):
+    """Rows of ``children``. All else is derived from ``__len__`` and ``parts``."""
 
-    Samples, lengths, corpora, prefetching and collation are derived from ``route``.
-    Rows that it never reaches are counted as dropped, under the name of the class.
-    Several children make a mix, of corpora called "0", "1" and so on.
-    """
-
-    #: The first child.
-    inner: DatasetView
     own_traits = Traits()
-    #: Whether a filter or the length limit may be applied to the children instead.
-    #: If None, that is so for a wrapper over a mix that leaves out no row.
-    commutes: bool | None = None
-
-    def __init__(self, *children: Any) -> None:
-        # The adapter's module defines subclasses, so it cannot be imported at the top.
-        from fairseq_ext.corpus.foreign.adapter import inner_view
-
-        self._adopt([inner_view(child) for child in children])
-        if any(child.traits.unsized for child in self.children):
-            raise TypeError(
-                "rows cannot be chosen or shuffled where the size is unknown. Give the "
-                "dataset an epoch_size, or use BatchLoader's slice or shuffle_buffer"
-            )
-
-    def _adopt(self, children: Sequence[DatasetView]) -> None:
-        """Set the children, and forget all that was derived from earlier ones."""
-        self.children, self.inner = tuple(children), children[0]
-        for name in derived_names(type(self)):
-            self.__dict__.pop(name, None)
+    row_methods: tuple[str, ...] = ("fetch", "lengths")
+    #: The names of its children, if it mixes them.
+    names: Sequence[str] = ()
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def route(self, indices: np.ndarray, epoch: int) -> tuple[Any, np.ndarray]:
-        """Return each row's child (one number, or an array), and its row there."""
-
-    @abstractmethod
-    def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
-        """Return the same wrapper around other datasets, which may have fewer rows."""
-
-    def copy_with(self: SomeWrapper, children: Sequence[DatasetView]) -> SomeWrapper:
-        """A ``with_children`` for wrappers whose attributes suit any children."""
-        other = copy.copy(self)
-        other.__dict__.pop("varies_by_epoch", None)
-        other._adopt(children)
-        return other
-
     def parts(self, indices: np.ndarray, epoch: int) -> Parts:
-        """Return ``route`` grouped by child, so that each child is called once."""
-        child, rows = self.route(indices, epoch)
-        rows = np.asarray(rows, np.int64)
-        if rows.shape != indices.shape or rows.min(initial=0) < 0:
-            raise ValueError(
-                f"{type(self).__name__}.route must give one row, of 0 or more, per "
-                f"index, but gave {rows[:9].tolist()} for {indices[:9].tolist()}"
-            )
-        if not np.ndim(child) or not len(rows):
-            return [(int(child) if len(rows) else 0, rows)], None
-        order = np.argsort(child, kind="stable")
-        numbers, starts = np.unique(np.asarray(child)[order], return_index=True)
-        groups = zip(numbers.tolist(), np.split(rows[order], starts[1:]), strict=True)
-        return list(groups), order.argsort()
+        """Return the rows behind ``indices``, grouped to call each child once."""
+
+    def parts_of_uses(self, indices: np.ndarray, uses: Uses) -> UsedParts:
+        parts, back = self.parts(indices, uses.epoch)
+        if not self.traits.varies_by_use or uses.are_usual:
+            return [(number, rows, Uses(uses.epoch)) for number, rows in parts], back
+        order = np.arange(len(indices)) if back is None else back.argsort()
+        places = np.split(order, offsets_of([len(rows) for _, rows in parts])[1:-1])
+        pairs = zip(parts, places, strict=True)
+        return [(number, rows, uses.take(at)) for (number, rows), at in pairs], back
 
     def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
         return self.parts(indices, epoch)[0]
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        parts, back = self.parts(indices, epoch)
-        fetched = [self.children[number].fetch(rows, epoch) for number, rows in parts]
-        samples = concatenate(fetched)
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        parts, back = self.parts_of_uses(indices, uses)
+        samples = concatenate([self.children[n].fetch_uses(r, u) for n, r, u in parts])
         samples = samples if back is None else take(samples, back)
-        return self.renumbered(samples, indices, epoch)
+        return self.renumbered(samples, indices, uses.epoch)
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        parts, back = self.parts(indices, epoch)
-        return _joined([self.children[n].lengths(r, epoch) for n, r in parts], back)
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        parts, back = self.parts_of_uses(indices, uses)
+        found = [self.children[n].lengths_of_uses(r, u) for n, r, u in parts]
+        return _joined(found, back)
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         parts, back = self.parts(indices, 1)
         return _joined([self.children[n].max_lengths(r) for n, r in parts], back)
 
-    @property
-    def names(self) -> Sequence[str]:
-        """The names of its children, if it mixes them."""
-        count = len(self.children)
-        return [str(number) for number in range(count)] if count > 1 else ()
-
-    @derived
+    @cached_property
     def mixed(self) -> dict[str, DatasetView]:
         if not self.names:
-            return self.inner.mixed
+            return self.children[0].mixed
         found: dict[str, DatasetView] = {}
         for name, child in zip(self.names, self.children, strict=True):
             for path, corpus in (child.mixed or {"": child}).items():
@@ -126,8 +83,8 @@ class Wrapper(DatasetView, ABC):
                 found[path] = corpus
         return found
 
-    @derived
-    def _first_corpora(self) -> np.ndarray:
+    @cached_property
+    def first_corpora(self) -> np.ndarray:
         """For each child, the position of its first corpus in ``corpus_names``."""
         if not self.names:
             return np.zeros(len(self.children), np.int64)
@@ -138,7 +95,7 @@ class Wrapper(DatasetView, ABC):
             return super().corpus_of(indices, epoch)
         parts, back = self.parts(indices, epoch)
         found = [
-            self.children[n].corpus_of(r, epoch) + self._first_corpora[n]
+            self.children[n].corpus_of(r, epoch) + self.first_corpora[n]
             for n, r in parts
         ]
         return np.concatenate(found)[slice(None) if back is None else back]
@@ -151,68 +108,53 @@ class Wrapper(DatasetView, ABC):
 
     def attr(self, attr: str, index: int) -> Any:
         """Return an attribute of the dataset that holds a row, as fairseq's do."""
-        view: DatasetView = self
-        rows = self._checked([index])
-        while isinstance(view, Wrapper):
-            [(number, rows)], _ = view.parts(rows, self.epoch)
-            view = view.children[number]
-        return getattr(getattr(view, "dataset", view), attr, None)
-
-    @property
-    def drop_reason(self) -> str | None:  # type: ignore[override]
-        return type(self).__name__
-
-    def left_out(self, epoch: int) -> list[np.ndarray]:
-        """Return the rows of each child that ``route`` does not reach."""
-        unused = [np.ones(len(child), bool) for child in self.children]
-        for indices in blocks(0, len(self)):
-            for number, rows in self.parts(indices, epoch)[0]:
-                unused[number][rows] = False
-        return [np.flatnonzero(marks) for marks in unused]
-
-    @derived
-    def _counted_drops(self) -> dict[int, list[tuple[int, Drop]]]:
-        """The result of ``_own_drops``, for the latest epoch that was asked for."""
-        return {}
-
-    def _own_drops(self, epoch: int) -> list[tuple[int, Drop]]:
-        """Count, by corpus, the rows that this wrapper itself leaves out."""
-        row_counts, token_counts = np.zeros((2, len(self.corpora)), np.int64)
-        for child, first, left_out in zip(
-            self.children, self._first_corpora, self.left_out(epoch), strict=True
-        ):
-            for start in range(0, len(left_out), BLOCK_ROWS):
-                rows = left_out[start : start + BLOCK_ROWS]
-                if child.traits.rows_vary:
-                    lengths = child.lengths(rows, epoch)
-                else:
-                    lengths = child.max_lengths(rows)
-                corpora = child.corpus_of(rows, epoch) + first
-                np.add.at(row_counts, corpora, 1)
-                np.add.at(token_counts, corpora, counted(lengths))
-        reason = str(self.drop_reason)
-        return [
-            (corpus, Drop(reason, int(row_counts[corpus]), int(token_counts[corpus])))
-            for corpus in np.flatnonzero(row_counts).tolist()
-        ]
+        [(number, rows)], _ = self.parts(self._checked([index]), self.epoch)
+        return self.children[number].attr(attr, int(rows[0]))
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
-        key = epoch if self.traits.rows_vary else 1
-        if key not in self._counted_drops:
-            self._counted_drops = {
-                key: self._own_drops(key) if self.drop_reason else []
-            }
-        below = [
+        return [
             (int(first) + corpus, drop)
-            for first, child in zip(self._first_corpora, self.children, strict=True)
+            for first, child in zip(self.first_corpora, self.children, strict=True)
             for corpus, drop in child.corpus_drops(epoch)
         ]
-        return below + self._counted_drops[key]
 
     def drops(self, epoch: int) -> list[Drop]:
         return [drop for _, drop in self.corpus_drops(epoch)]
 
-    @derived
+    def reached(self, is_kept: np.ndarray, epoch: int) -> list[np.ndarray]:
+        """Mark, in each child, the rows that the marked rows come from."""
+        marks = [np.zeros(len(child), bool) for child in self.children]
+        for indices in blocks(0, len(self)):
+            for number, rows in self.needs(indices[is_kept[indices]], epoch):
+                marks[number][rows] = True
+        return marks
+
+    def lineage(self, to_sources: bool, dropped: np.ndarray = NO_ROWS) -> Lineage:
+        """``dropped`` are rows of the children, numbered one after another."""
+        if not (to_sources or self.filters_applied()):
+            return Lineage.whole(len(self))
+        found = Lineage.end_to_end([c.lineage(to_sources) for c in self.children])
+        if self.traits.rows_vary:
+            return found.picked(None, dropped)
+        parts, back = self.parts(np.arange(len(self)), 1)
+        starts = offsets_of([len(child) for child in self.children])
+        rows = np.concatenate([rows + starts[number] for number, rows in parts])
+        return found.picked(rows if back is None else rows[back], dropped)
+
+    def restricting_joins(
+        self, is_kept: np.ndarray | None, is_too_long: LengthTest | None
+    ) -> DatasetView:
+        if not self.traits.has_joins:
+            return self
+        marks: Sequence[np.ndarray | None] = [None] * len(self.children)
+        if is_kept is not None:
+            marks = self.reached(is_kept, 1)
+        pairs = zip(self.children, marks, strict=True)
+        return self.with_children(
+            [child.restricting_joins(own, is_too_long) for child, own in pairs]
+        )
+
+    @cached_property
     def collator(self) -> Collator | None:
         collators = [child.collator for child in self.children]
         named = dict(zip(self.names or [""], collators, strict=False))
@@ -235,39 +177,44 @@ def _joined(parts: list[Lengths], back: np.ndarray | None) -> Lengths:
     return lengths if back is None else {f: c[back] for f, c in lengths.items()}
 
 
-class RowWise(Wrapper):
-    """The rows of ``inner`` at the same indices, each changed by ``rewrite`` alone."""
+def count_dropped(
+    dataset: DatasetView, dropped: np.ndarray, reason: str, epoch: int
+) -> list[tuple[int, Drop]]:
+    """Count some rows of a dataset and their tokens, by corpus."""
+    counts, tokens = np.zeros((2, len(dataset.corpora)), np.int64)
+    for start in range(0, len(dropped), BLOCK_ROWS):
+        rows = dropped[start : start + BLOCK_ROWS]
+        if dataset.traits.rows_vary:
+            lengths = dataset.lengths(rows, epoch)
+        else:
+            lengths = dataset.max_lengths(rows)
+        corpora = dataset.corpus_of(rows, epoch)
+        np.add.at(counts, corpora, 1)
+        np.add.at(tokens, corpora, counted(lengths))
+    return [
+        (corpus, Drop(reason, int(counts[corpus]), int(tokens[corpus])))
+        for corpus in np.flatnonzero(counts).tolist()
+    ]
 
-    commutes = False
-    drop_reason = None
-    with_children = Wrapper.copy_with
+
+class SameRows(Routed):
+    """The rows of ``inner`` at the same indices, for a subclass to read otherwise."""
+
+    keeps_indices = True
 
     def __init__(self, inner: DatasetView) -> None:
-        self._adopt([inner])
+        self.children, self.inner = (inner,), inner
 
     def __len__(self) -> int:
         return len(self.inner)
 
-    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
-        return 0, indices
+    def parts(self, indices: np.ndarray, epoch: int) -> Parts:
+        return [(0, indices)], None
 
-    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        return samples
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        return self.inner.fetch_uses(indices, uses)
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        return self.rewrite(self.inner.fetch(indices, epoch), indices, epoch)
-
-    # These two skip `route`, whose cost would be paid for every batch.
-
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return self.inner.lengths(indices, epoch)
-
-    def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        return self.inner.corpus_of(indices, epoch)
-
-    def on_corpus(self, corpus: DatasetView, number: int) -> DatasetView:
-        """Return this wrapper around one corpus, when it is moved below a mix.
-
-        ``number`` counts the corpora, so that each can be given its own noise.
-        """
-        return self.with_children([corpus])
+    def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
+        other = self.fresh_copy()
+        SameRows.__init__(other, children[0])
+        return other

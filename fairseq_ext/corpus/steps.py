@@ -1,17 +1,19 @@
-"""Applying a transform to every row, with lengths that stay true."""
+"""Maps: a transform, and the step that applies it to one corpus."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.contract import LengthTest
+from fairseq_ext.corpus.measured import MeasuredLengths, measured
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.walks import MixKind, mix_kind, push
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples
 
 
@@ -20,7 +22,7 @@ class Transform:
 
     #: What the recipe calls it. ``preview`` shows the transforms that have a name.
     name: str | None = None
-    #: With a seed, the result is new in each epoch.
+    #: With a seed, the result is new in each use of a row.
     seed: int | None = None
     changes_lengths = True
     #: A user's code is called for one batch at a time; array code for many at once.
@@ -29,16 +31,22 @@ class Transform:
     is_measured = False
     #: Whether the noise changes lengths, so that they may fall short of max_lengths.
     has_random_lengths = False
+    #: Whether it reads a row's neighbours too.
+    joins_rows = False
+    #: Whether it exchanges the source and the target.
+    swaps_sides = False
+    #: Marks the rows that it would cut short. A join stops before it makes such a row.
+    would_cut: LengthTest | None = None
+    #: The function that is to make the batches, if that is what the transform sets.
+    collator: Collator | None = None
+    #: Whether it gives each sample its index as ``id``.
+    adds_ids = False
 
-    def applied_to(self, dataset: DatasetView) -> DatasetView:
-        """Return the transformed dataset.
+    def step(self, before: DatasetView, depth: int, salt: int) -> Step:
+        return Step(self, before, depth, salt)
 
-        A change of lengths goes below any mix, so that its shares count the new ones.
-        """
-        view = Transformed(dataset, self)
-        if self.changes_lengths and mix_kind(dataset) != MixKind.PASSES:
-            return push(view, lambda corpus: corpus)
-        return view
+    def check_corpus(self, corpus: DatasetView) -> None:
+        """Raise now, and not in some batch, if a corpus's rows cannot be joined."""
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         """Return new samples. Noise must follow from ``key`` and each row's number."""
@@ -49,70 +57,95 @@ class Transform:
         return lengths
 
     def lengths(
-        self, source: DatasetView, rows: np.ndarray, epoch: int, key: int
+        self, before: Lengths, mapped: Callable[[np.ndarray], Samples]
     ) -> Lengths:
-        """Return the exact lengths that ``source``'s rows have afterwards."""
-        return self.max_lengths(source.lengths(rows, epoch))
+        """Return the exact lengths. ``mapped`` gives the new samples at some places."""
+        return self.max_lengths(before)
 
     def check(
-        self,
-        view: Transformed,
-        before: Samples,
-        after: Samples,
-        rows: np.ndarray,
-        epoch: int,
+        self, step: Step, before: Samples, after: Samples, rows: np.ndarray, uses: Uses
     ) -> None:
         """Raise if the lengths are not those that batches were planned with."""
 
 
-class Transformed(RowWise):
-    """``inner`` with a transform applied. ``salt`` gives a corpus its own noise."""
+class Step:
+    """A transform of one corpus. Its methods take rows as ``before`` numbers them.
 
-    commutes = True
+    Args:
+        before: The corpus as it was when the step was added. Its numbers key the
+            noise, so a later filter changes no row's.
+        depth: How many times the corpus had narrowed its rows by then.
+        salt: Gives the corpus other noise than others that have the transform.
+    """
 
-    def __init__(self, inner: DatasetView, transform: Transform, salt: int = 0) -> None:
-        super().__init__(inner)
-        self.transform, self._salt, self._is_planned = transform, salt, False
-        is_noisy = transform.seed is not None
+    def __init__(
+        self, transform: Transform, before: DatasetView, depth: int, salt: int
+    ) -> None:
+        self.transform, self.before = transform, before
+        self.depth, self.salt = depth, salt
+        self._measured, self._is_planned = MeasuredLengths(), False
+        below, is_noisy = before.traits, transform.seed is not None
         follows_tokens = transform.is_measured or transform.has_random_lengths
-        self.own_traits = Traits(
+        #: The traits of the corpus after this step.
+        self.traits = below._replace(
+            own_ids=below.own_ids and not transform.adds_ids
+        ) | Traits(
             samples_vary=is_noisy,
-            lengths_vary=follows_tokens and (is_noisy or inner.traits.samples_vary),
+            varies_by_use=is_noisy,
+            lengths_vary=follows_tokens and (is_noisy or below.samples_vary),
+            has_joins=transform.joins_rows,
             runs_user_code=transform.runs_user_code,
         )
 
-    def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
-        return self.on_corpus(children[0], 0)
+    def moved(self, before: DatasetView, depth: int, number: int = 0) -> Step:
+        """Return this step for other rows; with ``number``, for a mix's n-th corpus."""
+        salt = key_of(self.salt, number) if number else self.salt
+        return self.transform.step(before, depth, salt)
 
-    def on_corpus(self, corpus: DatasetView, number: int) -> DatasetView:
-        return Transformed(corpus, self.transform, self._salt_of(number))
+    def restrict(self, is_kept: np.ndarray | None, test: LengthTest | None) -> None:
+        """If it is a join, make it take only kept rows, and pass ``test``."""
 
-    def _salt_of(self, number: int) -> int:
-        return key_of(self._salt, number) if number else self._salt
-
-    def _key(self, epoch: int) -> int:
+    def noise(self, rows: np.ndarray, uses: Uses) -> tuple[np.ndarray, int]:
+        """Return the numbers and the key from which the rows' noise follows."""
         seed = self.transform.seed
-        return 0 if seed is None else key_of(seed, self._salt, epoch)
+        if seed is None:
+            return rows, 0
+        if not self.traits.unsized:
+            rows = uses.numbered(rows, len(self.before))
+        return rows, key_of(seed, self.salt, uses.epoch)
 
-    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        after = self.transform.apply(samples, indices, self._key(epoch))
-        if self._is_planned and len(indices):
-            self.transform.check(self, samples, after, indices, epoch)
+    def apply(self, samples: Samples, rows: np.ndarray, uses: Uses) -> Samples:
+        after = self.transform.apply(samples, *self.noise(rows, uses))
+        if self._is_planned and len(rows):
+            self.transform.check(self, samples, after, rows, uses)
         return after
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        if self.transform.is_measured:
-            self._is_planned = False  # The fetches that measure have nothing to check.
-            lengths = DatasetView.lengths(self, indices, epoch)
-        else:
-            lengths = self.transform.lengths(
-                self.inner, indices, epoch, self._key(epoch)
-            )
-        self._is_planned = True
-        return lengths
+    def needs(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows of ``before`` that it may read for these."""
+        return rows
 
-    def max_lengths(self, indices: np.ndarray) -> Lengths:
-        if self.transform.is_measured:
-            return self.lengths(indices, 1)
+    def _unchecked(self, rows: np.ndarray, uses: Uses) -> Samples:
+        samples = self.before.fetch_uses(rows, uses)
+        return self.transform.apply(samples, *self.noise(rows, uses))
+
+    def lengths(self, rows: np.ndarray, uses: Uses) -> Lengths:
         self._is_planned = True
-        return self.transform.max_lengths(self.inner.max_lengths(indices))
+
+        def mapped(places: np.ndarray) -> Samples:
+            return self._unchecked(rows[places], uses.take(places))
+
+        if not self.transform.is_measured:
+            before = self.before.lengths_of_uses(rows, uses)
+            return self.transform.lengths(before, mapped)
+        if self.traits.varies_by_use and not uses.are_usual:
+            return measured(mapped, len(rows))
+        usual = Uses(uses.epoch if self.traits.samples_vary else 1)
+        return self._measured.take(
+            rows, usual.epoch, lambda r: self._unchecked(r, usual), len(self.before)
+        )
+
+    def max_lengths(self, rows: np.ndarray) -> Lengths:
+        if self.transform.is_measured:
+            return self.lengths(rows, Uses(1))
+        self._is_planned = True
+        return self.transform.max_lengths(self.before.max_lengths(rows))

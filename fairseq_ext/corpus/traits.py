@@ -1,9 +1,7 @@
 """Flags that tell the reader of a dataset what it must take care of."""
 
-import dis
-import inspect
+import enum
 import operator
-from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -16,6 +14,10 @@ class Traits(NamedTuple):
     lengths_vary: bool = False
     #: An index can stand for another row in each epoch.
     rows_vary: bool = False
+    #: Each use of a row in an epoch gets noise of its own, or the next variant.
+    varies_by_use: bool = False
+    #: Rows are joined with their neighbours.
+    has_joins: bool = False
     #: A fetch may run users' code, so each batch is fetched alone, under its own seed.
     runs_user_code: bool = False
     #: Rows are loaded for one epoch, so workers must be started again for the next.
@@ -40,31 +42,17 @@ class Traits(NamedTuple):
 NEW_ROWS = Traits(samples_vary=True, lengths_vary=True, rows_vary=True)
 
 
+class MixKind(enum.IntEnum):
+    """How a dataset draws its epochs. Nested mixes have the highest kind among them."""
+
+    #: Whole passes over every corpus, or no mix at all.
+    PASSES = 0
+    #: Ratios, of which some are fractions.
+    RATIOS = 1
+    WEIGHTS = 2
+
+
 def comes_from(method: object, package: str) -> bool:
     """Say whether ``method`` was defined in a module of ``package``."""
     # A function made by `exec` may have no module.
     return str(getattr(method, "__module__", "")).startswith(f"{package}.")
-
-
-def reads_epoch(method: Callable[..., object] | None) -> bool:
-    """Say whether a user's ``method(self, indices, epoch)`` may use its epoch.
-
-    The bytecode is searched for the argument's name. In doubt, the answer is yes.
-    """
-    if method is None or comes_from(method, "fairseq_ext"):
-        return False  # Our own classes declare their traits.
-    # Look through decorators that only pass *args on, as torch.no_grad() does.
-    function = inspect.unwrap(method, stop=_names_epoch)
-    if not _names_epoch(function):
-        return True
-    code = function.__code__
-    name = code.co_varnames[2]
-    operands = (step.argval for step in dis.get_instructions(code))
-    # Python 3.13 loads two variables in one instruction, whose operand is a tuple.
-    return any(v == name or (type(v) is tuple and name in v) for v in operands)
-
-
-def _names_epoch(function: object) -> bool:
-    """Say whether ``function`` has a third positional argument with a name."""
-    code = getattr(function, "__code__", None)
-    return code is not None and code.co_argcount >= 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,12 +24,14 @@ from fairseq_ext.core.lengths import (
 )
 from fairseq_ext.core.ordering import Sorted
 from fairseq_ext.corpus.batching import BatchLimits, by_length, cut_batches
-from fairseq_ext.corpus.contract import FETCHED_ROWS, Collator, Drop, Source
+from fairseq_ext.corpus.contract import Drop, Source
 from fairseq_ext.corpus.epoch_channel import EpochChannel
 from fairseq_ext.corpus.foreign.layouts import CorpusCollators
-from fairseq_ext.corpus.nesting import warn_if_misread
+from fairseq_ext.corpus.measured import FETCHED_ROWS
+from fairseq_ext.corpus.nesting import check_holders
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.samples.labelling import Labelled, are_ids, corpora_in_batch, ids_in
-from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.samples.padding import Collator, pad_collate
 from fairseq_ext.samples.rows import Sample, Samples
 
 if TYPE_CHECKING:
@@ -37,13 +39,20 @@ if TYPE_CHECKING:
 
 __all__ = ["Collator", "DatasetView", "Drop"]
 
+#: A row's position in a stream, and what its sample is made from: often the raw sample.
+Ticket = tuple[int, Any]
 
-class DatasetView(Source):
+
+def positions_of(tickets: Sequence[Ticket]) -> np.ndarray:
+    return np.fromiter((ticket[0] for ticket in tickets), np.int64, len(tickets))
+
+
+class DatasetView(Source["DatasetView"]):
     """A ``FairseqDataset`` made from ``__len__``, ``fetch`` and ``lengths``.
 
     The epoch is an argument of both methods, so a dataset needs no state and works
-    alike in every worker. If either reads it, the dataset is taken to vary by epoch;
-    set ``varies_by_epoch = False`` if they only pass it on to no effect.
+    alike in every worker. Both are tried on a few rows without an epoch. If either
+    needs one, the dataset is taken to vary by epoch. ``varies_by_epoch`` overrules.
 
     Example:
         >>> class Ramps(DatasetView):
@@ -61,9 +70,8 @@ class DatasetView(Source):
     _is_batched_by_fairseq = False
     #: Whether ``corpus`` is added even to a batch that lacks fairseq's layout.
     _labels_any_batch = False
-    #: The last epoch in which ``warn_if_misread`` ran, and whether it ever warned.
+    #: The last epoch in which ``check_holders`` ran.
     _checked_epoch: int | None = None
-    _has_warned = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         dataset = super().__new__(cls)  # Users' subclasses need not call __init__.
@@ -73,6 +81,17 @@ class DatasetView(Source):
     def __copy__(self) -> Self:
         other = DatasetView.__new__(type(self))
         other.__dict__.update(vars(self), _epoch_channel=EpochChannel())
+        return other
+
+    def forget_derived(self) -> None:
+        """Drop the cached properties, as the rows that they describe are replaced."""
+        for name in set(vars(self)) - {"shuffle"}:
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)
+
+    def fresh_copy(self) -> Self:
+        other = self.__copy__()
+        other.forget_derived()
         return other
 
     # These three return subclasses, so their imports cannot be at the top of the file.
@@ -155,6 +174,18 @@ class DatasetView(Source):
         if epoch is not None and epoch != self.epoch:
             self.set_epoch(epoch)
 
+    def tickets(self, epoch: int) -> Iterator[Ticket]:
+        """Read the source in order, in the main process, and yield a ticket a row."""
+        positions = itertools.count() if self.traits.unsized else range(len(self))
+        return ((position, None) for position in positions)
+
+    def fetch_tickets(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
+        """Turn tickets into samples, with all maps applied. Any worker can do so."""
+        return self.fetch(positions_of(tickets), epoch)
+
+    def attr(self, attr: str, index: int) -> Any:
+        return getattr(getattr(self, "dataset", self), attr, None)
+
     def prefetch(self, indices: Iterable[int]) -> None:
         if self.children:
             self.prefetch_rows(self._checked(indices), self.epoch)
@@ -192,13 +223,8 @@ class DatasetView(Source):
 
     def _read(self, rows: np.ndarray, *, labelled: bool) -> Samples:
         """Fetch for fairseq's or torch's hooks, which do not pass the epoch."""
-        is_checked = self._has_warned or self._checked_epoch == self.epoch
-        if self.traits.samples_vary and not is_checked:
-            self._has_warned = warn_if_misread(
-                self,
-                has_epoch="epoch" in vars(self),
-                lengths_vary=self.traits.lengths_vary,
-            )
+        if self.traits.samples_vary and self._checked_epoch != self.epoch:
+            check_holders(self, lengths_vary=self.traits.lengths_vary)
             self._checked_epoch = self.epoch
         samples = self.fetch(rows, self.epoch)
         if not self.mixed:
@@ -225,8 +251,12 @@ class DatasetView(Source):
         return self.traits.unsized or len(self) > 0
 
     def __iter__(self) -> Iterator[Sample]:
-        stop = np.iinfo(np.int64).max if self.traits.unsized else len(self)
-        for rows in blocks(0, stop, 1 if self.traits.runs_user_code else FETCHED_ROWS):
+        if self.traits.unsized:
+            for ticket in self.tickets(self.epoch):
+                yield from self.fetch_tickets([ticket], self.epoch)
+            return
+        step = 1 if self.traits.runs_user_code else FETCHED_ROWS
+        for rows in blocks(0, len(self), step):
             yield from self.__getitems__(rows)
 
     def collater(self, samples: Samples, **extra_args: Any) -> Any:
@@ -342,3 +372,13 @@ class DatasetView(Source):
             order, limits, locate, corpus_of if self.traits.one_corpus else None
         )
         return [rows[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
+
+
+class ByUse(DatasetView):
+    """A dataset that implements ``fetch_uses`` and ``lengths_of_uses``."""
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        return self.fetch_uses(indices, Uses(epoch))
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return self.lengths_of_uses(indices, Uses(epoch))

@@ -1,38 +1,37 @@
-"""Joining datasets row by row."""
+"""The sources whose rows have a field from each of several corpora."""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from typing import Any
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
+from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
-from fairseq_ext.core.rules import flag
-from fairseq_ext.corpus.alignment import (
-    Fields,
-    aligned,
-    lost_the_same_rows,
-    reasons_of,
-)
-from fairseq_ext.corpus.contract import Drop, Value, derived
-from fairseq_ext.corpus.foreign.adapter import inner_view
-from fairseq_ext.corpus.routed import Wrapper
-from fairseq_ext.corpus.streaming import Stream, Ticket, finish, pull
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.select.selection import Selection, unfiltered
+from fairseq_ext.corpus.contract import Drop, LengthTest
+from fairseq_ext.corpus.lineage import NO_ROWS, Lineage
+from fairseq_ext.corpus.routed import Parts, Routed
+from fairseq_ext.corpus.sources.raw_text import RawText
+from fairseq_ext.corpus.streaming import Stream
+from fairseq_ext.corpus.uses import Uses
+from fairseq_ext.corpus.view import DatasetView, Ticket
 from fairseq_ext.samples.rows import Rows, Samples
+
+_Value = TypeVar("_Value")
 
 
 class _Fields(DatasetView):
-    """What ``Zip`` and ``_StreamZip`` share: joining the fields' samples."""
+    """What ``Zip`` and ``StreamZip`` share: joining the fields' samples."""
 
-    fields: list[str]
-    as_tuples: bool
+    def __init__(self, fields: Mapping[str, DatasetView], as_tuples: bool) -> None:
+        self.fields, self.children = list(fields), tuple(fields.values())
+        self._as_tuples = as_tuples
 
     def _joined(self, parts: list[Samples]) -> Samples:
-        if self.as_tuples:
+        if self._as_tuples:
             return list(zip(*parts, strict=True))
         columns = (
             p.columns[BARE] if isinstance(p, Rows) and p.bare else list(p)
@@ -40,8 +39,8 @@ class _Fields(DatasetView):
         )
         return Rows(dict(zip(self.fields, columns, strict=True)))
 
-    def _named(self, parts: list[dict[str, Value]]) -> dict[str, Value]:
-        """Merge the fields' lengths or padding ids, under names such as ``a.b``."""
+    def _named(self, parts: Sequence[Mapping[str, _Value]]) -> dict[str, _Value]:
+        """Merge what each field has by name, under names such as ``a.b``."""
         return {
             name if field == BARE else f"{name}.{field}": value
             for name, part in zip(self.fields, parts, strict=True)
@@ -49,12 +48,9 @@ class _Fields(DatasetView):
             if field != NO_TENSOR
         }
 
-    @derived
+    @cached_property
     def padding(self) -> dict[str, int]:
         return self._named([field.padding for field in self.children])
-
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        return self._joined([field.fetch(indices, epoch) for field in self.children])
 
     def locate(self, index: int, epoch: int) -> str:
         return " and ".join(
@@ -62,42 +58,57 @@ class _Fields(DatasetView):
         )
 
 
-class Zip(_Fields, Wrapper):
+class Zip(_Fields, Routed):
     """Fields of known size, joined row by row.
 
     A row's corpus is the one that it has in the first field that is a mix.
     """
 
-    own_traits = Wrapper.own_traits
-    commutes = False
-    drop_reason = None
+    own_traits = Routed.own_traits
     collator = None
-    names = ()  # Its children are fields, not corpora.
-    with_children = Wrapper.copy_with
-    needs = DatasetView.needs  # A fetch reads every field, not only the routed one.
+    needs = DatasetView.needs  # A fetch reads every field, not only the first mix.
 
-    def __init__(self, fields: Fields, as_tuples: bool) -> None:
-        self.fields, self.as_tuples = list(fields), as_tuples
-        self._adopt(list(fields.values()))
-        self._lead = next((n for n, f in enumerate(self.children) if f.mixed), 0)
+    def with_children(self, children: Sequence[DatasetView]) -> Zip:
+        return Zip(dict(zip(self.fields, children, strict=True)), self._as_tuples)
 
     def __len__(self) -> int:
         return min(map(len, self.children))
 
-    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
-        return self._lead, indices
+    @cached_property
+    def _lead(self) -> int:
+        return next((n for n, field in enumerate(self.children) if field.mixed), 0)
 
-    @derived
+    def parts(self, indices: np.ndarray, epoch: int) -> Parts:
+        return [(self._lead, indices)], None
+
+    @cached_property
     def mixed(self) -> dict[str, DatasetView]:
         return self.children[self._lead].mixed
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        parts = [field.lengths(indices, epoch) for field in self.children]
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        return self._joined([f.fetch_uses(indices, uses) for f in self.children])
+
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        parts = [field.lengths_of_uses(indices, uses) for field in self.children]
         return self._named(parts) or parts[0]
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         parts = [field.max_lengths(indices) for field in self.children]
         return self._named(parts) or parts[0]
+
+    def token_files(self) -> dict[str, TokenFiles] | None:
+        each = [field.token_files() or {} for field in self.children]
+        is_plain = all(list(files) == [BARE] for files in each) and not self._as_tuples
+        return self._named(each) if is_plain and self.fields != [BARE] else None
+
+    def raw_texts(self) -> Mapping[str, RawText | None]:
+        each = [field.raw_texts() for field in self.children]
+        texts = self._named(each)
+        is_flat = set(texts) <= set(self.fields) and not self._as_tuples
+        is_whole = (
+            len({len(f) for f, own in zip(self.children, each, strict=True) if own}) < 2
+        )
+        return texts if is_flat and is_whole else dict.fromkeys(texts)
 
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
         """Return one field's drops, since a dropped row is lost from every field.
@@ -119,19 +130,35 @@ class Zip(_Fields, Wrapper):
             return field.corpus_drops(epoch)
         return [(0, drop) for _, drop in field.corpus_drops(epoch)]
 
+    def lineage(self, to_sources: bool) -> Lineage:  # type: ignore[override]
+        """The fields are aligned, so the most filtered one stands for all."""
+        if not (to_sources or self.filters_applied()):
+            return Lineage.whole(len(self))
+        field = max(self.children, key=lambda field: len(field.filters_applied()))
+        return field.lineage(to_sources).picked(np.arange(len(self)), NO_ROWS)
+
+    def restricting_joins(
+        self, is_kept: np.ndarray | None, is_too_long: LengthTest | None
+    ) -> DatasetView:
+        # One field's lengths must not end its joins, as all fields have to join alike.
+        is_alone = len(self.fields) == 1
+        return super().restricting_joins(is_kept, is_too_long if is_alone else None)
+
     def get_batch_shapes(self) -> None:
         return None
 
 
-class _StreamZip(_Fields, Stream):
+class StreamZip(_Fields, Stream):
     """Fields of which at least one is a stream. A ticket holds one from each field."""
 
-    def __init__(self, fields: Fields, as_tuples: bool, shortest: bool) -> None:
-        self.fields, self.as_tuples, self._shortest = list(fields), as_tuples, shortest
-        self.children, self.mixed = list(fields.values()), {}
+    def __init__(
+        self, fields: Mapping[str, DatasetView], as_tuples: bool, shortest: bool
+    ) -> None:
+        super().__init__(fields, as_tuples)
+        self._shortest, self.mixed = shortest, {}
 
-    def pull(self, epoch: int) -> Iterator[Ticket]:
-        rows = itertools.zip_longest(*(pull(field, epoch) for field in self.children))
+    def tickets(self, epoch: int) -> Iterator[Ticket]:
+        rows = itertools.zip_longest(*(field.tickets(epoch) for field in self.children))
         for position, tickets in enumerate(rows):
             ended = [ticket is None for ticket in tickets]
             if any(ended) and self._shortest:
@@ -145,101 +172,10 @@ class _StreamZip(_Fields, Stream):
                 )
             yield position, tickets
 
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
-        fields = enumerate(self.children)
+    def fetch_tickets(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
         return self._joined(
-            [finish(f, [t[1][n] for t in tickets], epoch) for n, f in fields]
-        )
-
-
-class ZipDataset(Facade):
-    """Row i of each dataset, as a dict by field name (or a tuple, from a list).
-
-    Unequal lengths are an error, unless ``shortest``. A row that a filter dropped
-    from one field is dropped from all of them, so the fields stay aligned; where that
-    row cannot be found, it is an error. ``align=False`` pairs the rows as they stand.
-
-    Example:
-        >>> ZipDataset({"word": ["a", "b"], "label": [0, 1]})[1]
-        {'word': 'b', 'label': 1}
-    """
-
-    def __init__(
-        self,
-        datasets: Mapping[str, Any] | Sequence[Any],
-        *,
-        shortest: bool = False,
-        align: bool = True,
-    ) -> None:
-        as_tuples = not isinstance(datasets, Mapping)
-        pairs = (
-            datasets.items() if isinstance(datasets, Mapping) else enumerate(datasets)
-        )
-        fields = {str(name): inner_view(dataset) for name, dataset in pairs}
-        if not fields:
-            raise ValueError("a zip needs at least one dataset")
-        sized = {n: f for n, f in fields.items() if not f.traits.unsized}
-        if flag(align, "align"):
-            _check_draws(sized)
-            whole = _filtered_afterwards(fields, as_tuples) if sized == fields else None
-            if whole is not None:
-                super().__init__(whole)
-                return
-            fields = aligned(fields, shortest)
-        if not flag(shortest, "shortest"):
-            _check_lengths({name: fields[name] for name in sized})
-        is_stream = len(sized) < len(fields)
-        super().__init__(
-            _StreamZip(fields, as_tuples, shortest)
-            if is_stream
-            else Zip(fields, as_tuples)
-        )
-
-
-def _filtered_afterwards(fields: Fields, as_tuples: bool) -> DatasetView | None:
-    """Zip the unfiltered fields and then drop rows, if only maps wrap the filters.
-
-    Saved positions depend on this form, in which a map's noise is keyed by each row's
-    number from before the filter. Returns None if the fields do not allow it.
-    """
-    found = {name: unfiltered(field) for name, field in fields.items()}
-    wholes = {name: whole for name, (whole, _) in found.items()}
-    kept = [rows for _, rows in found.values() if rows is not None]
-    if (
-        not kept
-        or len(set(map(len, wholes.values()))) > 1
-        or not lost_the_same_rows(wholes)
-    ):
-        return None
-    whole = Zip(wholes, as_tuples)
-    dropped = np.setdiff1d(np.arange(len(whole)), reduce(np.intersect1d, kept))
-    return Selection(whole, dropped, reasons_of(fields))
-
-
-def _check_draws(fields: Fields) -> None:
-    """Refuse fields that are separate mixes by tokens, as their quotas would differ."""
-    token_mixes = {
-        name: {
-            p for p in field.descendants() if p.quota_tree and p.quota_tree.by_tokens
-        }
-        for name, field in fields.items()
-    }
-    names = [name for name, mixes in token_mixes.items() if mixes]
-    if len(names) > 1 and len(set().union(*token_mixes.values())) > 1:
-        raise ValueError(
-            f"the fields {names[0]!r} and {names[1]!r} are each mixed by their own "
-            "tokens, so they would draw different rows. Zip each corpus, and then mix"
-        )
-
-
-def _check_lengths(fields: Fields) -> None:
-    if len(set(map(len, fields.values()))) > 1:
-        counts = [
-            f"{name!r} has {len(field):,} rows"
-            + (f" (to {field.locate(len(field) - 1, 1)})" if len(field) else "")
-            for name, field in fields.items()
-        ]
-        raise ValueError(
-            f"the fields are not aligned: {', but '.join(counts)}. Each needs one row "
-            "for every row of the others"
+            [
+                field.fetch_tickets([ticket[1][number] for ticket in tickets], epoch)
+                for number, field in enumerate(self.children)
+            ]
         )

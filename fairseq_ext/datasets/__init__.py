@@ -1,1 +1,1 @@
-"""Datasets that compose, all subclasses of ``DatasetView``."""
+"""The public classes that make one dataset of others, by constructing records."""

@@ -8,38 +8,40 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.rules import flag
-from fairseq_ext.corpus.contract import FETCHED_ROWS, Collator
-from fairseq_ext.corpus.foreign.adapter import inner_view
-from fairseq_ext.corpus.routed import RowWise
-from fairseq_ext.corpus.streaming import Stream, Ticket, finish, positions_of, pull
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import as_corpus
+from fairseq_ext.corpus.measured import FETCHED_ROWS
+from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.corpus.routed import SameRows
+from fairseq_ext.corpus.streaming import Stream
 from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.corpus.uses import Uses
+from fairseq_ext.corpus.view import DatasetView, Ticket, positions_of
 from fairseq_ext.datasets.row_store import RowStore
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples
 
 
-class _Cached(RowWise):
-    """A dataset of known size, read through a ``RowStore``."""
+class _Cached(SameRows):
+    """A corpus of known size, read through a ``RowStore``."""
 
     own_traits = Traits(runs_user_code=True)
     max_lengths = DatasetView.max_lengths
 
-    def __init__(self, inner: DatasetView) -> None:
-        super().__init__(inner)
+    def __init__(self, corpus: Corpus) -> None:
+        super().__init__(corpus)
         self._rows = RowStore()
+        has_sizes = hasattr(getattr(corpus.source, "dataset", None), "sizes")
+        is_plain = not (corpus.rows or corpus.steps)
+        self._are_stated = (has_sizes and is_plain) or not corpus.traits.runs_user_code
 
-    def with_children(self, children: Sequence[DatasetView]) -> DatasetView:
-        return _Cached(*children)
-
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
         return self._rows.get(
             indices.tolist(), lambda r: self.inner.fetch(np.array(r), 1)
         )
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        has_sizes = hasattr(getattr(self.inner, "dataset", None), "sizes")
-        if has_sizes or not self.inner.traits.runs_user_code:
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        if self._are_stated:
             return self.inner.lengths(indices, 1)
         # Measure through the cache, so that no row is computed twice.
         return DatasetView.lengths(self, indices, 1)
@@ -61,14 +63,14 @@ class _CachedStream(Stream):
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
         def compute(rows: list[int]) -> Samples:
-            return finish(self._source, self._tickets.get(rows, _not_pulled), 1)
+            return self._source.fetch_tickets(self._tickets.get(rows, _not_pulled), 1)
 
         return self._rows.get(indices.tolist(), compute)
 
-    def finish(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
+    def fetch_tickets(self, tickets: Sequence[Ticket], epoch: int) -> Samples:
         return self.fetch(positions_of(tickets), epoch)
 
-    def pull(self, epoch: int) -> Iterator[Ticket]:
+    def tickets(self, epoch: int) -> Iterator[Ticket]:
         for position in itertools.count():
             if position == self._pulled and not self._pull_one():
                 return
@@ -77,7 +79,7 @@ class _CachedStream(Stream):
     def _pull_one(self) -> bool:
         if not self._has_ended:
             reader = self._reader or itertools.islice(
-                pull(self._source, 1), self._pulled, None
+                self._source.tickets(1), self._pulled, None
             )
             # A generator that has raised looks finished, so keep it only on success.
             self._reader = None
@@ -97,7 +99,7 @@ def _not_pulled(rows: list[int]) -> Samples:
     raise IndexError(f"row {rows[0]} of the stream has not been read yet")
 
 
-class CachedDataset(Facade):
+class CachedDataset(Composed):
     """Keeps each row from the first time that any process computes it.
 
     The rows live in a temporary folder, which is deleted with the dataset. Each read
@@ -116,7 +118,7 @@ class CachedDataset(Facade):
     """
 
     def __init__(self, dataset: Any, *, eager: bool = False) -> None:
-        view = inner_view(dataset)
+        view = as_corpus(dataset)
         if view.varies_by_epoch:
             raise ValueError(
                 f"{type(dataset).__name__} varies by epoch, and a cache would repeat "
@@ -124,8 +126,8 @@ class CachedDataset(Facade):
             )
         cached = _CachedStream(view) if view.traits.unsized else _Cached(view)
         if flag(eager, "eager"):
-            tickets = pull(cached, 1)
+            tickets = cached.tickets(1)
             while batch := list(itertools.islice(tickets, FETCHED_ROWS)):
-                finish(cached, batch, 1)
+                cached.fetch_tickets(batch, 1)
             cached.traits = cached.traits._replace(unsized=False)
-        super().__init__(cached)
+        super().__init__(Corpus(cached))

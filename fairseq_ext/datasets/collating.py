@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.corpus.contract import Collator, derived
-from fairseq_ext.corpus.foreign.adapter import inner_view
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.foreign.layouts import layout_of
-from fairseq_ext.corpus.routed import RowWise
-from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.samples.padding import Collator, pad_collate
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Rows, Samples, with_ids
 from fairseq_ext.samples.trees import private_copy
@@ -48,36 +45,25 @@ class _BoundCollator:
         return function(samples, *args, **{**kwargs, **extra_args})
 
 
-class Collated(RowWise):
-    """``inner`` with another collator."""
+class Collating(Transform):
+    """Sets the collator. For fairseq's batch layouts, it gives each sample an id."""
 
-    commutes = True
+    changes_lengths = False
 
-    def __init__(self, inner: DatasetView, function: Collator) -> None:
-        super().__init__(inner)
-        if not isinstance(function, _BoundCollator):
-            function = _BoundCollator(function, (), {})
-        self._collator = function
+    def __init__(
+        self,
+        function: Collator,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.collator = bound = _BoundCollator(function, args or (), kwargs or {})
+        self.runs_user_code, self.adds_ids = not bound.reads_rows, bound.is_ready
 
-    @derived
-    def traits(self) -> Traits:
-        below = self.inner.traits | Traits(runs_user_code=not self._collator.reads_rows)
-        return below._replace(own_ids=False) if self._collator.is_ready else below
-
-    @property
-    def collator(self) -> Collator:
-        return self._collator
-
-    @property
-    def adds_ids(self) -> bool:
-        """Whether each sample gets an ``id``, which fairseq's batch layouts need."""
-        return self._collator.is_ready
-
-    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        return with_ids(samples, indices, add=True) if self.adds_ids else samples
+    def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
+        return with_ids(samples, rows, add=True) if self.adds_ids else samples
 
 
-class CollatingDataset(Facade):
+class CollatingDataset(Composed):
     """A dataset whose ``collater`` is ``collate_fn(samples, *fn_args, **fn_kwargs)``.
 
     The default is torch's collation with ragged fields padded; it takes ``pad_value``
@@ -102,5 +88,5 @@ class CollatingDataset(Facade):
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"collate_fn must be callable, not {collate_fn!r}")
         function = pad_collate if collate_fn is None else collate_fn
-        collator = _BoundCollator(function, fn_args or (), fn_kwargs or {})
-        super().__init__(Collated(inner_view(dataset), collator))
+        collating = Collating(function, fn_args, fn_kwargs)
+        super().__init__(as_corpus(dataset).mapped(collating))

@@ -7,12 +7,12 @@ from typing import Any
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.rules import Ratios, Weights, by_name, exact, flag
-from fairseq_ext.corpus.contract import Collator
-from fairseq_ext.corpus.foreign.adapter import inner_view
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.collating import Collated
-from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import as_corpus
+from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.datasets.collating import Collating
 from fairseq_ext.mix.record import Mix
+from fairseq_ext.samples.padding import Collator
 
 Members = Iterable[Any] | Mapping[str, Any]
 
@@ -36,20 +36,20 @@ def mix_of(
     seed: int,
     collate: Collator | None,
     one_corpus: bool,
-) -> tuple[DatasetView, bool]:
-    """Return the mix, and whether it shuffles rows of equal length into batches."""
-    views = [inner_view(d, seed=key_of(seed, name)) for name, d in named.items()]
+) -> Corpus:
+    views = [as_corpus(d, seed=key_of(seed, name)) for name, d in named.items()]
     for name, view in zip(named, views, strict=True):
         if view.traits.unsized:
             raise TypeError(
                 f"the size of corpus {name!r} is unknown, so it cannot join a mix. "
                 "Give it an epoch_size"
             )
-    mix = Mix(views, rule, seed, flag(one_corpus, "one_corpus_batches"))
-    return Collated(mix, collate) if collate else mix, any(v.shuffle for v in views)
+    mix = Corpus(Mix.of(views, rule, seed, flag(one_corpus, "one_corpus_batches")))
+    mix.shuffle = any(view.shuffle for view in views)
+    return mix.mapped(Collating(collate)) if collate else mix
 
 
-class ConcatDataset(Facade):
+class ConcatDataset(Composed):
     """fairseq's ``ConcatDataset``, for any ratio and any kind of member.
 
     A member of n rows gives floor(ratio x n) rows to each epoch. Whole passes have
@@ -80,8 +80,7 @@ class ConcatDataset(Facade):
     ) -> None:
         self._named = named = named_members(datasets)
         rule = Ratios.of(list(named), sample_ratios)
-        mix, self.shuffle = mix_of(named, rule, seed, collate_fn, one_corpus_batches)
-        super().__init__(mix)
+        super().__init__(mix_of(named, rule, seed, collate_fn, one_corpus_batches))
         if not hasattr(sample_ratios, "__iter__"):
             sample_ratios = [sample_ratios] * len(named)
         self.datasets = list(named.values())

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.corpus.routed import RowWise
-from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.corpus.steps import Step, Transform
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.trees import measure
@@ -64,20 +64,15 @@ class DeclaredLengths(Transform):
         return {**given, **changed}
 
     def check(
-        self,
-        view: RowWise,
-        before: Samples,
-        after: Samples,
-        rows: np.ndarray,
-        epoch: int,
+        self, step: Step, before: Samples, after: Samples, rows: np.ndarray, uses: Uses
     ) -> None:
         found, is_exact = measure(after), self._kind != "at_most"
         if self.changes_lengths:
-            expected = view.lengths(rows, epoch)
+            expected = step.lengths(rows, uses)
             if not self.is_measured:
                 # After an "at_most" map, the function was given upper bounds, so its
                 # result is only an upper bound too.
-                planned = longest(view.inner.lengths(rows, epoch))
+                planned = longest(step.before.lengths_of_uses(rows, uses))
                 is_exact = np.array_equal(planned, longest(measure(before)))
         else:
             expected = measure(before)
@@ -96,6 +91,6 @@ class DeclaredLengths(Transform):
                 )
                 raise ValueError(
                     f"map {self.name} gave {field!r} a length of {true[row]} in "
-                    f"{view.locate(int(rows[row]), epoch)}, but batches were planned "
-                    f"for {bound[row]} (lengths: {self._kind}). {fix}"
+                    f"{step.before.locate(int(rows[row]), uses.epoch)}, but batches "
+                    f"were planned for {bound[row]} (lengths: {self._kind}). {fix}"
                 )

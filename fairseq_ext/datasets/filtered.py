@@ -10,15 +10,15 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths, longest
 from fairseq_ext.core.rules import count, exact
+from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.corpus.filtering import Criterion, filtered
-from fairseq_ext.corpus.foreign.adapter import inner_view
-from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.samples.rows import Sample
 
 Bound = int | Mapping[str, int]
 
 
-class FilteredDataset(Facade):
+class FilteredDataset(Composed):
     """The rows that pass every test. ``drops(epoch)`` counts the others by reason.
 
     A mix is filtered corpus by corpus, so its ratios and shares hold afterwards.
@@ -65,7 +65,7 @@ class FilteredDataset(Facade):
                 raise TypeError(f"predicate must be callable, not {predicate!r}")
             name = getattr(predicate, "__name__", "predicate")
             criteria.append(Criterion(f"filter {name}", keeps=predicate))
-        super().__init__(reduce(filtered, criteria, inner_view(dataset)))
+        super().__init__(reduce(filtered, criteria, as_corpus(dataset)))
 
 
 def _beyond(test: np.ufunc, bound: Bound, lengths: Lengths) -> np.ndarray | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,18 +18,31 @@ from fairseq_ext.samples.trees import private_copy, rebuilt
 Columns = Hashable | Sequence[Hashable]
 
 
+class MapOptions(NamedTuple):
+    """The options of ``MappedDataset``, whose docstring explains them."""
+
+    input_col: Columns = None
+    output_col: Columns = None
+    fn_args: Sequence[Any] | None = None
+    fn_kwargs: Mapping[str, Any] | None = None
+    nesting_level: int = 0
+    lengths: str | Callable[..., Any] = "same"
+    batched: bool = False
+    seed: int | None = None
+
+    def given(self) -> list[str]:
+        """Return the names of those that are not at their defaults."""
+        defaults = self._field_defaults
+        return [name for name in defaults if getattr(self, name) != defaults[name]]
+
+
 class FunctionMap(DeclaredLengths):
-    """The transform behind ``MappedDataset``, whose docstring explains the options."""
+    """The transform behind ``MappedDataset``."""
 
     runs_user_code = True
 
-    def __init__(
-        self,
-        fn: Callable[..., Any],
-        input_col: Columns,
-        output_col: Columns,
-        options: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, fn: Callable[..., Any], options: MapOptions) -> None:
+        input_col, output_col = options.input_col, options.output_col
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {fn!r}")
         self._inputs = _listed(input_col)
@@ -42,15 +55,15 @@ class FunctionMap(DeclaredLengths):
         if outputs is not None and len(outputs) != 1:
             raise ValueError(f"output_col must be one column, not {output_col}")
         self._output = outputs and outputs[0]
-        self._depth = count(options["nesting_level"], "nesting_level", least=-1)
-        self._batched, self.seed = flag(options["batched"], "batched"), options["seed"]
+        self._depth = count(options.nesting_level, "nesting_level", least=-1)
+        self._batched, self.seed = flag(options.batched, "batched"), options.seed
         if self._batched and self._depth:
             raise ValueError("a batched map takes whole samples: remove nesting_level")
-        args, kwargs = options["fn_args"] or (), options["fn_kwargs"] or {}
+        args, kwargs = options.fn_args or (), options.fn_kwargs or {}
         self._call = Portable((fn, tuple(args), dict(kwargs)))
         written = outputs or self._inputs or [None]
         name = getattr(fn, "__name__", None) or repr(fn)
-        super().__init__(name, options["lengths"], written[0])
+        super().__init__(name, options.lengths, written[0])
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         rngs = [

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fairseq_ext.corpus.foreign.adapter import inner_view
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.steps import Transform
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.function_map import Columns, FunctionMap
+from fairseq_ext.datasets.function_map import Columns, FunctionMap, MapOptions
 
 
-class MappedDataset(Facade):
+class MappedDataset(Composed):
     """``fn`` of each sample, computed when it is read. The stored sample is kept.
 
     Args:
@@ -31,7 +30,7 @@ class MappedDataset(Facade):
             batches are planned by length, every fetch checks it.
         batched: Calls ``fn`` once for many samples, with a list for each argument.
             It returns a list.
-        seed: Also passes ``rng=``, a NumPy generator keyed by seed, epoch and row
+        seed: Also passes ``rng=``, a NumPy generator keyed by seed, epoch, row and use
             (a list of them if ``batched``).
 
     Example:
@@ -53,20 +52,21 @@ class MappedDataset(Facade):
         batched: bool = False,
         seed: int | None = None,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name in _DEFAULTS}
+        options = MapOptions(
+            input_col,
+            output_col,
+            fn_args,
+            fn_kwargs,
+            nesting_level,
+            lengths,
+            batched,
+            seed,
+        )
         if not isinstance(fn, Transform):
-            fn = FunctionMap(fn, input_col, output_col, given)
-        elif used := [name for name in given if given[name] != _DEFAULTS[name]]:
+            fn = FunctionMap(fn, options)
+        elif given := options.given():
             raise TypeError(
                 f"{type(fn).__name__} takes its field and seed itself, and knows its "
-                f"lengths. Remove {', '.join(used)} from the call to map"
+                f"lengths. Remove {', '.join(given)} from the call to map"
             )
-        super().__init__(fn.applied_to(inner_view(dataset)))
-
-
-#: The options of ``MappedDataset``, with their defaults.
-_DEFAULTS = {
-    name: option.default
-    for name, option in inspect.signature(MappedDataset).parameters.items()
-    if option.default is not option.empty
-}
+        super().__init__(as_corpus(dataset).mapped(fn))

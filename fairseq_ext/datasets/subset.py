@@ -7,17 +7,14 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.rules import exact, flag
-from fairseq_ext.corpus.routed import Wrapper
-from fairseq_ext.datasets.combine.join_limits import joining_only_kept
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import sized_corpus
+from fairseq_ext.corpus.rows import Listed, Stretch
 
 
-class SubsetDataset(Wrapper):
+class SubsetDataset(Composed):
     """Rows ``start`` to ``stop``, or those at ``indices``.
 
     Integers are rows (negative ones from the end) and decimals are fractions. With
@@ -29,12 +26,6 @@ class SubsetDataset(Wrapper):
         [8, 9]
     """
 
-    commutes = False
-    drop_reason = (
-        None  # The user chose the slice, so the rest is not logged as dropped.
-    )
-    with_children = Wrapper.copy_with
-
     def __init__(
         self,
         dataset: Any,
@@ -45,33 +36,34 @@ class SubsetDataset(Wrapper):
         shuffle: bool = False,
         seed: int = 1,
     ) -> None:
-        super().__init__(dataset)
-        self._table = None
-        self._whole = len(self.inner)
+        corpus = sized_corpus(dataset)
         if indices is not None:
-            self._table = StoredArray(self.inner._checked(indices))
-            self._whole = len(self._table.array)
-        self._start = _position(start, 0, self._whole, "start")
-        self._stop = _position(stop, self._whole, self._whole, "stop")
-        if self._start > self._stop:
-            raise ValueError(
-                f"the slice starts at row {self._start:,}, after it stops at row "
-                f"{self._stop:,}"
+            corpus = corpus.narrowed(Listed(corpus._checked(indices)))
+        if indices is None or (start, stop, shuffle) != (None, None, False):
+            corpus = corpus.narrowed(
+                stretch_of(len(corpus), start, stop, shuffle, seed)
             )
-        self._key = key_of("slice", seed) if flag(shuffle, "shuffle") else None
-        self._adopt([joining_only_kept(self)])
+        super().__init__(corpus)
 
-    def __len__(self) -> int:
-        return self._stop - self._start
 
-    def rows(self, indices: np.ndarray, epoch: int) -> np.ndarray:
-        return self.route(indices, epoch)[1]
-
-    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
-        rows = indices + self._start
-        if self._key is not None:
-            rows = permute(rows, self._whole, self._key)
-        return 0, rows if self._table is None else self._table.array.take(rows)
+def stretch_of(
+    rows: int,
+    start: float | None = None,
+    stop: float | None = None,
+    shuffle: bool = False,
+    seed: int = 1,
+) -> Stretch:
+    """Return the slice that these arguments of ``SubsetDataset`` take of some rows."""
+    first, last = (
+        _position(start, 0, rows, "start"),
+        _position(stop, rows, rows, "stop"),
+    )
+    if first > last:
+        raise ValueError(
+            f"the slice starts at row {first:,}, after it stops at row {last:,}"
+        )
+    key = key_of("slice", seed) if flag(shuffle, "shuffle") else None
+    return Stretch(first, last - first, rows, key)
 
 
 def _position(value: float | None, default: int, rows: int, what: str) -> int:

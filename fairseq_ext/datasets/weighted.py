@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from fairseq_ext.core.rules import Weights
-from fairseq_ext.corpus.contract import Collator
+from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.datasets.concat import Members, mix_of, named_members
-from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.samples.padding import Collator
 
 
-class MixedDataset(Facade):
+class MixedDataset(Composed):
     """A weighted mix with exact quotas, which hold after fairseq's length limit.
 
     Args:
@@ -60,5 +60,4 @@ class MixedDataset(Facade):
             schedule_by,
             adapt,
         )
-        mix, self.shuffle = mix_of(named, rule, seed, collate_fn, one_corpus_batches)
-        super().__init__(mix)
+        super().__init__(mix_of(named, rule, seed, collate_fn, one_corpus_batches))

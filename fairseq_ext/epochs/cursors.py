@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fairseq_ext.core.lengths import blocks
+from fairseq_ext.core.permutation import positions_in
 from fairseq_ext.epochs.report import plural
 from fairseq_ext.epochs.resuming import Carryover
 from fairseq_ext.epochs.saved import SavedCursor
@@ -18,6 +19,8 @@ class Cursors:
     """For each member of a mix, where it stands in its permutation.
 
     Attributes:
+        positions: The rows that each member has given in the whole run.
+        firsts: The same, when the epoch began.
         credit: The part of a row by which each member is behind its share.
         owed: Rows that were drawn but never trained on. They are drawn again first.
     """
@@ -26,16 +29,20 @@ class Cursors:
         self._mix = mix
         self.sizes = np.array([len(member) for member in mix.children])
         self.positions = np.zeros_like(self.sizes) if positions is None else positions
+        self.firsts = self.positions.copy()
         self.credit = np.zeros(len(self.sizes))
         self.owed = [np.empty(0, np.int64)] * len(self.sizes)
         self._overdue: dict[int, int] = {}
 
     def state(self) -> dict[str, SavedCursor]:
+        passes, cursors = np.divmod(self.positions, self._mix.windows.sizes)
         return {
             name: {
                 "rows": int(self.sizes[number]),
                 "key": self._mix.windows.keys[number],
-                "cursor": int(self.positions[number]),
+                "cursor": int(cursors[number]),
+                "passes": int(passes[number]),
+                "drawn": int(self.positions[number] - self.firsts[number]),
                 "credit": float(self.credit[number]),
                 "owed": torch.tensor(owed) if len(owed) else [],
             }
@@ -58,7 +65,8 @@ class Cursors:
             elif own["key"] not in (None, self._mix.windows.keys[number]):
                 cause = "the seed has changed"
             else:
-                self.positions[number] = own["cursor"]
+                self.positions[number] = own["passes"] * rows + own["cursor"]
+                self.firsts[number] = self.positions[number] - own["drawn"]
                 self.credit[number] = own["credit"]
                 self.owed[number] = np.asarray(own["owed"], np.int64)
                 found.kept[name] = (
@@ -66,6 +74,8 @@ class Cursors:
                     "pass are left"
                 )
                 continue
+            start = (own["passes"] + bool(own["cursor"])) * self.sizes[number]
+            self.positions[number] = self.firsts[number] = start
             left = plural(-own["cursor"] % max(rows, 1) + owed, "row")
             found.lost[name] = (
                 f"begins its pass again, as {cause}: the last pass had {left} left"
@@ -86,7 +96,8 @@ class Cursors:
 
     def _count_overdue(self, member: int) -> int:
         rows, missing = np.unique(self.owed[member], return_counts=True)
-        cursor, size = int(self.positions[member]), int(self.sizes[member])
+        size = int(self.sizes[member])
+        cursor = int(self.positions[member]) % size
         # If nothing were owed, the rows before the cursor would be one use ahead.
         is_ahead = np.zeros(len(rows), bool)
         for steps in blocks(0, cursor):
@@ -99,6 +110,25 @@ class Cursors:
         else:
             most = uses.max()
         return int((most - 1 - uses).clip(0).sum())
+
+    def next_rows(self, member: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that a member gives next, and their places in its order."""
+        owed, start = self.owed[member], int(self.positions[member])
+        fresh = np.arange(start, start + max(count - len(owed), 0))
+        one_pass = self._mix.windows.drawn(member, fresh[: self.sizes[member]])
+        rows = np.concatenate([owed[:count], np.resize(one_pass, len(fresh))])
+        return rows, np.concatenate([self._owed_places(member)[:count], fresh])
+
+    def _owed_places(self, member: int) -> np.ndarray:
+        """Take the uses that a row is owed to be the last at which it was drawn."""
+        owed, size = self.owed[member], int(self.sizes[member])
+        if not len(owed):
+            return owed
+        order, last = owed.argsort(kind="stable"), self.positions[member] - 1
+        rows, later = owed[order], np.empty_like(owed)
+        later[order] = rows.searchsorted(rows, "right") - 1 - np.arange(len(rows))
+        places = positions_in(owed, size, self._mix.windows.keys[member])
+        return np.asarray(last - (last - places) % size - later * size)
 
     def for_next_epoch(self) -> Cursors:
         """Return a copy in which streams owe nothing, as their rows will be others."""

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.quotas import Branch
 from fairseq_ext.core.rules import Ratios, Schedule
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.split import Split
-from fairseq_ext.epochs.views import members, top_mix
+from fairseq_ext.mix.record import members, mix_in
 
 
 def describe(dataset: DatasetView) -> dict[str, str]:
     """Return a dataset's checksums and the rules of its mix, each under a name."""
-    if isinstance(dataset, Split):
-        return dataset.settings
+    if dataset.split_settings is not None:
+        return dataset.split_settings
     if dataset.traits.unsized:
         return {}
     settings = {
-        f"the data of {name}": f"{len(member):,} rows #{member.checksum(1)}"
+        f"the data of {name}": f"{len(member):,} rows {data_hash(member)}"
         for name, member in members(dataset).items()
     }
-    if (mix := top_mix(dataset)) is not None:
+    if (mix := mix_in(dataset)) is not None:
         settings["the order of the corpora"] = ", ".join(mix.names)
         settings.update(_rules(mix.quota_tree, ""))
     return settings
+
+
+def data_hash(corpus: DatasetView) -> str:
+    """Return a hash of its rows and, where that is only of a sample, of its files."""
+    files = corpus.file_hashes()
+    return f"#{corpus.checksum(1)}" + (f", files #{key_of(*files):x}" if files else "")
 
 
 def _rules(mix: Branch, path: str) -> Iterator[tuple[str, str]]:

@@ -66,7 +66,7 @@ class RecipeIterator(EpochBatchIterator):
     def __init__(
         self, planner: Planner, request: Request, training: Training, **options: Any
     ) -> None:
-        dataset = planner.dataset
+        dataset = planner.shown
         super().__init__(dataset, dataset.collater, lambda *_: (), **options)
         if not 0 <= self.shard_id < self.num_shards:
             raise ValueError(f"there is no shard {self.shard_id} of {self.num_shards}")
@@ -86,7 +86,7 @@ class RecipeIterator(EpochBatchIterator):
 
     def _plan_early(self) -> None:
         """Plan an unsteered epoch now, as fairseq does, so that errors come at once."""
-        self.dataset, epoch = self.planner.dataset, self._rounds.epoch
+        self.dataset, epoch = self.planner.shown, self._rounds.epoch
         if isinstance(epoch, PlainEpoch) and not epoch.awaits_cursors:
             _ = epoch.plan
 
@@ -255,5 +255,5 @@ def _settings(planner: Planner, request: Request, dealing: Dealing) -> dict[str,
         "the length limit": request.max_positions,
         **({"--one-corpus-batches": True} if request.one_corpus else {}),
     }
-    of_data = {} if planner.is_foreign else getattr(planner.dataset, "settings", {})
+    of_data = planner.dataset.split_settings or {}
     return {**{flag: str(value) for flag, value in flags.items()}, **of_data}

@@ -16,6 +16,7 @@ from fairseq_ext.epochs.position import EvenPosition, Position, without_remainde
 from fairseq_ext.epochs.report import plural
 from fairseq_ext.epochs.saved import SavedEpoch, SavedPosition, saved_mix
 from fairseq_ext.epochs.stock import stock_habits
+from fairseq_ext.epochs.versions import check_uses
 from fairseq_ext.mix.record import Mix
 
 
@@ -50,8 +51,7 @@ class PlainEpoch:
 
     def _token_mixes(self) -> list[Mix]:
         """Return the mixes, outermost first, whose cursors depend on every epoch."""
-        parts = () if self._planner.is_foreign else self._planner.dataset.descendants()
-        return [p for p in parts if isinstance(p, Mix) and p.quota_tree.by_tokens]
+        return [mix for mix in self._planner.mixes if mix.quota_tree.by_tokens]
 
     @property
     def awaits_cursors(self) -> bool:
@@ -147,6 +147,9 @@ class PlainEpoch:
             self._first_ranks, self._plan = position.ranks, None
         if "stock_seed" in saved:
             self.order_as_stock(saved["stock_seed"])
+        for mix in self._planner.mixes if saved.get("uses_alike") else ():
+            layout = mix.windows.layout(self.number)
+            check_uses(mix, self.number, layout.cursors, layout.quotas())
         resuming.check_plan(self.number, saved, self.plan)
         self.go_on(position)
 
@@ -177,7 +180,7 @@ class PlainEpoch:
 
     def _log(self, position: Position) -> None:
         planner = self._planner
-        if planner.log is not None and not planner.is_foreign:
+        if planner.log is not None:
             planner.log.expected(
                 planner.view,
                 planner.figures(self.plan, position.skipped()),
@@ -203,7 +206,7 @@ class PlainEpoch:
         state: SavedEpoch = {}
         if (top := self._planner.mix) is not None:
             layout = top.windows.layout(self.number)
-            at = top.windows.cursors_after(layout) if is_finished else layout.cursors
+            at = layout.cursors_after() if is_finished else layout.cursors
             state["corpora"] = Cursors(top, at).state()
         # A mix under a slice or a zip has no named cursors. These lists spare a resumed
         # run from laying out every earlier epoch.

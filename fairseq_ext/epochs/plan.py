@@ -26,10 +26,12 @@ from fairseq_ext.core.permutation import permute
 from fairseq_ext.core.ragged import offsets_of, ranges
 from fairseq_ext.corpus.batching import Batches, BatchLimits, by_length, cut_batches
 from fairseq_ext.corpus.foreign.layouts import layout_of
-from fairseq_ext.corpus.routed import Wrapper
+from fairseq_ext.corpus.length_limit import LengthLimit
+from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.corpus.rows import Listed
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.spans import filled
-from fairseq_ext.epochs.views import LengthLimit, members, top_mix
+from fairseq_ext.mix.record import members, mix_in
 
 
 class Order(enum.Enum):
@@ -152,23 +154,8 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
 
 def plan_of(view: DatasetView, rows: np.ndarray, request: Request, epoch: int) -> Plan:
     """Plan the batches of some rows of ``view``, which may repeat."""
-    plan = make_plan(_Picked(view, rows), request, epoch)
+    plan = make_plan(Corpus(view, (Listed(rows, keep=False),)), request, epoch)
     return replace(plan, indices=rows.take(plan.indices))
-
-
-class _Picked(Wrapper):
-    commutes, drop_reason = False, None
-    with_children = Wrapper.copy_with
-
-    def __init__(self, inner: DatasetView, rows: np.ndarray) -> None:
-        self._adopt([inner])
-        self._rows = rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def route(self, indices: np.ndarray, epoch: int) -> tuple[int, np.ndarray]:
-        return 0, self._rows.take(indices)
 
 
 def tally(counts: np.ndarray, corpus: int | np.ndarray, tokens: np.ndarray) -> None:
@@ -185,9 +172,9 @@ def _blocks_by_corpus(
     dataset: DatasetView, epoch: int
 ) -> Iterator[tuple[Any, np.ndarray]]:
     """Yield ascending indices with their corpus: one number, where all share it."""
-    mix = top_mix(dataset)
+    mix = mix_in(dataset)
     if mix is not None and len(mix.children) == len(mix.corpora):
-        corpora, bounds, _ = mix.windows.layout(epoch)
+        _, corpora, bounds, _ = mix.windows.layout(epoch)
         for corpus, start, stop in zip(corpora, bounds, bounds[1:], strict=False):
             yield from ((corpus, rows) for rows in blocks(start, stop))
     else:

@@ -15,7 +15,8 @@ from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.plan import Plan, Request, make_plan, plan_of
 from fairseq_ext.epochs.report import Figures, corpus_figures, count_rows
 from fairseq_ext.epochs.stock import plan_by_hooks
-from fairseq_ext.mix.record import Mix
+from fairseq_ext.mix.every_use import EveryUse
+from fairseq_ext.mix.record import Mix, mix_in, mixes_within, with_mix
 from fairseq_ext.workers import Workers
 
 
@@ -27,18 +28,18 @@ class Planner:
 
     Args:
         request: Gives the length limit, which all later requests must share.
-        task: fairseq's task, with whose help a dataset that is not ours plans itself.
+        task: fairseq's task, for a dataset that has to plan itself.
         rows: Plans only these rows.
 
     Attributes:
         dataset: The given dataset, or a copy of it within the limit.
-        view: What plans index. For a steered mix it has one index for every row of
-            every corpus, so that workers need not know which round they serve.
+        view: What plans index. For a steered mix it has an index for every use of
+            every row, so that workers need not know which round they serve.
     """
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: DatasetView,
         request: Request,
         *,
         task: Any = None,
@@ -48,38 +49,42 @@ class Planner:
         self._given, self._task, self._rows = dataset, task, rows
         self._limit, self._skips = request.length_limit, request.skips_long_rows
         self.log = log
-        self.is_foreign = not isinstance(dataset, DatasetView)
-        self.is_steered = not self.is_foreign and dataset.traits.steered
+        self.is_steered = dataset.traits.steered
         self._follow_given()
 
-    def _identity(self) -> object:
-        """Return something that changes if the given dataset is changed in place."""
-        given = self._given
-        return len(given) if self.is_foreign else tuple(given.children)
-
     def _follow_given(self) -> None:
-        self._known = self._identity()
-        self._limited = self._given
-        if not self.is_foreign:
-            self._limited = views.within_limit(self._given, self._limit, self._skips)
+        # fairseq's own iterator may yet apply its length limit to the given dataset.
+        self._known = self._given.own_record
+        self._limited = views.within_limit(self._given, self._limit, self._skips)
         self._use(self._limited)
 
-    def _use(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def _use(self, dataset: DatasetView) -> None:
+        self.dataset, self.view = dataset, as_view(dataset)
         #: The mix whose corpora have cursors of their own, if there is one.
-        self.mix: Mix | None = None if self.is_foreign else views.top_mix(dataset)
+        self.mix = mix_in(dataset)
         if self.is_steered:
             for part in [dataset] if self.mix is None else self.mix.children:
                 part.refuse_if_steered("a slice, a zip or a wrapper")
         if self.is_steered and self.mix is not None:
-            dataset = views.with_top_mix(dataset, self.mix.whole())
-        self.view = as_view(dataset)
+            self.view = as_view(with_mix(dataset, self.mix.whole()))
+            if dataset.traits.varies_by_use:
+                self.view = EveryUse(self.view)
         self._last: tuple[Request, Plan] | None = None
         self._workers: tuple[tuple[int, int], Workers] | None = None
 
+    @property
+    def shown(self) -> Any:
+        """The dataset that fairseq and its tasks see on the iterator."""
+        return self.dataset
+
+    @property
+    def mixes(self) -> list[Mix]:
+        """The mixes at any depth, outermost first."""
+        return mixes_within(self.dataset)
+
     def start_at(self, epoch: int, cursors: np.ndarray | None) -> None:
         """Make ``epoch`` start at these cursors; with None, at the recipe's own."""
-        mix = None if self.is_foreign else views.top_mix(self._limited)
+        mix = mix_in(self._limited)
         if mix is None:
             return
         if cursors is not None:
@@ -87,19 +92,15 @@ class Planner:
             is_costly = mix.quota_tree.by_tokens and windows.is_far(epoch)
             if is_costly or (windows.layout(epoch).cursors != cursors).any():
                 moved = mix.starting_at(epoch, cursors)
-                self._use(views.with_top_mix(self._limited, moved))
+                self._use(with_mix(self._limited, moved))
                 return
         if self.dataset is not self._limited:
             self._use(self._limited)
 
     def enter(self, epoch: int) -> None:
         """Tell the dataset which epoch is about to be planned."""
-        if self.is_foreign:
-            self.dataset.set_epoch(epoch)  # Outside a mix, this may change its size.
-        if self._identity() != self._known:
+        if self._given.own_record is not self._known:
             self._follow_given()
-        if self.is_foreign:
-            return
         if self._skips:
             views.check_lengths_are_bounded(self.dataset, self._limit, epoch)
         if self._task is None:
@@ -123,7 +124,7 @@ class Planner:
             return plan_of(view, np.arange(rows.start, rows.stop), request, epoch)
         if self._task is None or request.one_corpus:
             return make_plan(view, request, epoch)
-        if self.is_foreign or view.get_batch_shapes() is not None:
+        if view.get_batch_shapes() is not None:
             return plan_by_hooks(self._task, self.dataset, request, epoch)
         plan = make_plan(view, request, epoch)
         stock = getattr(self.dataset, "stock", None)

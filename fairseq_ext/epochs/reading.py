@@ -226,8 +226,9 @@ class LoaderEpochs:
     def load(self, request: Request, saved: SavedPosition, *, restarts: bool) -> None:
         if not {"version", "settings", "epoch", "rows"} <= set(saved):
             raise ValueError("this is not the state_dict of a BatchLoader")
-        saved = upgraded(saved)
-        before, now = saved["settings"], self._settings(request)
+        now = self._settings(request)
+        saved = upgraded(saved, saved["epoch"], now)
+        before = saved["settings"]
         changes = resuming.differences(before, now, ("in the state", "now"))
         resized = before | {name: now[name] for name in _SIZES}
         is_same_mix = self.view.traits.steered and not resuming.differences(

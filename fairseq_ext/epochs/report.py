@@ -10,9 +10,9 @@ import numpy as np
 
 from fairseq_ext.core.errors import printable as printable
 from fairseq_ext.core.lengths import BLOCK_ROWS, counted
-from fairseq_ext.corpus.filtering import LENGTH_LIMIT
+from fairseq_ext.corpus.length_limit import LENGTH_LIMIT
+from fairseq_ext.corpus.traits import MixKind
 from fairseq_ext.corpus.view import DatasetView, Drop
-from fairseq_ext.datasets.walks import MixKind, mix_kind
 from fairseq_ext.epochs.plan import tally
 
 Figures = dict[str, dict[str, Any]]
@@ -53,7 +53,7 @@ def corpus_figures(
         unread = _unread(dataset, counts, epoch)
     planned = counts[:, :2] - skipped
     totals = np.maximum(planned.sum(axis=0), 1)
-    figures, is_whole = {}, mix_kind(dataset) == MixKind.PASSES
+    figures, is_whole = {}, dataset.mix_kind == MixKind.PASSES
     earlier: list[list[Drop]] = [[] for _ in counts]
     for number, drop in dataset.corpus_drops(epoch):
         earlier[number].append(drop)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from fairseq_ext.core.hashing import key_of
 from fairseq_ext.epochs.plan import Plan
 from fairseq_ext.epochs.report import printable
 from fairseq_ext.epochs.saved import SavedPosition
@@ -84,10 +83,6 @@ def differences(
 
 def _only_says_header(key: str, before: str | None, now: str | None) -> bool:
     """Say whether a table has gained ``header: true``, which 0.3.0 assumed."""
-    if key.startswith("the data of ") and now:
-        # It counted that header as dropped, and hashed the checksum once or twice more.
-        once = f"{key_of(now.removeprefix('#')):x}"
-        return before in (f"#{once}", f"#{key_of(once):x}")
     return key.startswith("`header` of ") and (before, now) == (None, "True")
 
 

@@ -142,7 +142,7 @@ class RoundIterator:
             restarts: Whether a change within an epoch starts that epoch again. If not,
                 it raises ``ChangedError``.
         """
-        saved = upgraded(saved)
+        saved = upgraded(saved, number, self._settings())
         changes = resuming.differences(saved["settings"], self._settings())
         self._enter_saved(number, saved, is_unchanged=not changes)
         carryover = self.epoch.carryover

@@ -19,6 +19,10 @@ class SavedCursor(TypedDict):
     rows: int
     key: int | None
     cursor: int
+    #: The passes that it has ended, and the rows that it has given to this epoch. They
+    #: decide each use's variant and noise.
+    passes: int
+    drawn: int
     credit: float
     owed: torch.Tensor | list[int]
 
@@ -114,6 +118,8 @@ class SavedPosition(SavedEpoch, total=False):
     streams: SavedStreams
     #: Added by ``upgraded``: possible causes, to name if the rows have changed.
     notes: list[str]
+    #: Added by ``upgraded``: all uses of a row in the epoch had one noise and variant.
+    uses_alike: bool
 
     # Only a checkpoint has this.
     held_out: SavedHeldOut

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.foreign.adapter import as_corpus
+from fairseq_ext.corpus.record import record_of
+from fairseq_ext.corpus.traits import MixKind
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.select.selection import unfiltered
-from fairseq_ext.datasets.walks import MixKind, mix_kind
-from fairseq_ext.epochs.views import members
+from fairseq_ext.epochs.describing import data_hash
+from fairseq_ext.mix.record import members
 from fairseq_ext.samples.rows import Samples
 
 
-class Split(Facade):
+class Split(Composed):
     """Adds ``corpus`` to every batch, and remembers what the rows were made from.
 
     Attributes:
-        settings: The recipe's keys and the data's checksums, to compare on a resume.
         stock: The stock loader's dataset, if the split is nothing more. Attributes
             that a split lacks are looked up on it.
         is_as_stock: Whether its rows and lengths are those of the stock task.
@@ -36,19 +37,19 @@ class Split(Facade):
         stock: Any = None,
         keeps_line_numbers: bool = False,
     ) -> None:
-        super().__init__(inner)
+        super().__init__(as_corpus(inner))
         self.name, self.stock = name, stock
-        self.settings = settings | {
-            f"the data of {name}": f"#{corpus.checksum(1)}"
+        self.split_settings = settings | {
+            f"the data of {name}": data_hash(corpus)
             for name, corpus in members(inner).items()
         }
-        self.is_as_stock = stock is not None
+        self.is_as_stock, self.is_from_recipe = stock is not None, stock is None
         self._lines = None
         is_one_corpus = len(inner.corpora) == 1
-        if keeps_line_numbers and is_one_corpus and mix_kind(inner) == MixKind.PASSES:
+        if keeps_line_numbers and is_one_corpus and inner.mix_kind == MixKind.PASSES:
             [corpus] = inner.corpora.values()
             if len(corpus) == len(inner):
-                self._lines = unfiltered(corpus)[1]
+                self._lines = record_of(corpus).unfiltered()[1]
 
     def __getattr__(self, name: str) -> Any:
         stock = self.__dict__.get("stock")

@@ -14,8 +14,7 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import longest
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.corpus.batching import over_budget
-from fairseq_ext.corpus.streaming import Ticket, pull
-from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.view import DatasetView, Ticket
 from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.spans import without_empty
@@ -85,7 +84,7 @@ class StreamEpoch:
     def _all_batches(self) -> Iterator[Batch]:
         request = self._request
         tickets: Iterator[Ticket] = itertools.islice(
-            pull(self._view, self.number), *self._rows
+            self._view.tickets(self.number), *self._rows
         )
         if request.order is not Order.GIVEN:
             tickets = _shuffled(

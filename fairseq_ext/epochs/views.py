@@ -1,57 +1,19 @@
-"""The views of a dataset that an iterator plans from. None changes the dataset."""
+"""The length limit of a planner. It gives a view, and changes no dataset."""
 
 from __future__ import annotations
 
-from functools import partial
-from typing import NamedTuple
+from typing import cast
 
-import numpy as np
-
-from fairseq_ext.core.lengths import MaxPositions, too_long
-from fairseq_ext.corpus.filtering import LENGTH_LIMIT
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.core.lengths import evenly
+from fairseq_ext.corpus.length_limit import LENGTH_LIMIT, LengthLimit
+from fairseq_ext.corpus.record import Corpus, record_of
+from fairseq_ext.corpus.traits import MixKind
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.combine.join_limits import limit_joins
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.walks import MixKind, mix_kind
-from fairseq_ext.mix.record import Mix
+from fairseq_ext.mix.record import members
 
 # Shares are promised to within half a percentage point.
 _MOST_CROSSING = 0.005
 _CHECKED_ROWS = 4096
-
-
-class LengthLimit(NamedTuple):
-    """fairseq's ``max_positions``, and the longest row that fits in a batch."""
-
-    max_positions: MaxPositions
-    longest_row: int | None
-
-
-def top_mix(dataset: DatasetView) -> Mix | None:
-    """Return the mix whose indices are the dataset's own, if there is one."""
-    while isinstance(dataset, RowWise):
-        dataset = dataset.inner
-    return dataset if isinstance(dataset, Mix) else None
-
-
-def with_top_mix(dataset: DatasetView, mix: Mix) -> DatasetView:
-    """Return a copy of the dataset's outer wrappers, around another mix."""
-    if isinstance(dataset, RowWise):
-        return dataset.with_children([with_top_mix(dataset.inner, mix)])
-    return mix
-
-
-def members(dataset: DatasetView) -> dict[str, DatasetView]:
-    """Return the datasets that get a quota, by name.
-
-    These are the corpora, except that a slice or shuffle of a mix counts as one member.
-    A saved position has a checksum and a cursor for each member.
-    """
-    mix = top_mix(dataset)
-    if mix is None:
-        return {"data": dataset}
-    return dict(zip(mix.names, mix.children, strict=True))
 
 
 def within_limit(
@@ -61,12 +23,14 @@ def within_limit(
 
     If long rows are skipped, it is also mixed without them, so that its shares hold.
     """
-    if skips_long_rows and isinstance(dataset, Facade):
-        dataset = dataset.within_limits(*limit)
-    if limit == (None, None):
+    if dataset.has_own_rows:
         return dataset
-    test = partial(too_long, max_positions=limit[0], max_tokens=limit[1])
-    return limit_joins(dataset, test)
+    record = record_of(dataset)
+    limited = limit.applied_to(record, skips_long_rows)
+    if limited is record:
+        return dataset
+    holder = record if dataset.own_record is None else cast(Corpus, dataset)
+    return holder.with_record(limited)
 
 
 def check_lengths_are_bounded(
@@ -78,17 +42,17 @@ def check_lengths_are_bounded(
     lengths that are measured, those of epoch 1 stand in. Rows that are longer in
     another epoch are dropped after the quotas have been set.
     """
-    if mix_kind(dataset) != MixKind.WEIGHTS:
+    if dataset.mix_kind != MixKind.WEIGHTS:
         return
     for name, corpus in members(dataset).items():
         traits = corpus.traits
         if not (traits.runs_user_code and traits.lengths_vary) or traits.rows_vary:
             continue
         # If the limit is in play, look ahead, so as to fail before training starts.
-        checked = 2 if epoch == 1 and corpus.drop_reason == LENGTH_LIMIT else epoch
-        count = min(len(corpus), _CHECKED_ROWS)
-        rows = np.linspace(0, len(corpus) - 1, count, dtype=np.int64)
-        over = too_long(corpus.lengths(rows, checked), *limit) if count else None
+        is_limited = any(c.reason == LENGTH_LIMIT for c in record_of(corpus).rows)
+        checked = 2 if epoch == 1 and is_limited else epoch
+        rows = evenly(len(corpus), _CHECKED_ROWS)
+        over = limit.marks(corpus.lengths(rows, checked)) if len(rows) else None
         if over is not None and over.mean() > _MOST_CROSSING:
             raise ValueError(
                 f"corpus {name!r} would miss its share of the mix: {over.mean():.1%} "

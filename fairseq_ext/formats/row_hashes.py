@@ -22,9 +22,8 @@ from fairseq_ext.cache.entries import (
 )
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
-from fairseq_ext.cache.token_files import by_part
 from fairseq_ext.core.files import map_file
-from fairseq_ext.core.ragged import offsets_of, ranges
+from fairseq_ext.core.ragged import by_part, offsets_of, ranges
 from fairseq_ext.formats.texts import Text
 
 # Raise this whenever the same text would give another hash.

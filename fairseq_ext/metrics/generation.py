@@ -13,7 +13,7 @@ from fairseq.data import Dictionary, data_utils
 
 from fairseq_ext.metrics.references import Ids, content_ids, file_references
 from fairseq_ext.metrics.table import Scored, score_table
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Translations:
     def __init__(
         self,
         names: Sequence[str],
-        corpora: Mapping[str, Corpus],
+        corpora: Mapping[str, RecipeCorpus],
         dictionary: Dictionary,
         post_process: str | None,
         decoders: Sequence[Sequence[Any]],

@@ -13,8 +13,7 @@ import numpy as np
 from fairseq.data import Dictionary
 
 from fairseq_ext.formats.texts import Text
-from fairseq_ext.recipe.build.raw_corpus import original_rows
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.samples.rows import as_rows, token_column
 
 #: A target's ids, without padding, ``<s>``, ``</s>`` and language tags.
@@ -27,7 +26,7 @@ def content_ids(ids: Iterable[int], dictionary: Dictionary) -> Ids:
 
 
 def file_references(
-    corpus: Corpus, dictionary: Dictionary, join: Callable[[str], str]
+    corpus: RecipeCorpus, dictionary: Dictionary, join: Callable[[str], str]
 ) -> dict[Ids, list[str]]:
     """Return the text of a corpus's targets by their ids, in the order of its rows.
 
@@ -35,14 +34,13 @@ def file_references(
     A corpus that has no text, or whose text is changed by ``preprocess``, gives none.
 
     Args:
-        corpus: The corpus before its maps.
         join: Turns a line of tokens into text, for files that are tokenised already.
     """
     field, original = "source" if corpus.is_swapped else "target", corpus.original
     is_preprocessed = getattr(corpus.node, "preprocess", None)
     if original is None or field not in original.texts or is_preprocessed:
         return {}
-    numbers = original_rows(corpus.rows, np.arange(len(corpus.rows)))
+    numbers = corpus.rows.source_rows(np.arange(len(corpus.rows)))
     lines = dict(_lines(original.texts[field], np.unique(numbers)))
     tokens = token_column(as_rows(original.rows.fetch(numbers, 1)), field)
     rows = np.split(tokens.flat(), tokens.lengths.cumsum()[:-1])

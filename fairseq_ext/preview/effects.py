@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_ext.augment import AugmentedDataset
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.corpus.steps import Transformed
+from fairseq_ext.corpus.record import record_of
+from fairseq_ext.corpus.steps import Step
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Sample
 from fairseq_ext.samples.seeding import seeded
@@ -59,22 +60,24 @@ def _effects(
         yield from _effects(
             view.children[number], _sampled(rows, _TRIED_ROWS), epoch, spell
         )
-    if isinstance(view, AugmentedDataset):
-        for name, tally in view.tallies:
-            share = tally.rows / (len(view) * view.variants)
-            yield Effect(name, share, tally.before, tally.after)
-    elif isinstance(view, Transformed) and view.transform.name:
-        yield _map_effect(view.transform.name, view, indices, epoch, spell)
+    for effect in getattr(view, "text_changes", ()):
+        yield Effect(*effect)
+    if view.own_record is not None:
+        record = record_of(view)
+        numbers = record.traced(indices)
+        for step in record.steps:
+            if name := step.transform.name:
+                yield _map_effect(name, step, numbers[step.depth], Uses(epoch), spell)
 
 
 def _map_effect(
-    name: str, view: Transformed, indices: np.ndarray, epoch: int, spell: Spell
+    name: str, step: Step, indices: np.ndarray, uses: Uses, spell: Spell
 ) -> Effect:
     touched, example = 0, (None, None)
     for part in blocks(0, len(indices), _STEP):
         with seeded(0):
-            before = view.inner.fetch(indices[part], epoch)
-            after = view.rewrite(before, indices[part], epoch)
+            before = step.before.fetch_uses(indices[part], uses)
+            after = step.apply(before, indices[part], uses)
         for old, new in zip(before, after, strict=True):
             if digest([old]) != digest([new]):
                 touched += 1

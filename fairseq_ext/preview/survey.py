@@ -15,7 +15,7 @@ from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.preview import plot
 from fairseq_ext.preview.figures import EpochFigures, corpus_figures, epoch_figures
 from fairseq_ext.recipe.build.cleaning import count_leaks
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import split_kind
 from fairseq_ext.tasks.checks.verdict import Checks
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -157,7 +157,7 @@ class Survey:
         return loaded
 
     def _count_leaks(
-        self, training: list[Corpus], held_out: list[Corpus]
+        self, training: list[RecipeCorpus], held_out: list[RecipeCorpus]
     ) -> int | None:
         """Return None for a stock loader's finished samples, as of audio."""
         schema = self._task.ext_schema

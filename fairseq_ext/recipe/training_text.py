@@ -14,16 +14,16 @@ from fairseq_ext.augment import Augmentation
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import blocks
-from fairseq_ext.corpus.foreign.adapter import as_view
-from fairseq_ext.datasets.subset import SubsetDataset
+from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.build.augmenting import changes_of, languages_by_field
 from fairseq_ext.recipe.build.chat_cells import passage_texts
 from fairseq_ext.recipe.build.comparison import Comparison, has_text
 from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.build.raw_corpus import Original, original_rows
+from fairseq_ext.recipe.build.raw_corpus import Original
 from fairseq_ext.recipe.build.reading import TextReader
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
+from fairseq_ext.recipe.build.slice_hashes import row_hashes
 from fairseq_ext.recipe.build.slicing import Slicer
 from fairseq_ext.recipe.build.tokenizing import spec_of
 from fairseq_ext.recipe.functions import resolve
@@ -112,26 +112,27 @@ class _KeptRows:
 
     def __init__(self, recipe: Recipe, schema: type[Schema], pair: Pair | None) -> None:
         self._recipe, self._schema, self._pair = recipe, schema, pair
-        self._splits: dict[str, list[Corpus]] = {}
+        self._splits: dict[str, list[RecipeCorpus]] = {}
 
-    def corpora(self, split: str) -> list[Corpus]:
+    def corpora(self, split: str) -> list[RecipeCorpus]:
         if split not in self._splits:
             reader = TextReader(self._schema, self._pair, split)
-            slicer = Slicer(partial(self._open, reader), self._without_held_out)
+            hashes = partial(row_hashes, reader)
+            slicer = Slicer(partial(self._open, reader), hashes, self._without_held_out)
             self._splits[split] = slicer.corpora(self._recipe.splits[split])
         return self._splits[split]
 
-    def _open(self, reader: TextReader, node: Node) -> Corpus:
+    def _open(self, reader: TextReader, node: Node) -> RecipeCorpus:
         pair, schema = reader.pair_of(node), self._schema
         texts = reader.read(node).fields if isinstance(node, FilesNode) else {}
-        rows = as_view(range(_size(node, texts, reader)))
+        rows = as_corpus(range(_size(node, texts, reader)))
         is_plain_text = len(schema.fields_of(node)) == 1 and not schema.has_labels()
         is_documents = (
             isinstance(node, RecordsNode)
             and node.documents is not False
             and not node.has_chats
         )
-        return Corpus(
+        return RecipeCorpus(
             rows,
             node,
             pair,
@@ -139,7 +140,9 @@ class _KeptRows:
             has_documents=is_plain_text and is_documents,
         )
 
-    def _without_held_out(self, corpora: list[Corpus], node: Node) -> list[Corpus]:
+    def _without_held_out(
+        self, corpora: list[RecipeCorpus], node: Node
+    ) -> list[RecipeCorpus]:
         splits = [split for split in node.held_out if split in self._recipe.splits]
         held_out = [c for split in splits for c in self.corpora(split) if has_text([c])]
         if not held_out:
@@ -148,8 +151,8 @@ class _KeptRows:
         known, kept = comparison.hashes_by_language(held_out), []
         for corpus in corpora:
             if has_text([corpus]):
-                rows = np.flatnonzero(~comparison.rows_among(corpus, known))
-                corpus = replace(corpus, rows=SubsetDataset(corpus.rows, indices=rows))
+                rows = np.flatnonzero(comparison.rows_among(corpus, known))
+                corpus = replace(corpus, rows=corpus.rows.without(rows, "not_in"))
             kept.append(corpus)
         return kept
 
@@ -197,10 +200,10 @@ def _size(node: Node, texts: dict[str, Sequence[Text]], reader: TextReader) -> i
     return 0
 
 
-def _used_rows(corpus: Corpus, size: int) -> np.ndarray:
+def _used_rows(corpus: RecipeCorpus, size: int) -> np.ndarray:
     used = np.zeros(size, bool)
     for rows in blocks(0, len(corpus.rows)):
-        used[original_rows(corpus.rows, rows)] = True
+        used[corpus.rows.source_rows(rows)] = True
     return used
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,9 @@ from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.samples.labelling import Labelled
 from fairseq_ext.samples.rows import Rows, Samples
+
+#: From samples to a batch.
+Collator = Callable[..., Any]
 
 #: A map may put a text dataset's tokens into a dict. Under these keys, which are
 #: fairseq's names for text, they keep their padding id; other keys are padded with 0.

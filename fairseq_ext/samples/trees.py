@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import hashlib
+import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -37,9 +38,14 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
-def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each leaf with its dotted path."""
+def leaves(
+    tree: Any, path: str = "", *, is_leaf: Callable[[Any], bool] | None = None
+) -> Iterator[tuple[str, Any]]:
+    """Yield each leaf with its dotted path. ``is_leaf`` may take a list for one."""
     items: Any
+    if is_leaf and is_leaf(tree):
+        yield path, tree
+        return
     if isinstance(tree, Mapping):
         items = tree.items()
     elif isinstance(tree, list | tuple):
@@ -50,7 +56,7 @@ def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, tree
         return
     for key, value in items:
-        yield from leaves(value, f"{path}.{key}" if path else str(key))
+        yield from leaves(value, f"{path}.{key}" if path else str(key), is_leaf=is_leaf)
 
 
 def _copy_leaf(leaf: Any) -> Any:
@@ -69,8 +75,18 @@ def private_copy(sample: Any) -> Any:
     return map_leaves(_copy_leaf, sample)
 
 
+def _has_length(value: Any) -> bool:
+    """Say whether it is a tensor, an array, or a list of numbers at any depth."""
+    if not isinstance(value, list):
+        return isinstance(value, torch.Tensor | np.ndarray) and value.ndim > 0
+    first = last = value
+    while isinstance(first, list) and isinstance(last, list) and first and last:
+        first, last = first[0], last[-1]
+    return all(isinstance(end, numbers.Number | list) for end in (first, last))
+
+
 def measure(samples: Samples) -> Lengths:
-    """Return the first dimensions of each sample's tensors and arrays, by path.
+    """Return the first dimensions of each sample's tensors and lists of numbers.
 
     A sample that holds none has a length of 1.
     """
@@ -83,8 +99,8 @@ def measure(samples: Samples) -> Lengths:
     for row, sample in enumerate(samples):
         found = [
             (path or BARE, len(leaf))
-            for path, leaf in leaves(sample)
-            if isinstance(leaf, torch.Tensor | np.ndarray) and leaf.ndim
+            for path, leaf in leaves(sample, is_leaf=_has_length)
+            if _has_length(leaf)
         ]
         for field, length in found or [(NO_TENSOR, 1)]:
             if field not in lengths:

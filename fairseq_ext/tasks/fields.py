@@ -10,10 +10,10 @@ import torch
 
 from fairseq_ext.collators.columns import ids_of, long_tensor
 from fairseq_ext.core.lengths import counted
-from fairseq_ext.corpus.contract import Collator
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.tasks.schema import TaskSchema
 
@@ -37,7 +37,7 @@ class FieldsSchema(TaskSchema):
     is_foreign = True
     make_collator: CollatorFactory | None = None
 
-    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
         return corpus.rows if corpus.is_finished else corpus.rows.map(_Numbered())
 
     def collator(self, split: str) -> Collator:

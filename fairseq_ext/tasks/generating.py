@@ -10,7 +10,7 @@ from fairseq.scoring.bleu import SacrebleuScorer, Scorer
 from fairseq_ext.core.languages import language_by_script
 from fairseq_ext.metrics.bleu import bleu_tokenizer
 from fairseq_ext.metrics.generation import Translations
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import FilesNode
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.corpus_languages import CorpusLanguages
@@ -147,7 +147,7 @@ class Generation:
             for pair in self._languages.pairs
         ]
 
-    def _text_corpora(self) -> dict[str, Corpus]:
+    def _text_corpora(self) -> dict[str, RecipeCorpus]:
         """Return the corpora of the split being decoded, if any has text, by name."""
         split = self._splits.name_of(self._languages.dataset)
         root = self._splits.node_of(split) if split else None

@@ -12,7 +12,7 @@ import numpy as np
 from fairseq_ext.core.lengths import longest
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
-from fairseq_ext.datasets.subset import SubsetDataset
+from fairseq_ext.datasets.subset import stretch_of
 from fairseq_ext.epochs.saved import SavedHeldOut, SavedSlice
 from fairseq_ext.recipe.build.builder import RecipeBuilder
 from fairseq_ext.recipe.nodes import FilesNode, Filter, Node
@@ -115,8 +115,8 @@ class _SharedSlice:
 
     def _picked(self, rows: int) -> np.ndarray:
         """Return the rows that the slice picks out of so many."""
-        part = SubsetDataset(range(rows), **self.keys)
-        return part.rows(np.arange(len(part)), 1)
+        part = stretch_of(rows, **self.keys)
+        return part.take(np.arange(part.size))
 
     @cached_property
     def saved(self) -> SavedSlice:

@@ -19,9 +19,9 @@ from fairseq_ext.epochs.log import MixLog
 from fairseq_ext.epochs.plan import Order, Request
 from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.ranks import together
-from fairseq_ext.epochs.split import Split
 from fairseq_ext.epochs.steering import probes
 from fairseq_ext.epochs.steering.context import SteeringContext, Target
+from fairseq_ext.epochs.stock_planner import StockPlanner
 from fairseq_ext.recipe.nodes.kinds import MixNode
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.checks.verdict import Checks
@@ -58,7 +58,7 @@ class Iterators:
 
     def can_plan(self, dataset: Any) -> bool:
         """Say whether our iterator serves a dataset. If not, the stock task's does."""
-        if isinstance(dataset, Split):
+        if getattr(dataset, "split_settings", None) is not None:
             return True
         if self._splits.has_own_iterator:
             return False
@@ -94,7 +94,7 @@ class Iterators:
         """
         settings = self._settings
         collator = dataset.collator if isinstance(dataset, DatasetView) else None
-        is_from_recipe = isinstance(dataset, Split) and not dataset.stock
+        is_from_recipe = getattr(dataset, "is_from_recipe", False)
         if isinstance(max_positions, int) and is_from_recipe:
             max_positions += self._schema.extra_positions
         request = Request(
@@ -155,7 +155,9 @@ class Iterators:
         in_use = {id(dataset), *map(id, self._task.datasets.values())}
         self._planners = {k: p for k, p in self._planners.items() if k[0] in in_use}
         key = id(dataset), repr(request.length_limit), request.skips_long_rows
-        if key not in self._planners:
+        if key not in self._planners and not isinstance(dataset, DatasetView):
+            self._planners[key] = StockPlanner(dataset, request, task=self._task)
+        elif key not in self._planners:
             split = self._splits.name_of(dataset)
             log = MixLog(
                 split or str(getattr(dataset, "name", "data")),

@@ -19,7 +19,7 @@ from fairseq_ext.epochs.ranks import together
 from fairseq_ext.epochs.split import Split
 from fairseq_ext.recipe.build.builder import RecipeBuilder
 from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import BinarizedNode, MixNode, Node, TaskNode, split_kind
 from fairseq_ext.tasks.checkpoint.card import Card
 from fairseq_ext.tasks.schema import TaskSchema
@@ -40,9 +40,11 @@ class _Builder(RecipeBuilder):
 
     def __init__(self, schema: TaskSchema) -> None:
         super().__init__(schema)
-        self.latest: dict[str, list[Corpus]] = {}
+        self.latest: dict[str, list[RecipeCorpus]] = {}
 
-    def corpora(self, split: str, root: Node, *, maps: bool = True) -> list[Corpus]:
+    def corpora(
+        self, split: str, root: Node, *, maps: bool = True
+    ) -> list[RecipeCorpus]:
         corpora = super().corpora(split, root, maps=maps)
         if maps:
             self.latest[split] = corpora
@@ -56,7 +58,7 @@ class Splits:
         self.schema, self.settings, self.card = schema, schema.settings, card
         self._watches: dict[str, Watch] = {}
         #: The node and the corpora of each split that was loaded from a node.
-        self._built: dict[str, tuple[Node, list[Corpus]]] = {}
+        self._built: dict[str, tuple[Node, list[RecipeCorpus]]] = {}
         self._unknown_rates: dict[str, UnknownRates] = {}
 
     @cached_property
@@ -150,7 +152,7 @@ class Splits:
             root = MixNode(name=split, where=root.where, children=children)
         return self.card.with_tokenizer(root)
 
-    def corpora(self, split: str, *, maps: bool = True) -> list[Corpus]:
+    def corpora(self, split: str, *, maps: bool = True) -> list[RecipeCorpus]:
         """Return a split's corpora, before the task tags them or joins their lines."""
         node = self.node_of(split) or self.folder_node(split)
         return self._builder.corpora(split, node, maps=maps)
@@ -159,7 +161,7 @@ class Splits:
         """Return the node that a split was loaded from, unless a stock loader did."""
         return self._built[split][0] if split in self._built else None
 
-    def loaded_corpora(self, split: str) -> list[Corpus]:
+    def loaded_corpora(self, split: str) -> list[RecipeCorpus]:
         """Return the corpora of a loaded split; none if only its loader can read it."""
         if split in self._built:
             return self._built[split][1]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from fairseq.data import Dictionary
 
-from fairseq_ext.core.lengths import blocks
+from fairseq_ext.core.lengths import blocks, evenly
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.report import Figures, printable
@@ -72,11 +72,6 @@ class Unknowns:
 def is_costly(schema: TaskSchema, view: DatasetView) -> bool:
     """Say whether reading the tokens of each row runs a user's code."""
     return view.traits.runs_user_code and not schema.reads_label_files
-
-
-def evenly(size: int, most: int) -> np.ndarray:
-    """Choose at most ``most`` evenly spaced rows."""
-    return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
 
 
 def in_stretches(size: int, most: int) -> np.ndarray:

@@ -11,8 +11,6 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.rules import count
 from fairseq_ext.corpus.steps import Transform
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.combine.join_limits import limit_joins
 from fairseq_ext.samples.rows import Rows, Samples, as_rows
 from fairseq_ext.transforms.field import FieldTransform
 
@@ -75,11 +73,8 @@ class Truncate(FieldTransform):
         self.keep = keep
         self.max_length, self.eos = count(max_length, "max_length"), eos
 
-    def applied_to(self, dataset: DatasetView) -> DatasetView:
+    def would_cut(self, lengths: Lengths) -> np.ndarray:
         # Truncating a joined source would leave target sentences that it lacks.
-        return super().applied_to(limit_joins(dataset, self._truncates))
-
-    def _truncates(self, lengths: Lengths) -> np.ndarray:
         return lengths[self._name_in(lengths)] > self.max_length
 
     def longest(self, lengths: np.ndarray) -> np.ndarray:
@@ -102,6 +97,8 @@ class Truncate(FieldTransform):
 
 class Swap(Transform):
     """Exchanges source and target."""
+
+    swaps_sides = True
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         return Rows(_swapped(as_rows(samples).columns)) if len(samples) else samples

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.steps import Transform
-from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 
 #: Tokens that are read at a time to find their lengths after noise.
@@ -47,16 +48,14 @@ class FieldTransform(Transform):
         return {**lengths, name: self.longest(lengths[name])}
 
     def lengths(
-        self, source: DatasetView, rows: np.ndarray, epoch: int, key: int
+        self, before: Lengths, mapped: Callable[[np.ndarray], Samples]
     ) -> Lengths:
-        lengths = source.lengths(rows, epoch)
-        if not (self.has_random_lengths and len(rows)):
-            return self.max_lengths(lengths)
+        name = self._name_in(before)
+        rows = len(before[name])
+        if not (self.has_random_lengths and rows):
+            return self.max_lengths(before)
         # Lengths that depend on the noise are found by applying it.
-        name = self._name_in(lengths)
-        pieces = min(len(rows), 1 + int(lengths[name].sum()) // _COUNTED_TOKENS)
-        kept = []
-        for part in np.array_split(rows, pieces):
-            tokens = token_column(as_rows(source.fetch(part, epoch)), self.field)
-            kept.append(self.rewrite(tokens, part, key).lengths)
-        return {**lengths, name: np.concatenate(kept)}
+        pieces = min(rows, 1 + int(before[name].sum()) // _COUNTED_TOKENS)
+        parts = map(mapped, np.array_split(np.arange(rows), pieces))
+        kept = [token_column(as_rows(part), self.field).lengths for part in parts]
+        return {**before, name: np.concatenate(kept)}

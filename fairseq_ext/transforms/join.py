@@ -1,8 +1,9 @@
-"""Joining a row with the rows that follow it. See also ``join_limits``."""
+"""Joining a row with the rows that follow it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -13,15 +14,14 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.core.rules import count
 from fairseq_ext.core.splicing import spliced
-from fairseq_ext.corpus.steps import Transform, Transformed
+from fairseq_ext.corpus.contract import LengthTest
+from fairseq_ext.corpus.steps import Step, Transform
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.walks import push
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tokenizers.seams import Seam
 
-#: Marks the rows that are too long. None marks no row.
-LengthTest = Callable[[Lengths], np.ndarray | None]
 MAX_JOINED_ROWS = 64
 #: Joins that are made at a time to find their lengths.
 _MEASURED_JOINS = 4096
@@ -41,7 +41,7 @@ class Join(Transform):
         seams: For each field, what puts the right space between two of its rows.
     """
 
-    has_random_lengths = True
+    has_random_lengths = joins_rows = True
 
     def __init__(
         self,
@@ -67,8 +67,20 @@ class Join(Transform):
         growth = {field: seam.most_growth for field, seam in self.seams.items()}
         return {field: lengths[field] + growth.get(field, 0) for field in lengths}
 
-    def applied_to(self, dataset: DatasetView) -> DatasetView:
-        return push(Joined(dataset, self), _checked)
+    def step(self, before: DatasetView, depth: int, salt: int) -> Step:
+        return _Joining(self, before, depth, salt)
+
+    def check_corpus(self, corpus: DatasetView) -> None:
+        if corpus.traits.unsized or corpus.traits.rows_vary:
+            raise ValueError(
+                "join needs a corpus whose rows stay the same, not a stream or one "
+                "that is new in each epoch. Put the join on the other corpora"
+            )
+        is_ready = corpus.supports_fetch_outside_dataloader
+        if len(corpus) and is_ready and not corpus.supports_prefetch:
+            first = as_rows(corpus.fetch(np.zeros(1, np.int64), 1))
+            for field in _token_fields(first):
+                self.tokens(first, field)
 
     def followers(self, rows: np.ndarray, key: int) -> np.ndarray:
         """Draw how many further rows each row should get: 0 for most."""
@@ -93,45 +105,36 @@ class Join(Transform):
         return tokens
 
 
-class Joined(Transformed):
-    """One corpus with a ``Join`` applied."""
+class _Joining(Step):
+    """A ``Join`` of one corpus, which is told of the filters and limits after it."""
 
     transform: Join
+    #: The rows that may follow another, ascending. None is all of them.
+    _kept: StoredArray | None = None
+    _limits: tuple[Portable, ...] = ()
 
-    def __init__(self, inner: DatasetView, transform: Join, salt: int = 0) -> None:
-        super().__init__(inner, transform, salt)
-        #: The rows that may follow another, ascending. None is all of them.
-        self._kept: StoredArray | None = None
-        self._limits: tuple[Portable, ...] = ()
-
-    def on_corpus(self, corpus: DatasetView, number: int) -> Joined:
-        other = Joined(corpus, self.transform, self._salt_of(number))
+    def moved(self, before: DatasetView, depth: int, number: int = 0) -> Step:
+        other = cast(_Joining, super().moved(before, depth, number))
         other._limits = self._limits
-        if not corpus.traits.unsized and len(corpus) == len(self):
+        if self._kept is not None and len(before) == len(self.before):
             other._kept = self._kept
         return other
 
-    def keeping(self, is_kept: np.ndarray) -> Joined:
-        """Return a copy that takes only those of its rows that ``is_kept`` marks."""
-        other = self.on_corpus(self.inner, 0)
-        rows = np.flatnonzero(is_kept)
-        if self._kept is not None:
-            rows = self._kept.array[is_kept[self._kept.array]]
-        other._kept = StoredArray(rows)
-        return other
-
-    def limited(self, test: LengthTest) -> Joined:
-        """Return a copy that ends a join before ``test`` would mark it."""
-        other = self.on_corpus(self.inner, 0)
-        other._limits = (*self._limits, Portable(test))
-        return other
+    def restrict(self, is_kept: np.ndarray | None, test: LengthTest | None) -> None:
+        if is_kept is not None:
+            rows = np.flatnonzero(is_kept)
+            if self._kept is not None:
+                rows = self._kept.array[is_kept[self._kept.array]]
+            self._kept = StoredArray(rows)
+        if test is not None:
+            self._limits += (Portable(test),)
 
     def _following(self, indices: np.ndarray, wanted: np.ndarray) -> Ragged:
         """Return the rows that follow each index: as many as wanted, if they fit."""
         kept = None if self._kept is None else self._kept.array
         # Where each index's first follower is among the kept rows.
         firsts = indices + 1 if kept is None else kept.searchsorted(indices, "right")
-        counts = np.minimum(wanted, len(self if kept is None else kept) - firsts)
+        counts = np.minimum(wanted, len(self.before if kept is None else kept) - firsts)
         if kept is not None and len(kept):
             # A removed row joins nothing, so that its own tokens count as dropped.
             counts[kept.take(firsts - 1) != indices] = 0
@@ -145,14 +148,14 @@ class Joined(Transformed):
 
     def _barred(self, indices: np.ndarray, following: Ragged) -> np.ndarray:
         """Mark the followers that are of another corpus, or would pass a limit."""
-        inner, counts = self.inner, following.lengths
+        before, counts = self.before, following.lengths
         leaders, followers = indices.repeat(counts), following.flat()
         is_barred = np.zeros(len(followers), bool)
-        if inner.mixed and len(followers):  # A slice of a mix is joined as a whole.
-            is_barred |= inner.corpus_of(leaders, 1) != inner.corpus_of(followers, 1)
+        if before.mixed and len(followers):  # A slice of a mix is joined as a whole.
+            is_barred |= before.corpus_of(leaders, 1) != before.corpus_of(followers, 1)
         if self._limits and len(followers):
-            own = inner.max_lengths(leaders)
-            added = self.transform.most_added(inner.max_lengths(followers))
+            own = before.max_lengths(leaders)
+            added = self.transform.most_added(before.max_lengths(followers))
             totals = {
                 field: own[field] + running_sums(added[field] - self._overlap, counts)
                 for field in own
@@ -167,8 +170,8 @@ class Joined(Transformed):
         """The tokens that are lost where two rows meet."""
         return 0 if self.transform.eos is None else 1
 
-    def _drawn(self, indices: np.ndarray, epoch: int) -> Ragged:
-        wanted = self.transform.followers(indices, self._key(epoch))
+    def _drawn(self, indices: np.ndarray, uses: Uses) -> Ragged:
+        wanted = self.transform.followers(*self.noise(indices, uses))
         return self._following(indices, wanted)
 
     def _summed(self, own: Lengths, added: Lengths, following: Ragged) -> Lengths:
@@ -179,18 +182,20 @@ class Joined(Transformed):
             for field in own
         }
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        own, following = self.inner.lengths(indices, epoch), self._drawn(indices, epoch)
+    def lengths(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        own = self.before.lengths_of_uses(indices, uses)
+        following = self._drawn(indices, uses)
         if not following.lengths.any():
             return own
         if not self.transform.seams:
-            added = self.inner.lengths(following.flat(), epoch)
+            theirs = uses.take(np.arange(len(indices)).repeat(following.lengths))
+            added = self.before.lengths_of_uses(following.flat(), theirs)
             return self._summed(own, added, following)
         # A seam depends on the tokens beside it, so the joins are made and measured.
         places = np.flatnonzero(following.lengths)
         lengths = {field: column.astype(np.int64) for field, column in own.items()}
         for part in np.array_split(places, 1 + len(places) // _MEASURED_JOINS):
-            joins = self._joins(indices[part], following.take(part), epoch)
+            joins = self._joins(indices[part], following.take(part), uses.take(part))
             for field, tokens in joins.items():
                 lengths[field][part] = tokens.lengths
         return lengths
@@ -198,35 +203,38 @@ class Joined(Transformed):
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         most = np.full(len(indices), self.transform.most - 1)
         following = self._following(indices, most)
-        own = self.inner.max_lengths(indices)
+        own = self.before.max_lengths(indices)
         if not following.lengths.any():
             return own
-        added = self.transform.most_added(self.inner.max_lengths(following.flat()))
+        added = self.transform.most_added(self.before.max_lengths(following.flat()))
         return self._summed(own, added, following)
 
-    def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
-        return [(0, np.concatenate([indices, self._drawn(indices, epoch).flat()]))]
+    def needs(self, indices: np.ndarray) -> np.ndarray:
+        most = np.full(len(indices), self.transform.most - 1)
+        return np.concatenate([indices, self._following(indices, most).flat()])
 
-    def rewrite(self, samples: Samples, indices: np.ndarray, epoch: int) -> Samples:
-        following = self._drawn(indices, epoch)
+    def apply(self, samples: Samples, indices: np.ndarray, uses: Uses) -> Samples:
+        following = self._drawn(indices, uses)
         places = np.flatnonzero(following.lengths)
         if not len(places):
             return samples
         table = as_rows(samples)
-        joins = self._joins(indices[places], following.take(places), epoch)
+        joins = self._joins(indices[places], following.take(places), uses.take(places))
         for field, tokens in joins.items():
             alone = token_column(table, field)
             table = table.replace(field, spliced(alone, places, tokens))
         return table
 
     def _joins(
-        self, firsts: np.ndarray, following: Ragged, epoch: int
+        self, firsts: np.ndarray, following: Ragged, uses: Uses
     ) -> dict[str, Ragged]:
         """Return the tokens, in each field, of rows joined with their followers."""
         # The rows of each join: its first, and then the followers.
         counts = following.lengths
         rows = np.insert(following.flat(), offsets_of(counts)[:-1], firsts)
-        members, bounds = as_rows(self.inner.fetch(rows, epoch)), offsets_of(counts + 1)
+        theirs = uses.take(np.arange(len(firsts)).repeat(counts + 1))
+        members = as_rows(self.before.fetch_uses(rows, theirs))
+        bounds = offsets_of(counts + 1)
         lost = np.full(len(rows), self._overlap)
         lost[bounds[1:] - 1] = 0
         joins = {}
@@ -242,18 +250,3 @@ class Joined(Transformed):
 
 def _token_fields(table: Rows) -> list[str]:
     return [field for field in table.columns if field != "id"]
-
-
-def _checked(corpus: DatasetView) -> DatasetView:
-    """Fail now, and not in the first batch that has a join, if it cannot work."""
-    if corpus.traits.unsized or corpus.traits.rows_vary:
-        raise ValueError(
-            "join needs a corpus whose rows stay the same, not a stream or one that is "
-            "new in each epoch. Put the join on the other corpora"
-        )
-    can_read = corpus.supports_fetch_outside_dataloader and not corpus.supports_prefetch
-    if isinstance(corpus, Joined) and len(corpus) and can_read:
-        first = as_rows(corpus.inner.fetch(np.zeros(1, np.int64), 1))
-        for field in _token_fields(first):
-            corpus.transform.tokens(first, field)
-    return corpus

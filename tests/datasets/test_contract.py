@@ -9,8 +9,10 @@ import pytest
 import torch
 
 import fairseq_ext as fx
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.length_limit import LengthLimit
+from fairseq_ext.corpus.routed import SameRows
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.epochs.views import within_limit
 from fairseq_ext.samples.labelling import corpora_in_batch
 
 
@@ -61,20 +63,53 @@ def test_a_decorator_on_fetch_does_not_decide_whether_a_dataset_varies(decorate)
 def test_a_decorator_that_may_read_the_epoch_makes_a_dataset_vary():
     assert dataset_with(adding_the_epoch(fixed)).varies_by_epoch
     assert dataset_with(torch.no_grad()(adding_the_epoch(fixed))).varies_by_epoch
-    assert dataset_with(lambda *args: fixed(*args)).varies_by_epoch
+    assert not dataset_with(lambda *args: fixed(*args)).varies_by_epoch
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda row, epoch: row + epoch,
+        lambda row, epoch: {"row": row, "epoch": epoch},
+        lambda row, epoch: f"{row} in {epoch}",
+        lambda row, epoch: row if epoch == 1 else -row,
+        lambda row, epoch: np.random.default_rng([epoch, row]).random(),
+        lambda row, epoch: hash((row, epoch)),
+        lambda row, epoch: torch.full((1,), epoch),
+    ],
+)
+def test_any_use_of_the_epoch_makes_a_dataset_vary(use):
+    rows = dataset_with(lambda self, indices, epoch: [use(n, epoch) for n in indices])
+    assert rows.varies_by_epoch
+
+
+def test_a_dataset_that_uses_the_epoch_for_one_rare_row_is_not_frozen():
+    class Rare(fx.DatasetView):
+        def __len__(self):
+            return 1000
+
+        def fetch(self, indices, epoch):
+            return [epoch if index == 1 else 0 for index in indices.tolist()]
+
+    class Sum(Rare):
+        def fetch(self, indices, epoch):
+            return [1 + value for value in super().fetch(indices, epoch)]
+
+    for kind in Rare, Sum:
+        with pytest.raises(ValueError, match="Set varies_by_epoch = True"):
+            list(fx.CachedDataset(kind()))
 
 
 def test_a_length_limit_gives_a_copy_and_leaves_the_mix_as_it_was():
     rows = [torch.ones(length) for length in range(1, 11)]
     mix = fx.MixedDataset({"a": rows, "b": rows[:4]}, [1, 1], epoch_size=20)
     before = mix.sizes.tolist()
-    limited = mix.within_limits(5)
+    limited = within_limit(mix, LengthLimit(5), True)
     limited.set_epoch(3)
     assert (len(limited), limited.sizes.max()) == (20, 5)
     assert [drop.rows for drop in limited.drops(3)] == [5]
     assert (mix.epoch, mix.sizes.tolist(), mix.drops(1)) == (1, before, [])
-    assert limited.within_limits(8).sizes.max() == 8
-    assert mix.within_limits(10) is mix
+    assert within_limit(mix, LengthLimit(10), True) is mix
 
 
 @dataclass
@@ -102,11 +137,13 @@ def test_a_rows_corpus_is_found_or_refused_when_ids_repeat():
         corpora_of(objects, [0, 1, 2])
 
 
-class OneTargetCounts(RowWise):
+class OneTargetCounts(SameRows):
     own_traits = Traits(omits_padding=True)
 
-    def lengths(self, indices, epoch):
-        return self.inner.lengths(indices, epoch) | {"target": np.ones_like(indices)}
+    def lengths_of_uses(self, indices, uses):
+        return self.inner.lengths_of_uses(indices, uses) | {
+            "target": np.ones_like(indices)
+        }
 
 
 def test_a_filtered_stream_keeps_the_lengths_that_it_states():
@@ -117,3 +154,32 @@ def test_a_filtered_stream_keeps_the_lengths_that_it_states():
     assert kept.drops(1) == [("max_length", 1, 1)]
     kept.set_epoch(2)
     assert kept.sizes.tolist() == [[4, 1], [5, 1]]
+
+
+def test_a_wrapper_that_deletes_its_epoch_keeps_its_rows():
+    class EveryNth(fx.Wrapper):
+        def __init__(self, dataset, step):
+            super().__init__(dataset)
+            self.step = step
+
+        def __len__(self):
+            return len(self.children[0]) // self.step
+
+        def route(self, indices, epoch):
+            del epoch
+            return 0, indices * self.step
+
+        def with_children(self, children):
+            return EveryNth(*children, self.step)
+
+    rows = EveryNth(range(12), 2).filter(lambda n: n % 4 == 0)
+    assert (list(rows), rows.varies_by_epoch) == ([0, 4, 8], False)
+
+
+def test_a_list_of_numbers_has_its_length():
+    long = [{"input_ids": [5] * 100, "label": 1, "words": ["a"] * 200}] * 40
+    short = [{"input_ids": [6] * 10, "label": 0, "words": []}] * 400
+    loader = fx.BatchLoader(long, max_tokens=512, collate_fn=len)
+    assert list(loader) == [5] * 8
+    mix = fx.MixedDataset([long, short], [1, 1], weight_by="tokens")
+    assert sum(row["label"] for row in mix) == 40 == len(mix) - 400

@@ -8,7 +8,7 @@ import torch
 
 import fairseq_ext as fx
 from fairseq_ext.core import quotas
-from fairseq_ext.datasets.walks import MixKind, mix_kind
+from fairseq_ext.corpus.traits import MixKind
 
 
 def corpus(number):
@@ -59,20 +59,21 @@ def test_each_wrapper_above_a_mix_is_looked_at_once():
     scans = []
 
     class Reversed(fx.Wrapper):
-        with_children = fx.Wrapper.copy_with
+        def with_children(self, children):
+            return Reversed(*children)
 
         def __len__(self):
-            return len(self.inner)
+            return len(self.children[0])
 
         def route(self, indices, epoch):
             return 0, len(self) - 1 - indices
 
-        def left_out(self, epoch):
+        def _left_out(self, epoch):
             scans.append(self)
-            return super().left_out(epoch)
+            return super()._left_out(epoch)
 
     view = fx.MixedDataset([corpus(0), corpus(1)], [1, 1])
     for _ in range(10):
         view = Reversed(view)
-    assert mix_kind(view) == MixKind.WEIGHTS
+    assert view.mix_kind == MixKind.WEIGHTS
     assert len(scans) == 10

@@ -9,16 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fairseq_ext as fx
-from fairseq_ext.core.gather import Gather
-from fairseq_ext.core.indexed import IndexedFile, IndexedWriter
+from fairseq_ext.core.gather import TokenFiles
+from fairseq_ext.core.indexed import IndexedWriter
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.corpus.routed import Wrapper
+from fairseq_ext.corpus.routed import Routed
+from fairseq_ext.corpus.uses import Uses
 from support.corpora import assert_same, make_dictionary, write_pairs
 
 FORMS = {
     "plain": lambda rows: rows,
     "filtered": lambda rows: rows.filter(max_length=9),
     "sliced": lambda rows: fx.SubsetDataset(rows, 3, 31, shuffle=True),
+    "mapped": lambda rows: rows.filter(max_length=9).map(fx.transforms.Join(0.5)),
     "collated": lambda rows: rows.collate(fx.TranslationCollator(make_dictionary())),
 }
 
@@ -40,9 +42,9 @@ def test_it_gives_the_rows_of_the_long_way(folder, form, in_fairseqs_iterator):
         if in_fairseqs_iterator:
             dataset.batch_by_size(dataset.ordered_indices(), max_tokens=100)
         indices = np.random.default_rng(epoch).integers(len(dataset), size=500)
-        for mix in dataset.inner, pickle.loads(pickle.dumps(dataset)).inner:
-            assert mix._direct(epoch) is not None
-            expected = list(Wrapper.fetch(mix, indices, epoch))
+        for mix in dataset.source, pickle.loads(pickle.dumps(dataset)).source:
+            assert mix._token_files
+            expected = list(Routed.fetch_uses(mix, indices, Uses(epoch)))
             assert_same(list(mix.fetch(indices, epoch)), expected)
 
 
@@ -64,10 +66,13 @@ def test_a_damaged_index_cannot_read_outside_its_file(tmp_path, pointer):
     with open(f"{prefix}.idx", "r+b") as file:
         file.seek(26 + 4 * 5 + 8)
         file.write(pointer.to_bytes(8, "little", signed=True))
-    gather, number = Gather([IndexedFile(prefix)] * 2), np.array([1])
-    assert gather.read(number, np.array([0])) is not None
-    for row in 1, 5, -1:
-        assert gather.read(number, np.array([row])) is None
+    files = TokenFiles.open([prefix] * 2)
+    assert len(files.read(np.array([5]))) == 1
+    with pytest.raises(ValueError, match=r"train\.de-en\.de\.idx is damaged"):
+        files.read(np.array([6]))
+    for row in 10, -1:
+        with pytest.raises(IndexError):
+            files.read(np.array([row]))
 
 
 @given(
@@ -87,15 +92,17 @@ def test_padding_equals_that_of_each_row_alone(data, left, width, dtype):
 @pytest.mark.parametrize("symbols", [100, 70_000])
 @pytest.mark.parametrize("spare", [-17, -1, 0, 1])
 def test_rows_at_the_edges_of_pages_are_read_whole(tmp_path, symbols, spare):
-    rng, files = np.random.default_rng(1), []
-    for name in "abc":
-        total = mmap.PAGESIZE + spare
+    rng, expected = np.random.default_rng(1), []
+    for name in "abcde":
+        total = 0 if name == "b" else mmap.PAGESIZE + spare
         cuts = np.sort(rng.integers(total + 1, size=300))
         with IndexedWriter(tmp_path / name, symbols) as writer:
             lengths = np.diff([0, 0, *cuts, total, total])  # Both ends are empty rows.
-            writer.write(rng.integers(symbols, size=total), lengths)
-        files.append(IndexedFile(tmp_path / name))
-    numbers, rows = np.divmod(rng.permutation(3 * len(lengths)), len(lengths))
-    found = Gather(files).read(numbers, rows)
-    for at, (number, row) in enumerate(zip(numbers, rows, strict=True)):
-        assert found.row(at).tolist() == files[number].read(row[None]).row(0).tolist()
+            tokens = rng.integers(symbols, size=total)
+            if name != "d":
+                writer.write(tokens, lengths)
+                expected += np.split(tokens, lengths.cumsum()[:-1])
+    rows = rng.permutation(len(expected))
+    found = TokenFiles.open([tmp_path / name for name in "abcde"]).read(rows)
+    for at, row in enumerate(rows):
+        assert found.row(at).tolist() == expected[row].tolist()

@@ -94,15 +94,16 @@ def test_a_zip_of_the_shortest_is_aligned_too():
     assert list(pairs) == [(0, 0), (2, 2), (3, 3), (5, 5)]
 
 
-def test_filtered_streams_are_not_zipped_in_silence(caplog):
+def test_filtered_streams_are_not_zipped_in_silence():
     odd, even = (
         fx.StreamDataset(itertools.count).filter(lambda n, r=r: n % 2 == r)
         for r in (1, 0)
     )
     with pytest.raises(ValueError, match="no telling"):
         fx.ZipDataset([odd, even])
-    assert next(iter(fx.ZipDataset([odd, itertools.count()]))) == (1, 0)
-    assert "no telling" in caplog.text
+    with pytest.raises(ValueError, match="no telling"):
+        fx.ZipDataset([odd, itertools.count()])
+    assert next(iter(fx.ZipDataset([odd, itertools.count()], align=False))) == (1, 0)
 
 
 def test_sides_that_are_each_mixed_by_their_own_tokens_are_refused():
@@ -220,13 +221,14 @@ def stock_epoch(dataset, epoch):
 
 
 @pytest.mark.parametrize("name", STOCK_AROUND_OURS)
-def test_fairseqs_iterator_warns_of_what_a_stock_wrapper_would_get_wrong(name, caplog):
+def test_fairseqs_iterator_stops_at_what_a_stock_wrapper_would_get_wrong(name, caplog):
     whole = STOCK_AROUND_OURS[name](half_of_b(ratio=2))
     assert stock_epoch(whole, 1) and stock_epoch(whole, 2)
     assert stock_epoch(half_of_b(), 2)
     assert "fairseq_ext" not in caplog.text
-    stock_epoch(STOCK_AROUND_OURS[name](half_of_b()), 1)
-    [message] = [m for m in caplog.messages if "is new in each epoch" in m]
+    with pytest.raises(ValueError, match="is new in each epoch") as refusal:
+        stock_epoch(STOCK_AROUND_OURS[name](half_of_b()), 1)
+    message = str(refusal.value)
     keeps_sizes = name in ("NestedDictionaryDataset", "SortDataset")
     assert ("exceed --max-tokens" if keeps_sizes else "the same samples") in message
     assert "Put ours outermost" in message
@@ -263,10 +265,9 @@ def test_our_iterator_keeps_the_budget_where_sizes_were_copied(own_task, name):
 
 
 @pytest.mark.parametrize("name", ["LanguagePairDataset", "MonolingualDataset"])
-def test_our_iterator_says_that_a_sample_is_frozen(own_task, name, caplog):
-    assert iterator(own_task(STOCK_AROUND_OURS[name](half_of_b()))).first_batch
-    assert f"the {name} around it does not pass the epoch on" in caplog.text
-    assert f"{name} holds a mix" in caplog.text
+def test_our_iterator_refuses_a_sample_that_would_be_frozen(own_task, name):
+    with pytest.raises(ValueError, match=f"{name} around it does not pass the epoch"):
+        batches(own_task(STOCK_AROUND_OURS[name](half_of_b())))
 
 
 def test_our_iterator_counts_a_slice_of_a_mix_by_corpus(own_task, caplog):

@@ -9,12 +9,21 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from hypothesis import Phase, example, given, note, settings
+from hypothesis import Phase, assume, example, given, note, settings
 from hypothesis import strategies as st
 
 import fairseq_ext as fx
 from model.plain import UnfitError
-from model.trees import MASK, WORDS, Grower, JoiningGrower, NoisyGrower, unjoined
+from model.trees import (
+    MASK,
+    WORDS,
+    Grower,
+    JoiningGrower,
+    NoisyGrower,
+    augmented,
+    sample_of,
+    unjoined,
+)
 
 
 def grown(seed, folder, kind=Grower):
@@ -87,6 +96,25 @@ def check_corpora(dataset, rows, samples, epoch):
             assert [names[n] for n in own.collater(fetched)["corpus"]] == expected
 
 
+#: The place of each kind of row that is read from a file.
+PLACES = {
+    1: "line {line} of {folder}/1s",
+    2: "{folder}/2s, line {line}",
+    4: "{folder}/table.jsonl, line {line}",
+    5: "{folder}/numbers, line {line}",
+    11: "{folder}/raw.source, line {line}",
+}
+
+
+def check_places(dataset, rows, epoch, folder):
+    """Each row knows its file and line. A join has those of its first row."""
+    for index, row in enumerate(rows):
+        kind, low, high = (token - 4 for token in row.source[:3])
+        if kind in PLACES and not row.is_hidden:
+            place = PLACES[kind].format(folder=folder, line=60 * high + low + 1)
+            assert f" {place} " in f" {dataset.locate(index, epoch)} "
+
+
 def check_drops(dataset, lost, epoch):
     found = Counter()
     for corpus, drop in dataset.corpus_drops(epoch):
@@ -113,6 +141,7 @@ def test_a_random_tree_gives_what_plain_lists_would(folder, seed):
         rows = model.at(epoch)
         samples = check_rows(dataset, rows)
         check_corpora(dataset, rows, samples, epoch)
+        check_places(dataset, rows, epoch, folder)
         if (lost := model.drops(epoch)) is not None:
             check_drops(dataset, lost, epoch)
         assert contents(pickle.loads(pickle.dumps(dataset))) == contents(samples)
@@ -140,15 +169,20 @@ def is_masked_from(masked, row):
 @given(seed=st.integers(0, 1 << 32))
 def test_augmented_text_and_masked_spans_in_a_random_tree(folder, seed):
     dataset, model = grown(seed, folder, NoisyGrower)
+    # Which variant a use has depends on the row's pass. tests/recipe checks that.
+    variants = [row for turn in (1, 2) for row in augmented(folder)[1].at(turn)]
     for epoch in (1, 2, 3):
         dataset.set_epoch(epoch)
         rows, samples = model.at(epoch), list(dataset)
         for row, (source, target) in zip(rows, contents(samples), strict=True):
             assert tuple(source) == row.source
-            assert is_masked_from(target, row)
+            own = [v.target for v in variants if v.source[:3] == row.source[:3]]
+            turns = (row._replace(target=turn) for turn in own or [row.target])
+            assert any(is_masked_from(target, turn) for turn in turns)
             assert row.is_masked or MASK not in target
         check_lengths_and_replay(dataset, samples)
         check_corpora(dataset, rows, samples, epoch)
+        check_places(dataset, rows, epoch, folder)
 
 
 @settings(max_examples=int(os.environ.get("TREES", 60)), phases=[Phase.generate])
@@ -168,3 +202,18 @@ def test_joins_in_a_random_tree_take_only_rows_that_it_keeps(folder, seed):
             if not model.moves:  # Then an epoch has every row that is kept.
                 assert {r[:2] for join in joins for r in join} == {r[:2] for r in rows}
         assert all(len(side) <= 12 for pair in contents(samples) for side in pair)
+        check_places(dataset, rows, epoch, folder)
+
+
+@settings(max_examples=int(os.environ.get("TREES", 15)), phases=[Phase.generate])
+@given(seed=st.integers(0, 1 << 32))
+def test_a_random_tree_with_joins_gets_its_share_of_tokens(folder, seed):
+    dataset, model = grown(seed, folder, JoiningGrower)
+    assume(len(model) and not model.moves)
+    other = [sample_of(12, number) for number in range(50)]
+    mix = fx.MixedDataset([dataset, other], [1, 1], weight_by="tokens", epoch_size=800)
+    for epoch in (1, 2, 3):
+        mix.set_epoch(epoch)
+        targets = [sample["target"].tolist() for sample in mix]
+        tokens = sum(len(target) for target in targets if target[0] != 4 + 12)
+        assert tokens / sum(map(len, targets)) == pytest.approx(0.5, abs=0.005)

@@ -9,7 +9,8 @@ import pytest
 
 from fairseq_ext.epochs.resuming import differences
 from fairseq_ext.epochs.steering import probes
-from support.corpora import origins, write_pairs
+from fairseq_ext.epochs.versions import upgraded
+from support.corpora import iterator, origins, write_pairs
 from support.trainer_loop import Run
 
 ADAPT = "adapt: {toward: valid, every: 4, rate: 0.3}"
@@ -200,13 +201,35 @@ def test_nor_is_it_where_the_header_was_assumed():
     """These are the checksums of one table, in release 0.3.0 and today."""
     before = {"the data of train": "#48ab92ccd3865049"}
     now = {"the data of train": "#85540caaec830e57", "`header` of train": "True"}
-    assert differences(before, now) == []
-    assert differences(before, now | {"the data of train": "#85540caaec830e58"})
+    other = now | {"the data of train": "#85540caaec830e58"}
+    saved = {"version": 3, "settings": before}
+    assert differences(upgraded(saved, 1, now)["settings"], now) == []
+    assert differences(upgraded(saved, 1, other)["settings"], other)
 
 
 def test_a_position_from_a_later_release_is_refused(task_for):
     text = recipe("epoch_size: 70", "a=1")
     saved = Run(task_for, text).saved()
-    saved["state"]["fairseq_ext"]["version"] = 4
-    with pytest.raises(ValueError, match="version 4, .* reads up to 3"):
+    saved["state"]["fairseq_ext"]["version"] = 5
+    with pytest.raises(ValueError, match="version 5, .* reads up to 4"):
         Run(task_for, text, saved=saved)
+
+
+def test_an_edit_that_keeps_the_lengths_of_a_large_text_is_noticed(folder, task_for):
+    lines = [f"w{n % 60} " * 12 + "\n" for n in range(174_000)]
+    (folder / "big.de").write_text("".join(lines))
+    (folder / "big.en").write_text("".join(lines))
+
+    def start():
+        return iterator(task_for("train: {text: big}", "-s de -t en"), max_tokens=9000)
+
+    epochs = start()
+    next(epochs.next_epoch_itr())
+    state = epochs.state_dict()
+    start().load_state_dict(state)
+    lines[1001] = lines[1002]
+    (folder / "big.en").write_text("".join(lines))
+    edited = start()
+    assert edited.dataset.checksum(1) == epochs.dataset.checksum(1)
+    with pytest.raises(ValueError, match="(?s)the data of .*--restart-epoch"):
+        edited.load_state_dict(state)

@@ -23,6 +23,8 @@ class Row(NamedTuple):
     own_id: int | None = None
     #: Whether spans of the target may have been masked.
     is_masked: bool = False
+    #: Whether a foreign wrapper hides its file and line.
+    is_hidden: bool = False
 
 
 class UnfitError(Exception):
@@ -73,7 +75,7 @@ def opaque(child):
         return found and [row._replace(corpus="") for row in found]
 
     def at(epoch):
-        return [row._replace(corpus="") for row in child.at(epoch)]
+        return [row._replace(corpus="", is_hidden=True) for row in child.at(epoch)]
 
     return Plain(at, (), drops, child.moves, child.stages)
 
@@ -88,7 +90,7 @@ class Moved(Plain):
         self.has_shares, self._needs_shares = child.has_shares, needs_shares
 
     def push(self, wrap):
-        if self._needs_shares and not self.has_shares:
+        if self._needs_shares and not (self.has_shares or self.moves):
             return wrap(self)
         options = {"moves": self.is_shuffle, "needs_shares": self._needs_shares}
         return Moved(self.child.push(wrap), self.change, **options)

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairseq_ext.cli import vocab
 from fairseq_ext.formats import row_hashes
 from fairseq_ext.recipe.build import comparison
 from support.commands import OPTIMIZER, PLUGIN, TRANSFORMER, logged, run
-from support.corpora import write_pairs
+from support.corpora import set_up, write_pairs, write_recipe, write_rows
 from support.raw import RawFolder
 
 
@@ -207,3 +208,42 @@ def test_mlqe_is_cleaned_and_trained_from_one_recipe(raw, shared_data):
     [epoch] = logged(output, "train")
     trained = float(epoch["train_bsz"]) * int(epoch["train_num_updates"])
     assert trained == pytest.approx(sum(c["rows"] for c in expected.values()), abs=2)
+
+
+def test_not_in_on_each_of_many_corpora_hashes_the_held_out_rows_once(raw, monkeypatch):
+    calls, hashes = [], comparison.Comparison.hashes_by_language
+    monkeypatch.setattr(
+        comparison.Comparison,
+        "hashes_by_language",
+        lambda *args: calls.append(1) or hashes(*args),
+    )
+    corpora = {f"c{n}": [(f"a{n}", f"b{n}"), ("held", "out")] for n in range(12)}
+    write(raw, **corpora, v=[("held", "out")])
+    nodes = ", ".join(f"{n}: {{text: {n}, filter: {{not_in: valid}}}}" for n in corpora)
+    rows = raw.rows(f"train: {{corpora: {{{nodes}}}}}\nvalid: {{text: v}}")
+    assert rows == [own[0] for own in corpora.values()]
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("key", ["not_in: valid", "unique: true"])
+def test_sampled_text_is_compared_with_binarized_rows_as_it_is_tokenised(tmp_path, key):
+    words = ["hundehütte", "katzenklappe", "mäusefalle", "vogelhäuschen", "bienenstock"]
+    rng = np.random.default_rng(1)
+    lines = list(dict.fromkeys(" ".join(rng.choice(words, 8)) for _ in range(400)))[
+        :300
+    ]
+    for language in ("de", "en"):
+        (tmp_path / f"t.{language}").write_text("\n".join(lines), encoding="utf-8")
+    flags = f"--recipe {tmp_path / 'mix.yaml'} -s de -t en"
+    head = "tokenizer: spm.model\n"
+    write_recipe(tmp_path, f"{head}train: {{text: t}}")
+    vocab.main(f"{flags} --dest {tmp_path} --sentencepiece 30".split())
+    line = f"{tmp_path} --task ext_translation {flags}"
+    held_out = [row["source"] for row in set_up(line).load_dataset("train")][:100]
+    for language in ("de", "en"):
+        write_rows(tmp_path / f"valid.de-en.{language}", held_out)
+    first = "v: {binarized: ., split: valid}, " if "unique" in key else ""
+    corpora = f"{{{first}t: {{text: t, sampling: {{alpha: 0.1, variants: 2}}}}}}"
+    write_recipe(tmp_path, f"{head}train: {{filter: {{{key}}}, corpora: {corpora}}}")
+    rows = set_up(line).load_dataset("train")
+    assert [drop.rows for drop in rows.drops(1)] == [100]

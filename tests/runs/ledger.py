@@ -14,17 +14,24 @@ class Ledger:
     def begin_epoch(self):
         #: By corpus number, for this epoch: each row's uses, and the target tokens.
         self.epoch_uses, self.epoch_tokens = defaultdict(Counter), Counter()
+        self.longest = 0
 
     def enter(self, batch):
         for target in batch["target"].tolist():
             corpus, row = spelled_rows(target)[0]  # A join is a use of its first row.
             self.uses[corpus][row] += 1
             self.epoch_uses[corpus][row] += 1
-            self.epoch_tokens[corpus] += sum(token != 1 for token in target)
+            tokens = sum(token != 1 for token in target)
+            self.epoch_tokens[corpus] += tokens
+            self.longest = max(self.longest, tokens)
 
     def rows_in_epoch(self, member):
         corpora = member.corpora().values() if isinstance(member, Mix) else [member]
         return sum(self.epoch_uses[corpus.number].total() for corpus in corpora)
+
+    def tokens_in_epoch(self, member):
+        corpora = member.corpora().values() if isinstance(member, Mix) else [member]
+        return sum(self.epoch_tokens[corpus.number] for corpus in corpora)
 
     def check_fair(self, corpus, max_tokens):
         """Each row within the limit is used, and none twice more than another."""
@@ -57,6 +64,19 @@ class Ledger:
                 rows = [self.rows_in_epoch(member) for member in own.members]
                 for given, weight in zip(rows, weights, strict=True):
                     assert abs(given - sum(rows) * weight / sum(weights)) < 1
+
+    def check_token_shares(self, mix, epoch):
+        """Shares of tokens are as close as whole rows allow. Returns a count."""
+        checked = 0
+        for _, own in mix.mixes():
+            if own.style == "tokens":
+                weights = own.weights(epoch, 0)
+                tokens = [self.tokens_in_epoch(member) for member in own.members]
+                longest = self.longest
+                for given, weight in zip(tokens, weights, strict=True):
+                    assert abs(given - sum(tokens) * weight / sum(weights)) <= longest
+                    checked += 1
+        return checked
 
 
 def _check_even(uses, rows, corpus):

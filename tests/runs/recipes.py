@@ -93,6 +93,12 @@ class Corpus(Member):
         lengths = (target_length(self.number, row) for row in range(self.rows))
         return [row for row, length in enumerate(lengths) if length <= max_tokens]
 
+    def place(self, folder, row):
+        files = files_of(folder, self.number, self.rows)
+        if self.kind == "text":
+            return f"{files / 'text.de'}, line {row + 1}"
+        return f"line {row + 1} of {files / 'train.de-en.de'}"
+
     def node(self, folder):
         if self.kind == "stream":
             function, args = "runs.recipes:stream", {"corpus": self.number}

@@ -232,6 +232,7 @@ class WholeRun(RuleBasedStateMachine):
             seen = set()
             for batch in batches:
                 seen |= self.check_batch(batch, self.max_tokens, self.mix)
+                self.check_places(batch)
                 self.ledger.enter(batch)
             assert not seen & switched_off
             assert len(seen) <= 1 or not self.one_corpus
@@ -277,6 +278,16 @@ class WholeRun(RuleBasedStateMachine):
                 self.check_join(corpus, [row for _, row in rows], max_tokens)
         return set(names)
 
+    def check_places(self, batch):
+        """The dataset tells each row's file and line from its ``id``."""
+        corpora = {corpus.number: corpus for corpus in self.mix.corpora().values()}
+        for index, target in zip(batch["id"], batch["target"].tolist(), strict=True):
+            number, row = spelled_rows(target)[0]
+            if corpora[number].kind != "stream":
+                place = corpora[number].place(self.folder, row)
+                assert f"{place} and " in self.training.locate(int(index))
+                self.checks["places"] += 1
+
     def check_join(self, corpus, rows, max_tokens):
         """The rows follow one another, but for any that are over a length limit."""
         assert corpus.noise == "join"
@@ -307,6 +318,9 @@ class WholeRun(RuleBasedStateMachine):
             self.checks["tables"] += 1
         if not self.mix.is_steered:
             self.ledger.check_shares(self.mix, epoch)
+            self.checks["token shares"] += self.ledger.check_token_shares(
+                self.mix, epoch
+            )
         for name, corpus in corpora.items():
             # The epoch may end before a stream's turn comes again. The table counts the
             # rows that this leaves unused.
@@ -342,5 +356,7 @@ def test_a_whole_run_agrees_with_the_ledger(tmp_path, monkeypatch):
         "tables",
         "streams",
         "joins",
+        "places",
+        "token shares",
         "kept weights",
     }

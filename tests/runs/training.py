@@ -103,6 +103,9 @@ class Training:
             for batch in own.next_epoch_itr(shuffle=False, set_dataset_epoch=False)
         ]
 
+    def locate(self, index):
+        return self._iterators[0].planner.view.locate(index, self.epoch)
+
     def position(self):
         return self._iterators[0].state_dict()
 

@@ -380,7 +380,7 @@ def test_a_late_epoch_resumes_without_going_through_the_earlier(task_for, monkey
     steps = unbroken.next_epoch_itr()
     next(steps)
     state, task, planned = unbroken.state_dict(), task_for(recipe), []
-    windows = type(fx.MixedDataset([[1]]).inner.windows)
+    windows = type(fx.MixedDataset([[1]]).source.windows)
     plan = windows._plan
     monkeypatch.setattr(
         windows, "_plan", lambda s, e, c: planned.append(e) or plan(s, e, c)

@@ -76,9 +76,9 @@ def _endless(epochs):
         yield from epochs.next_epoch_itr()
 
 
-def play(run, steps, ranks, state=None):
-    """Return the last rank's next batches, and its position after them."""
-    task = set_up(f"{RUNS[run]} --recipe {run}.yaml")
+def start(run, ranks, state=None, flags=""):
+    """Return the last rank's iterator."""
+    task = set_up(f"{RUNS[run]} --recipe {run}.yaml {flags}")
     # The limit recorded on fairseq 0.12.2. On git main, masked LM's would be 16.
     limit = {"max_positions": 64} if run == "masked" else {}
     epochs = iterator(
@@ -91,6 +91,12 @@ def play(run, steps, ranks, state=None):
     )
     if state:
         epochs.load_state_dict(state)
+    return epochs
+
+
+def play(run, steps, ranks, state=None):
+    """Return the last rank's next batches, and its position after them."""
+    epochs = start(run, ranks, state)
     batches = itertools.islice(_endless(epochs), steps)
     found = [fingerprint(_unmasked(b) if run == "masked" else b) for b in batches]
     return found, epochs.state_dict()

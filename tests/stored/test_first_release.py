@@ -39,10 +39,16 @@ def epoch_digest(epochs):
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_a_released_run_resumes_to_the_same_batches(run, tmp_path, monkeypatch):
+def test_a_released_run_resumes_to_the_same_batches(
+    run, tmp_path, monkeypatch, request
+):
     folder = Path(shutil.copytree(RELEASE, tmp_path / "run"))
     monkeypatch.setenv("FAIRSEQ_EXT_CACHE", str(folder / "cache"))
     stored = json.loads((folder / "positions.json").read_text())[run]
+    if run == "pairs":  # Some of its rows with noise are used twice in an epoch.
+        with pytest.raises(ValueError, match="(?s)new noise.*--restart-epoch"):
+            start(folder, run).load_state_dict(stored["state"])
+        request.getfixturevalue("uses_alike")
     epochs = start(folder, run)
     epochs.load_state_dict(stored["state"])
     assert [epoch_digest(epochs), epoch_digest(epochs)] == stored["batches"]

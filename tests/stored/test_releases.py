@@ -23,6 +23,15 @@ POSITIONS = {
     ).items()
 }
 LOADERS = torch.load(HERE / "499c863/loaders.pt", weights_only=True)
+#: The runs that use a row with noise twice in an epoch, or variants in part of a pass.
+#: For each, whether that touches the rest of the epoch in which it stopped.
+CORRECTED = {
+    ("4bdfb90", "tokens"): True,
+    ("4bdfb90", "steered"): True,
+    ("4bdfb90", "steered, with rows owed"): False,
+    ("499c863", "noise_at_ratio_3"): True,
+    ("499c863", "augment_at_a_quarter"): False,
+}
 
 
 @pytest.fixture
@@ -43,7 +52,9 @@ def results(release):
 
 @pytest.mark.parametrize("ranks", [2, 1])
 @pytest.mark.parametrize(("release", "name"), POSITIONS)
-def test_a_position_resumes_to_the_same_batches(release, name, ranks, copy):
+def test_a_position_resumes_to_the_same_batches(release, name, ranks, copy, request):
+    if (release, name) in CORRECTED:
+        request.getfixturevalue("uses_alike")
     stored = POSITIONS[release, name]
     expected = stored["following"][ranks]
     found, _ = runs.play(stored["run"], len(expected), ranks, stored["state"])
@@ -53,14 +64,36 @@ def test_a_position_resumes_to_the_same_batches(release, name, ranks, copy):
 @pytest.mark.parametrize(
     ("release", "run"), [key for key in POSITIONS if "opening" in POSITIONS[key]]
 )
-def test_a_new_run_gives_the_same_batches(release, run, copy):
+def test_a_new_run_gives_the_same_batches(release, run, copy, request):
+    if (release, run) in CORRECTED:
+        request.getfixturevalue("uses_alike")
     stored = POSITIONS[release, run]
     expected = stored["opening"] + stored["following"][2]
     assert runs.play(run, len(expected), 2)[0] == expected
 
 
+@pytest.mark.parametrize("ranks", [2, 1])
+@pytest.mark.parametrize(("release", "name"), CORRECTED)
+def test_a_corrected_epoch_goes_on_only_if_its_rows_stay(release, name, ranks, copy):
+    stored = POSITIONS[release, name]
+    run, state = stored["run"], stored["state"]
+    if CORRECTED[release, name]:
+        with pytest.raises(
+            ValueError, match=r"(?s)0\.3\.0.*new noise.*--restart-epoch"
+        ):
+            runs.start(run, ranks, state)
+        epochs = runs.start(run, ranks, state, "--restart-epoch")
+        assert len(list(epochs.next_epoch_itr())) == len(epochs)
+        assert epochs.epoch == state["epoch"]
+    else:
+        rest = list(
+            map(runs.fingerprint, runs.start(run, ranks, state).next_epoch_itr())
+        )
+        assert rest == stored["following"][ranks][: len(rest)] != []
+
+
 @pytest.mark.parametrize("release", ["4bdfb90"])
-def test_the_loader_gives_the_same_batches(release, copy):
+def test_the_loader_gives_the_same_batches(release, copy, uses_alike):
     assert runs.loader_batches() == results(release)["loader"]
 
 

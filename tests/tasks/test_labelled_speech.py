@@ -344,7 +344,9 @@ def test_units_at_another_rate_are_refused(tmp_path):
 def test_other_labels_change_the_checksum(tmp_path, kind):
     def settings():
         return (
-            task_of(kind, tmp_path, "train: {task: a}").load_dataset("train").settings
+            task_of(kind, tmp_path, "train: {task: a}")
+            .load_dataset("train")
+            .split_settings
         )
 
     lines, before = write_folder(tmp_path / "a", 20)[kind], settings()

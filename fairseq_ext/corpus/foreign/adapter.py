@@ -12,7 +12,7 @@ from fairseq.data import LRUCacheDataset
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.corpus.contract import Collator, Drop
+from fairseq_ext.corpus.contract import Drop
 from fairseq_ext.corpus.foreign.introspection import (
     is_deterministic,
     own_planning,
@@ -21,11 +21,14 @@ from fairseq_ext.corpus.foreign.introspection import (
 )
 from fairseq_ext.corpus.foreign.layouts import collating_part
 from fairseq_ext.corpus.foreign.lengths import declared_lengths
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.measured import measured
+from fairseq_ext.corpus.record import Corpus, record_of
+from fairseq_ext.corpus.routed import SameRows
 from fairseq_ext.corpus.sources.stream import StreamDataset
-from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.traits import Traits, comes_from
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import reseed, seeded
 
@@ -39,7 +42,7 @@ def as_view(dataset: Any, *, seed: int = 1) -> DatasetView:
     """Return any dataset, sequence or iterable as a :class:`DatasetView`."""
     if isinstance(dataset, DatasetView):
         own = any(_overrides(dataset, hook) for hook in _OWN_HOOKS)
-        return Subclassed(dataset) if own else dataset
+        return Subclassed(dataset) if own or dataset.has_own_rows else dataset
     if not isinstance(dataset, str | bytes | Mapping):
         indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if indexed and not isinstance(dataset, torch.utils.data.IterableDataset):
@@ -55,30 +58,34 @@ def _overrides(dataset: DatasetView, hook: str) -> bool:
     return getattr(type(dataset), hook) is not getattr(DatasetView, hook)
 
 
-def inner_view(dataset: Any, *, seed: int = 1) -> DatasetView:
-    """Return ``as_view(dataset)`` for use as a child, without any needless facade."""
+def as_corpus(dataset: Any, *, seed: int = 1) -> Corpus:
+    """Return any dataset as a record, to be mixed, sliced, filtered or mapped."""
     view = as_view(dataset, seed=seed)
-    if isinstance(view, Adapter) and view.own_planning:
+    if fault := getattr(view, "own_planning", None):
         raise ValueError(
-            f"{type(view.dataset).__name__} {view.own_planning}, which would be lost "
-            "in a mix, slice, filter or map. Train on it alone, with no recipe for its "
-            "split, or mix the datasets that it holds"
+            f"{type(getattr(view, 'dataset', view)).__name__} {fault}, which would be "
+            "lost in a mix, slice, filter or map. Train on it alone, with no recipe "
+            "for its split, or mix the datasets that it holds"
         )
-    if (
-        isinstance(view, Facade)
-        and view.commutes
-        and view.shuffle == view.inner.shuffle
-    ):
-        return view.inner
-    return view
+    return record_of(view)
+
+
+def sized_corpus(dataset: Any) -> Corpus:
+    corpus = as_corpus(dataset)
+    if corpus.traits.unsized:
+        raise TypeError(
+            "rows cannot be chosen or shuffled where the size is unknown. Give the "
+            "dataset an epoch_size, or use BatchLoader's slice or shuffle_buffer"
+        )
+    return corpus
 
 
 class Adapter(DatasetView):
     """A map-style dataset or a sequence, which must keep each row at its index.
 
     Its ``set_epoch`` is called before a read, in whichever process reads. The global
-    random generators are seeded for each row, so that its noise is new in each epoch
-    and the same after a restart.
+    random generators are seeded for each use of a row, so that its noise is new each
+    time, and the same after a restart.
     """
 
     def __init__(self, dataset: Any, seed: int = 1) -> None:
@@ -93,8 +100,11 @@ class Adapter(DatasetView):
         self._is_stable = getattr(dataset, "can_reuse_epoch_itr_across_epochs", True)
         self.varies_by_epoch = not self._is_stable or uses_epoch(dataset)
         self.supports_prefetch = bool(getattr(dataset, "supports_prefetch", False))
+        # fairseq's own datasets seed their noise themselves, by the index.
+        is_stock = comes_from(type(dataset), "fairseq")
         self.own_traits |= Traits(
-            holds_rows=self.supports_prefetch or not self._is_stable
+            holds_rows=self.supports_prefetch or not self._is_stable,
+            varies_by_use=self._is_random and not (is_stock or self._is_batched),
         )
         self.supports_fetch_outside_dataloader = getattr(
             dataset, "supports_fetch_outside_dataloader", True
@@ -123,6 +133,10 @@ class Adapter(DatasetView):
                 )
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+        return self.fetch_uses(indices, Uses(epoch))
+
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        epoch = uses.epoch
         for part in self.below:  # Ours inside it get their epoch through it.
             part._epoch_channel.mute_in_worker()
         if not epoch == self._told == _last_told.get(id(self.dataset)):
@@ -137,12 +151,17 @@ class Adapter(DatasetView):
             if self._is_batched:
                 return list(dataset.__getitems__(rows))
             samples = []
-            for row in rows:
-                reseed(key_of(self._seed, epoch, row))
+            numbers = uses.numbered(indices, self._size).tolist()
+            for row, number in zip(rows, numbers, strict=True):
+                reseed(key_of(self._seed, epoch, number))
                 samples.append(dataset[row])
         return samples
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return self.lengths_of_uses(indices, Uses(epoch))
+
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        epoch = uses.epoch
         key = 1 if self._is_stable else epoch
         if key not in self._declared:
             self.enter_epoch(epoch)
@@ -150,9 +169,13 @@ class Adapter(DatasetView):
         table = self._declared[key]
         # Sizes that were copied from a dataset of ours hold for its first epoch only.
         is_stale = epoch > 1 and any(part.traits.lengths_vary for part in self.below)
-        if table is None or (is_stale and self.varies_by_epoch):
-            return super().lengths(indices, epoch)
-        return {field: column[indices] for field, column in table.items()}
+        if table is not None and not (is_stale and self.varies_by_epoch):
+            return {field: column[indices] for field, column in table.items()}
+        if self.varies_by_epoch and self.traits.varies_by_use and not uses.are_usual:
+            return measured(
+                lambda at: self.fetch_uses(indices[at], uses.take(at)), len(indices)
+            )
+        return super().lengths(indices, epoch)
 
     def _has_prefetched(self, indices: np.ndarray) -> bool:
         rows = self._prefetched
@@ -183,7 +206,7 @@ class Adapter(DatasetView):
         return drops
 
 
-class Subclassed(RowWise):
+class Subclassed(SameRows):
     """Reads a user's subclass of our datasets through the hooks that it overrides."""
 
     own_traits = Traits(runs_user_code=True)
@@ -191,11 +214,14 @@ class Subclassed(RowWise):
     def enter_epoch(self, epoch: int) -> None:
         self.inner.set_epoch(epoch)
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
         self.inner._epoch_channel.mute_in_worker()
-        if self.inner.epoch != epoch:
-            self.enter_epoch(epoch)
+        if self.inner.epoch != uses.epoch:
+            self.enter_epoch(uses.epoch)
         return self.inner.__getitems__(indices)
+
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        return self.inner.lengths(indices, uses.epoch)
 
     @property
     def collator(self) -> Collator | None:

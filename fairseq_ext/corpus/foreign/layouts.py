@@ -16,9 +16,8 @@ from fairseq.data import (
     NestedDictionaryDataset,
 )
 
-from fairseq_ext.corpus.contract import Collator
 from fairseq_ext.samples.labelling import Labelled
-from fairseq_ext.samples.padding import pad_collate
+from fairseq_ext.samples.padding import Collator, pad_collate
 from fairseq_ext.samples.rows import Samples
 
 # The attributes that fairseq's own collaters read from their dataset.

@@ -8,6 +8,7 @@ import numpy as np
 
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
@@ -29,21 +30,18 @@ class BinarizedDataset(DatasetView):
     """
 
     own_traits = Traits()
+    row_methods = ("fetch", "lengths")
 
     def __init__(self, path: PathLike, *, remap: np.ndarray | None = None) -> None:
         prefix, suffix = os.path.splitext(path)
         self.file_watch = Watch()
         with self.file_watch.collecting():
             self.file = IndexedFile(prefix if suffix in (".bin", ".idx") else path)
+        self._tokens = TokenFiles([self.file])
         self._remap = None if remap is None else StoredArray(np.asarray(remap, "u4"))
 
-    @property
-    def prefix(self) -> str | None:
-        """The prefix of the files, unless the ids are remapped."""
-        return self.file.prefix if self._remap is None else None
-
-    def token_file(self, epoch: int) -> IndexedFile | None:
-        return self.file if self._remap is None else None
+    def token_files(self) -> dict[str, TokenFiles] | None:
+        return {BARE: self._tokens} if self._remap is None else None
 
     def __len__(self) -> int:
         return len(self.file)
@@ -52,7 +50,7 @@ class BinarizedDataset(DatasetView):
         return {BARE: self.file.lengths(indices)}
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
-        tokens = self.file.read(indices)
+        tokens = self._tokens.read(indices)
         if self._remap is not None:
             tokens = Ragged(self._remap.array.take(tokens.flat()), tokens.lengths)
         return Rows.of(tokens)
@@ -61,4 +59,4 @@ class BinarizedDataset(DatasetView):
         return f"line {index + 1} of {self.file.prefix}"
 
     def checksum(self, epoch: int) -> str:
-        return f"{len(self)}:{self.file.checksum:x}"
+        return f"{len(self)}:{self._tokens.checksum:x}"

@@ -9,6 +9,7 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.lengths import Lengths, blocks, counted
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
 
@@ -57,9 +58,13 @@ class BlockDataset(DatasetView):
         return {"target": self._table.array[3].take(indices)}
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        return self.fetch_uses(indices, Uses(epoch))
+
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Rows:
         first, counts, skipped, lengths = self._table.array.take(indices, axis=1)
         numbers = ranges(first, counts)
-        samples = self._lines.fetch(numbers, epoch)
+        owners = np.arange(len(indices)).repeat(counts)
+        samples = self._lines.fetch_uses(numbers, uses.take(owners))
         lines = token_column(as_rows(samples), "source").holding(self._eos)
         if not np.array_equal(lines.lengths, counted(self._lines.max_lengths(numbers))):
             raise ValueError(

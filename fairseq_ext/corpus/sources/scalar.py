@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.corpus.traits import Traits
@@ -45,6 +46,7 @@ class ScalarDataset(DatasetView):
 
     own_traits = Traits()
 
+    @printable_errors()
     def __init__(
         self,
         files: PathLike | Iterable[PathLike],

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fairseq_ext.core.rules import count
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.sources.stream_window import StreamWindow
-from fairseq_ext.corpus.streaming import Stream, Ticket
-from fairseq_ext.datasets.facade import Facade
+from fairseq_ext.corpus.streaming import Stream
+from fairseq_ext.corpus.view import Ticket
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample
 
@@ -26,7 +28,7 @@ class _Iterated(Stream):
             return {**vars(self), "_source": Portable(iter(())), "_was_started": True}
         return self.__dict__
 
-    def pull(self, epoch: int) -> Iterator[Ticket]:
+    def tickets(self, epoch: int) -> Iterator[Ticket]:
         source, rows = self._source.value, 0
         if isinstance(source, Iterator) and self._was_started:
             raise RuntimeError(
@@ -44,7 +46,7 @@ class _Iterated(Stream):
             ) from error
 
 
-class StreamDataset(Facade):
+class StreamDataset(Composed):
     """Any iterable, read lazily.
 
     Args:
@@ -75,9 +77,7 @@ class StreamDataset(Facade):
             )
         stream, self.epoch_size = _Iterated(make_iterable), epoch_size
         if epoch_size is None:
-            super().__init__(stream)
+            super().__init__(Corpus(stream))
         else:
-            super().__init__(StreamWindow(stream, count(epoch_size, "epoch_size")))
-
-    def checksum(self, epoch: int) -> str:
-        return self.inner.checksum(epoch)
+            window = StreamWindow(stream, count(epoch_size, "epoch_size"))
+            super().__init__(Corpus(window))

@@ -19,7 +19,7 @@ from fairseq_ext.samples.trees import digest, measure
 class StreamWindow(DatasetView):
     """In each epoch, the next ``size`` rows of a stream, held in memory.
 
-    The stream's tickets must hold finished samples: ``finish`` is not called.
+    The stream's tickets must hold finished samples: no map is applied to them.
     """
 
     own_traits = NEW_ROWS | Traits(runs_user_code=True, holds_rows=True)
@@ -43,7 +43,7 @@ class StreamWindow(DatasetView):
         """Yield the stream's samples, starting it again whenever it ends."""
         while True:
             position = -1
-            for position, sample in self._stream.pull(1):  # noqa: B007
+            for position, sample in self._stream.tickets(1):  # noqa: B007
                 yield sample
             if position < 0:
                 raise ValueError(

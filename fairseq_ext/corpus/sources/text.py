@@ -5,26 +5,30 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from fairseq.data import Dictionary
 
-from fairseq_ext.cache.token_files import JoinedFiles, open_tokens
+from fairseq_ext.cache.file_digests import file_digest
 from fairseq_ext.core.files import PathLike
-from fairseq_ext.core.indexed import IndexedFile
+from fairseq_ext.core.gather import TokenFiles
+from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.rules import flag
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.composed import Composed
+from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.corpus.sources.raw_text import RawText, Texts
+from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.select.selection import Selection
+from fairseq_ext.corpus.uses import Uses
+from fairseq_ext.corpus.view import ByUse, DatasetView
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.streams import list_files
-from fairseq_ext.formats.texts import FileText, Text
+from fairseq_ext.formats.texts import FileText
 from fairseq_ext.samples.rows import Rows, Sample
 from fairseq_ext.tokenizers import make_tokenizer
 from fairseq_ext.tokenizers.encoder import Encoder, RowShape, TextKind
@@ -32,36 +36,12 @@ from fairseq_ext.tokenizers.sampling import Sampling
 from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.tokenizers.token_cache import overlong_rows, tokenize
 
-if TYPE_CHECKING:
-    from fairseq_ext.corpus.sources.records import RecordDataset
-
 logger = logging.getLogger(__name__)
 
 Transform = Callable[[str], str]
 
 
-class Texts(NamedTuple):
-    """The text of one field, file by file."""
-
-    parts: Sequence[Text]
-    #: Gives each row's file and line. Without it, the rows are the files' lines.
-    origin: Origin | None = None
-    #: Whether a row is a document, with ``</s>`` after each of its lines.
-    split_lines: bool = False
-    kind: TextKind = TextKind.LINE
-
-
-class RawText:
-    """A dataset's text and encoder. Only building needs them, so workers get None."""
-
-    def __init__(self, texts: Texts, encoder: Encoder) -> None:
-        self.texts, self.encoder = texts, encoder
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
-
-
-class TextDataset(RowWise):
+class TextDataset(Composed):
     """One int64 tensor of token ids for every line, blank lines included.
 
     The text is tokenised once, into the cache, and mapped from there. Split on white
@@ -83,8 +63,8 @@ class TextDataset(RowWise):
             ``ZipDataset``, discarding drops the whole pair.
         pad_to_length: Pad shorter rows on the right to this length.
         transforms: Functions from a line to a line, applied before tokenising.
-        sampling: Subword sampling, such as ``{"alpha": 0.1, "variants": 4}``. Epochs
-            take turns through that many cached segmentations.
+        sampling: Subword sampling, such as ``{"alpha": 0.1, "variants": 4}``. A
+            row's uses take turns through that many cached segmentations.
         seed: Chooses the sampled segmentations.
         workers: How many cores tokenise; all by default. It never changes the rows.
 
@@ -134,8 +114,9 @@ class TextDataset(RowWise):
         origin = files.origin or Origin([text.file for text in files.parts], counts)
         self._origin, self.entries = origin, [entry.folder.name for entry in entries]
         variants = [[e.prefix(n) for e in entries] for n in range(encoder.variants)]
-        rows: DatasetView = _CachedTokens(variants, origin)
-        rows.padding, too_long = {BARE: encoder.pad}, overlong_rows(entries)
+        raw = RawText(files, copy.copy(encoder))
+        rows = Corpus(_CachedTokens(variants, origin, raw))
+        too_long = overlong_rows(entries)
         self.truncated_rows = len(too_long) if overlong == "truncate" else 0
         if len(too_long):
             logger.warning(
@@ -143,10 +124,8 @@ class TextDataset(RowWise):
                 *(max_length, overlong, len(too_long), len(rows), origin(too_long[0])),
             )
             if overlong == "discard":
-                rows = Selection(rows, too_long, f"longer than {max_length} tokens")
+                rows = rows.without(too_long, f"longer than {max_length} tokens")
         super().__init__(rows)
-        #: The text and its encoder, from which changed copies of rows can be made.
-        self.raw: RawText | None = RawText(files, copy.copy(encoder))
 
     @classmethod
     def from_column(
@@ -170,49 +149,67 @@ class TextDataset(RowWise):
         return self._origin
 
     @property
+    def prefix(self) -> str | None:
+        """The prefix of a ``.bin``/``.idx`` pair with exactly these rows, if any."""
+        tokens = self.token_files()
+        files = tokens[BARE].files if tokens else ()
+        return files[0].prefix if len(files) == 1 else None
+
+    @property
     def files(self) -> list[Path]:
         return [Path(file) for file in self._origin.files]
 
-    @property
-    def prefix(self) -> str | None:
-        """The prefix of a ``.bin``/``.idx`` pair with exactly these rows, if any."""
-        rows = self.inner
-        if isinstance(rows, _CachedTokens) and not rows.varies_by_epoch:
-            return rows.variants[0].prefix
-        return None
 
+class _CachedTokens(ByUse):
+    """Token files in the cache. A row's uses take turns through sampled variants."""
 
-class _CachedTokens(DatasetView):
-    """Token files in the cache. Epochs take turns through the sampled variants."""
-
-    def __init__(self, prefixes: list[list[str]], origin: Origin) -> None:
-        self.variants, varies = list(map(open_tokens, prefixes)), len(prefixes) > 1
-        self.own_traits = Traits(samples_vary=varies, lengths_vary=varies)
-        self._origin = origin
+    def __init__(self, prefixes: list[list[str]], origin: Origin, raw: RawText) -> None:
+        self._variants = list(map(TokenFiles.open, prefixes))
+        #: The rows of the first variant, then those of the second, and so on.
+        self._tokens = TokenFiles([f for own in self._variants for f in own.files])
+        self._origin, self._raw, self.padding = origin, raw, {BARE: raw.encoder.pad}
+        self.variant_count, varies = len(prefixes), len(prefixes) > 1
+        self.own_traits = Traits(
+            samples_vary=varies, lengths_vary=varies, varies_by_use=varies
+        )
+        files = dict.fromkeys(text.file for text in raw.texts.parts)
+        is_sampled = self._variants[0].has_sampled_checksum
+        self._file_hashes = list(map(file_digest, files)) if is_sampled else []
 
     def __len__(self) -> int:
-        return len(self.variants[0])
+        return len(self._variants[0])
 
-    def token_file(self, epoch: int) -> IndexedFile | JoinedFiles:  # type: ignore[override]
-        return self.variants[(epoch - 1) % len(self.variants)]
+    def token_files(self) -> dict[str, TokenFiles] | None:
+        return {BARE: self._tokens} if self.variant_count == 1 else None
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
-        return Rows.of(self.token_file(epoch).read(indices))
+    def raw_texts(self) -> Mapping[str, RawText | None]:
+        return {BARE: self._raw}
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return {BARE: self.token_file(epoch).lengths(indices)}
+    def _rows(self, indices: np.ndarray, uses: Uses) -> np.ndarray:
+        if self.variant_count == 1:
+            return indices
+        return indices + uses.variants(self.variant_count) * len(self)
+
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Rows:
+        return Rows.of(self._tokens.read(self._rows(indices, uses)))
+
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        return {BARE: self._tokens.lengths(self._rows(indices, uses))}
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
-        longest = self.variants[0].lengths(indices)
-        for file in self.variants[1:]:
-            longest = np.maximum(longest, file.lengths(indices))
-        return {BARE: longest}
+        starts = len(self) * np.arange(self.variant_count)
+        each = (self._tokens.lengths(indices + start) for start in starts)
+        return {BARE: reduce(np.maximum, each)}
 
     def locate(self, index: int, epoch: int) -> str:
         return self._origin(index)
 
     def checksum(self, epoch: int) -> str:
-        return ":".join([str(len(self)), *(f"{f.checksum:x}" for f in self.variants)])
+        each = (f"{files.checksum:x}" for files in self._variants)
+        return f"{key_of(':'.join([str(len(self)), *each])):x}"
+
+    def file_hashes(self) -> list[str]:
+        return self._file_hashes
 
 
 def encoded_fields(rows: DatasetView, encoders: Mapping[str, Encoder]) -> DatasetView:

@@ -67,7 +67,7 @@ class Account:
         self._counts[:, : counts.shape[1]] += counts
         self._batches += batches
         for number, is_read in self._is_read.items():
-            own = rows - self._drawing.starts[number]
+            own = rows % len(self._drawing.view) - self._drawing.starts[number]
             is_read[own[(own >= 0) & (own < len(is_read))]] = True
 
     def log_counted(self) -> None:

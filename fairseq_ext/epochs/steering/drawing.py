@@ -23,6 +23,7 @@ from fairseq_ext.epochs.cursors import Cursors
 from fairseq_ext.epochs.plan import Order, Plan, Request, plan_of
 from fairseq_ext.epochs.spans import steps_needed
 from fairseq_ext.epochs.steering import counting
+from fairseq_ext.mix.every_use import indices_of_uses
 from fairseq_ext.mix.record import Mix
 
 
@@ -40,7 +41,8 @@ class Drawing:
     """Draws rows at the cursors of a mix, in one epoch. Rows are indices of ``view``.
 
     Args:
-        view: The dataset, with ``mix.whole()`` in the place of ``mix``.
+        view: The dataset, with ``mix.whole()`` in the place of ``mix``. Its indices are
+            ``EveryUse``'s.
     """
 
     def __init__(
@@ -67,7 +69,9 @@ class Drawing:
         return quotas
 
     def _meter(self) -> Meter:
-        return self.mix.windows.meter(self.epoch, self.cursors.positions, {})
+        return self.mix.windows.meter(
+            self.epoch, self.cursors.positions, self.cursors.firsts, {}
+        )
 
     def _round_quotas(
         self,
@@ -107,15 +111,15 @@ class Drawing:
         return self.mix.windows.drawn(member, steps + self.cursors.positions[member])
 
     def _drawn(self, member: int, quota: int) -> np.ndarray:
-        owed = self.cursors.owed[member][:quota]
-        if not (fresh := quota - len(owed)):
-            return owed
-        rows = self._next_rows(member, np.arange(min(fresh, self.sizes[member])))
-        return np.concatenate([owed, np.resize(rows, fresh)])
+        """Return the indices of the member's next rows."""
+        rows, places = self.cursors.next_rows(member, quota)
+        first = self.cursors.firsts[member]
+        uses = self.mix.windows.uses_at(member, places, self.epoch, first)
+        return indices_of_uses(self.view, rows + self.starts[member], uses)
 
     def plan(self, quotas: list[int], key: int) -> Plan:
         """Plan the next rows of each member. The cursors stay where they are."""
-        rows = [self._drawn(n, k) + self.starts[n] for n, k in enumerate(quotas)]
+        rows = [self._drawn(member, quota) for member, quota in enumerate(quotas)]
         request = dataclasses.replace(self.request, seed=key)
         return plan_of(self.view, np.concatenate(rows), request, self.epoch)
 
@@ -128,10 +132,13 @@ class Drawing:
         the permutation. So most of a pass is given as all of it, less the rest.
         """
         start, size = int(self.starts[member]), int(self.sizes[member])
-        owed = self.cursors.owed[member][:quota]
-        for first in range(0, len(owed), BLOCK_ROWS):
-            yield owed[first : first + BLOCK_ROWS] + start, 1
-        passes, rest = divmod(quota - len(owed), max(size, 1))
+        traits, owed = self.mix.children[member].traits, self.cursors.owed[member]
+        # Owed rows are listed one by one, and so are rows whose length goes by use.
+        is_by_use = traits.varies_by_use and traits.lengths_vary
+        listed = self._drawn(member, quota if is_by_use else min(quota, len(owed)))
+        for first in range(0, len(listed), BLOCK_ROWS):
+            yield listed[first : first + BLOCK_ROWS], 1
+        passes, rest = divmod(quota - len(listed), max(size, 1))
         window, sign = (0, rest), 1
         if size > BLOCK_ROWS and 3 * rest > 2 * size:
             passes, window, sign = passes + 1, (rest, size), -1
@@ -217,22 +224,21 @@ class Drawing:
         """Return the cursors after a round.
 
         Args:
-            trained: If the round was cut short, the rows that it handed out, ascending.
-                The others are then owed.
+            trained: If the round was cut short, the indices that it handed out. The
+                others are then owed.
         """
         after = Cursors(self.mix, self.cursors.positions.copy())
-        after.credit = np.array(draw.credit)
+        after.firsts, after.credit = self.cursors.firsts, np.array(draw.credit)
+        if trained is not None:
+            trained = np.sort(trained % len(self.view))
         for member, quota in enumerate(draw.quotas):
             owed = self.cursors.owed[member]
             after.owed[member] = owed[quota:]
             if trained is not None:
-                unused = _without(
-                    self._drawn(member, quota), trained - self.starts[member]
-                )
+                drawn, _ = self.cursors.next_rows(member, quota)
+                unused = _without(drawn, trained - self.starts[member])
                 after.owed[member] = np.concatenate([unused, owed[quota:]])
-            if quota > len(owed):
-                after.positions[member] += quota - len(owed)
-                after.positions[member] %= self.sizes[member]
+            after.positions[member] += max(quota - len(owed), 0)
         return after
 
 

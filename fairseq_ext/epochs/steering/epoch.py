@@ -23,6 +23,7 @@ from fairseq_ext.epochs.steering.account import Account
 from fairseq_ext.epochs.steering.adapting import Adapting
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.drawing import Drawing, RoundQuotas
+from fairseq_ext.epochs.versions import check_uses
 from fairseq_ext.mix.record import Mix
 
 logger = logging.getLogger(__name__)
@@ -144,6 +145,11 @@ class SteeredEpoch:
             raise resuming.changed(self.number, ["the mix: it was not steered before"])
         self._shuffle, progress = shuffle, _Progress(**saved["position"])
         self._evens_out = saved.get("evens_out", False)
+        if saved.get("uses_alike"):
+            drawing = self._drawing
+            each = [drawing.epoch_quotas(self._adapting.when(u)) for u in self._stages]
+            quotas = np.max(each, axis=0) * progress.left // progress.batches
+            check_uses(drawing.mix, self.number, drawing.cursors.positions, quotas)
         if draw := saved["position"]["round"]:
             progress.round = RoundQuotas(**draw)
             self._round = self._planned(progress.round, progress.ranks)
@@ -179,7 +185,7 @@ class SteeredEpoch:
         if progress.round is None or self._round is None:
             return self._drawing.cursors, np.empty(0, np.int64)
         plan, spans, _ = self._round
-        trained = np.sort(plan.rows(spans[: progress.steps * progress.ranks]))
+        trained = plan.rows(spans[: progress.steps * progress.ranks])
         return self._drawing.cursors_after(progress.round, trained), trained
 
     def _go_on(self, progress: _Progress) -> None:

@@ -14,9 +14,8 @@ import pyarrow as pa
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.file_digests import file_digest, unchanged_check
 from fairseq_ext.cache.sharing import shared_map
-from fairseq_ext.cache.token_files import by_part
 from fairseq_ext.core.errors import printable
-from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.core.ragged import by_part, offsets_of
 from fairseq_ext.formats.numbers import CellError, Notation
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.tables.cell_types import (

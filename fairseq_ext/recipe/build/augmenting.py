@@ -7,7 +7,7 @@ from typing import Any
 from fairseq_ext.augment import CHANGES, AugmentedDataset
 from fairseq_ext.augment.change import Change
 from fairseq_ext.core.errors import errors_from
-from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.recipe.build.reading import CorpusText
 from fairseq_ext.recipe.build.schema import Schema
 from fairseq_ext.recipe.build.tokenizing import first_lines
@@ -18,12 +18,12 @@ from fairseq_ext.tokenizers import SpaceTokenizer, schemes
 
 
 def augmented(
-    rows: DatasetView,
+    rows: Corpus,
     text: CorpusText,
     node: FilesNode,
     pair: Pair | None,
     schema: Schema,
-) -> DatasetView:
+) -> Corpus:
     """Return a corpus's clean ``rows`` with the changes that its node lists."""
     if not node.augment:
         return rows
@@ -37,7 +37,7 @@ def augmented(
             variants=_variants(node, schema),
             seed=schema.inputs.seed,
             languages=languages_by_field(pair),
-        )
+        ).own_record
 
 
 def changes_of(node: FilesNode) -> list[Change]:

@@ -7,22 +7,20 @@ every ratio and share is of the rows that are kept.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.corpus.routed import Wrapper
-from fairseq_ext.corpus.steps import Transform, Transformed
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.facade import Facade
 from fairseq_ext.datasets.filtered import FilteredDataset
-from fairseq_ext.datasets.walks import rebuilt
 from fairseq_ext.recipe.build import cleaning
 from fairseq_ext.recipe.build.lm_documents import as_lines
-from fairseq_ext.recipe.build.maps import apply_step, transforms_in
+from fairseq_ext.recipe.build.maps import apply_step
 from fairseq_ext.recipe.build.mixing import check_batches, mix_split
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
+from fairseq_ext.recipe.build.slice_hashes import row_hashes
 from fairseq_ext.recipe.build.slicing import Slicer
 from fairseq_ext.recipe.build.sources import Sources
 from fairseq_ext.recipe.functions import resolve
@@ -36,12 +34,6 @@ from fairseq_ext.recipe.nodes import (
 )
 
 
-class _Built(NamedTuple):
-    corpora: list[Corpus]
-    #: The maps that sources came with, as opposed to those of the recipe.
-    source_maps: set[Transform]
-
-
 class RecipeBuilder:
     """Builds the splits of one run."""
 
@@ -49,7 +41,7 @@ class RecipeBuilder:
         self.schema = schema
         # A `python` filter may remember the rows that it has seen, so a split that has
         # one is built only once.
-        self._built_once: dict[tuple[str, str], _Built] = {}
+        self._built_once: dict[tuple[str, str], list[RecipeCorpus]] = {}
 
     def dataset(self, split: str, root: Node) -> DatasetView:
         """Return a split's mix, with its collater."""
@@ -74,7 +66,9 @@ class RecipeBuilder:
             check_batches(dataset)
         return dataset
 
-    def corpora(self, split: str, root: Node, *, maps: bool = True) -> list[Corpus]:
+    def corpora(
+        self, split: str, root: Node, *, maps: bool = True
+    ) -> list[RecipeCorpus]:
         """Return a split's corpora, in order, after its slices, filters and maps.
 
         Without ``maps`` the same rows are returned, as they are before the maps.
@@ -83,13 +77,9 @@ class RecipeBuilder:
         built = self._built_once.get(key) or _SplitBuilder(self, split).build(root)
         if any(node.filter.python for node in root.walk()):
             self._built_once[key] = built
-        if maps:
-            return built.corpora
-        distinct = {corpus.rows for corpus in built.corpora}
-        unmapped = {rows: _without_maps(rows, built.source_maps) for rows in distinct}
-        return [replace(c, rows=unmapped[c.rows]) for c in built.corpora]
+        return built if maps else list(map(_without_maps, built))
 
-    def held_out_corpora(self, split: str) -> list[Corpus]:
+    def held_out_corpora(self, split: str) -> list[RecipeCorpus]:
         """Return the corpora of a split that ``not_in`` names."""
         inputs = self.schema.inputs
         if inputs.recipe and split in inputs.recipe.splits:
@@ -105,43 +95,41 @@ class _SplitBuilder:
     def __init__(self, builder: RecipeBuilder, split: str) -> None:
         self._builder, self._schema = builder, builder.schema
         self._sources = Sources(builder.schema, split)
-        self._source_maps: set[Transform] = set()
-        self._held_out: dict[str, list[Corpus]] = {}
+        self._held_out: dict[tuple[str, ...], cleaning.HeldOut] = {}
         # A corpus that is listed many times is opened, filtered and mapped once.
-        self._opened: dict[str, Corpus] = {}
-        self._filtered: dict[tuple[object, ...], DatasetView] = {}
-        self._mapped: dict[tuple[object, ...], Corpus] = {}
+        self._opened: dict[str, RecipeCorpus] = {}
+        self._filtered: dict[tuple[object, ...], Corpus] = {}
+        self._mapped: dict[tuple[object, ...], RecipeCorpus] = {}
 
-    def build(self, root: Node) -> _Built:
+    def build(self, root: Node) -> list[RecipeCorpus]:
         # On a cold cache, each rank tokenises the files that no other rank has begun.
         files = [node for node in root.walk() if isinstance(node, FilesNode)]
         shared_map(self._open_early, files)
-        corpora = Slicer(self._open, self._filter_and_map).corpora(root)
-        return _Built(corpora, self._source_maps)
+        hashes = partial(row_hashes, self._sources.reader)
+        return Slicer(self._open, hashes, self._filter_and_map).corpora(root)
 
     def _open_early(self, node: Node) -> None:
         with errors_from(node.context):
             self._open(node)
 
-    def _open(self, node: Node) -> Corpus:
+    def _open(self, node: Node) -> RecipeCorpus:
         if not isinstance(node, (FilesNode, BinarizedNode)):
-            corpus = self._sources.open(node)  # Not shared: its name seeds its rows.
-            self._source_maps |= transforms_in(corpus.rows)
-            return corpus
+            return self._sources.open(node)  # Not shared: its name seeds its rows.
         key = repr(replace(node, name="", where="", ratio=1, weight=None))
         if key not in self._opened:
             self._opened[key] = self._sources.open(node)
-            self._source_maps |= transforms_in(self._opened[key].rows)
         return replace(self._opened[key], node=node)
 
-    def _filter_and_map(self, corpora: list[Corpus], node: Node) -> list[Corpus]:
+    def _filter_and_map(
+        self, corpora: list[RecipeCorpus], node: Node
+    ) -> list[RecipeCorpus]:
         corpora = [self._filter(corpus, node.filter) for corpus in corpora]
         if node.filter.compares_rows:
             held_out = self._held_out_by(node)
             corpora = cleaning.clean(corpora, node, held_out, self._schema)
         return [self._map(corpus, node) for corpus in corpora]
 
-    def _filter(self, corpus: Corpus, tests: Filter) -> Corpus:
+    def _filter(self, corpus: RecipeCorpus, tests: Filter) -> RecipeCorpus:
         """Apply the tests that look at one row at a time."""
         bounds = tests.min_length, tests.max_length, tests.max_length_ratio
         if tests.python is None and all(bound is None for bound in bounds):
@@ -154,16 +142,17 @@ class _SplitBuilder:
                 min_length=tests.min_length,
                 max_length=tests.max_length,
                 max_length_ratio=tests.max_length_ratio,
-            )
+            ).own_record
         return replace(corpus, rows=self._filtered[key])
 
-    def _held_out_by(self, node: Node) -> list[Corpus]:
-        for split in node.held_out:
-            if split not in self._held_out:
-                self._held_out[split] = self._builder.held_out_corpora(split)
-        return [corpus for split in node.held_out for corpus in self._held_out[split]]
+    def _held_out_by(self, node: Node) -> cleaning.HeldOut:
+        splits = tuple(node.held_out)
+        if splits not in self._held_out:
+            each = map(self._builder.held_out_corpora, splits)
+            self._held_out[splits] = cleaning.HeldOut([c for own in each for c in own])
+        return self._held_out[splits]
 
-    def _map(self, corpus: Corpus, node: Node) -> Corpus:
+    def _map(self, corpus: RecipeCorpus, node: Node) -> RecipeCorpus:
         if not node.steps:
             return corpus
         name, is_random = corpus.node.name, any(step.is_random for step in node.steps)
@@ -179,11 +168,8 @@ class _SplitBuilder:
         return replace(self._mapped[key], node=corpus.node)
 
 
-def _without_maps(rows: DatasetView, kept: set[Transform]) -> DatasetView:
-    """Return the same rows with only the ``kept`` maps."""
-    if transforms_in(rows) <= kept or not isinstance(rows, Wrapper):
-        return rows
-    is_removed = isinstance(rows, Transformed) and rows.transform not in kept
-    if is_removed or isinstance(rows, Facade):
-        return _without_maps(rows.inner, kept)
-    return rebuilt(rows, lambda child: _without_maps(child, kept))
+def _without_maps(corpus: RecipeCorpus) -> RecipeCorpus:
+    def unmapped(rows: Corpus) -> Corpus:
+        return rows.rebuilt(keeps=lambda step: step.transform not in corpus.maps)
+
+    return replace(corpus, rows=corpus.rows.each_corpus(unmapped))

@@ -21,8 +21,10 @@ from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.sources.text import TextDataset, Texts
+from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.uses import Uses
+from fairseq_ext.corpus.view import ByUse
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.streams import Progress
 from fairseq_ext.formats.tables.cell_types import TEXT
@@ -88,7 +90,7 @@ class PassageText(Text):
         return cached_integers(digest("kinds", self.content), scan, [self.file])
 
 
-class ChatRows(DatasetView):
+class ChatRows(ByUse):
     """A row for each chat. The length of its ``target`` leaves out the padding.
 
     Args:
@@ -118,44 +120,48 @@ class ChatRows(DatasetView):
         self._kinds_checksum = zlib.crc32(kinds.data)
         self._pad, self.origin = pad, origin
         self.entries = [*self._firsts.entries, *self._others.entries]
-        varies = self._others.varies_by_epoch  # With subword sampling.
-        self.own_traits = Traits(
-            samples_vary=varies, lengths_vary=varies, omits_padding=True
-        )
+        self.variant_count = self._others.variant_count  # With subword sampling.
+        self.own_traits = self._others.traits | Traits(omits_padding=True)
 
     def __len__(self) -> int:
         return len(self._firsts)
 
-    def _later_passages(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the chats' rows in ``_others``, and where each chat's rows begin."""
+    def _later_passages(
+        self, indices: np.ndarray, uses: Uses
+    ) -> tuple[np.ndarray, Uses, np.ndarray]:
+        """Return the chats' rows in ``_others``, their uses, and each chat's first."""
         starts = self._bounds.array[indices]
         counts = self._bounds.array[indices + 1] - starts
-        return ranges(starts, counts), offsets_of(counts)[:-1]
+        later_uses = uses.take(np.arange(len(indices)).repeat(counts))
+        return ranges(starts, counts), later_uses, offsets_of(counts)[:-1]
 
-    def _lengths(
-        self, indices: np.ndarray, read: Callable[[DatasetView, np.ndarray], Lengths]
+    def _added_up(
+        self, firsts: Lengths, others: Lengths, rows: np.ndarray, starts: np.ndarray
     ) -> Lengths:
-        rows, starts = self._later_passages(indices)
         is_response = self._is_response.array[rows]
         # Only a response keeps its </s>.
-        sizes = read(self._others, rows)[BARE].astype(np.int64) - ~is_response
-        firsts = read(self._firsts, indices)[BARE]
+        sizes = others[BARE].astype(np.int64) - ~is_response
         return {
-            MESSAGES: firsts + np.add.reduceat(sizes, starts),
+            MESSAGES: firsts[BARE] + np.add.reduceat(sizes, starts),
             "target": np.add.reduceat(sizes * is_response, starts),
         }
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return self._lengths(indices, lambda view, rows: view.lengths(rows, epoch))
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        rows, later_uses, starts = self._later_passages(indices, uses)
+        firsts = self._firsts.lengths_of_uses(indices, uses)
+        others = self._others.lengths_of_uses(rows, later_uses)
+        return self._added_up(firsts, others, rows, starts)
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
-        return self._lengths(indices, lambda view, rows: view.max_lengths(rows))
+        rows, _, starts = self._later_passages(indices, Uses(1))
+        firsts = self._firsts.max_lengths(indices)
+        return self._added_up(firsts, self._others.max_lengths(rows), rows, starts)
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
-        rows, starts = self._later_passages(indices)
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Rows:
+        rows, later_uses, starts = self._later_passages(indices, uses)
         is_response = self._is_response.array[rows]
-        first = token_column(as_rows(self._firsts.fetch(indices, epoch)), BARE)
-        others = token_column(as_rows(self._others.fetch(rows, epoch)), BARE)
+        first = token_column(as_rows(self._firsts.fetch_uses(indices, uses)), BARE)
+        others = token_column(as_rows(self._others.fetch_uses(rows, later_uses)), BARE)
         sizes = others.lengths.astype(np.int64) - ~is_response
         tokens = Ragged(others.data, sizes, others.starts).flat()
         targets = np.where(is_response.repeat(sizes), tokens, self._pad)
@@ -198,8 +204,8 @@ def open_chats(node: RecordsNode, table: RecordDataset, schema: Schema) -> ChatR
     return ChatRows(chats, table.origin, before, tokenize, is_exact=is_exact, pad=pad)
 
 
-def mapped_chats(rows: DatasetView, step: maps.Step, schema: Schema) -> DatasetView:
-    """Apply a map to ``messages`` and to ``target``, so that the two stay aligned."""
+def chat_transforms(step: maps.Step, schema: Schema) -> list[Transform]:
+    """Return a map for ``messages`` and for ``target``, so that they stay aligned."""
     if not isinstance(step, (maps.TruncateStep, maps.PrependStep)):
         raise ValueError(
             "a chat takes only the maps `truncate` and `prepend`, since any other "
@@ -210,11 +216,12 @@ def mapped_chats(rows: DatasetView, step: maps.Step, schema: Schema) -> DatasetV
     if isinstance(step, maps.PrependStep):
         tags = [schema.token(MESSAGES, symbol) for symbol in step.token]
         padding = [schema.dictionary(MESSAGES).pad()] * len(tags)
-        rows = rows.map(transforms.Prepend(tags, field=MESSAGES))
-        return rows.map(transforms.Prepend(padding, field="target"))
+        return [
+            transforms.Prepend(tags, field=MESSAGES),
+            transforms.Prepend(padding, field="target"),
+        ]
     # No </s> is added, which would teach the model to stop in mid-turn.
-    for field in (MESSAGES, "target"):
-        rows = rows.map(
-            transforms.Truncate(step.max_length, field=field, eos=None, keep=step.keep)
-        )
-    return rows
+    return [
+        transforms.Truncate(step.max_length, field=field, eos=None, keep=step.keep)
+        for field in (MESSAGES, "target")
+    ]

@@ -14,10 +14,11 @@ from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.subset import SubsetDataset
 from fairseq_ext.formats.class_names import read_label_names
 from fairseq_ext.recipe.build.files import open_records
+from fairseq_ext.recipe.build.reading import TextReader
 from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.recipe.build.slice_hashes import table_slice
 from fairseq_ext.recipe.nodes import Recipe, RecordsNode
 from fairseq_ext.samples.rows import Rows
 from fairseq_ext.samples.trees import digest
@@ -89,10 +90,11 @@ def _integers(table: RecordDataset) -> np.ndarray | None:
     return numbers.astype(np.int64)
 
 
-def _used_rows(node: RecordsNode, table: RecordDataset) -> np.ndarray:
-    options = node.slice.set_keys() if node.slice else {}
-    subset = SubsetDataset(range(len(table)), **options)
-    return subset.rows(np.arange(len(subset)), 1)
+def _used_rows(
+    node: RecordsNode, table: RecordDataset, schema: type[Schema]
+) -> np.ndarray:
+    chosen = table_slice(TextReader(schema, None, "train"), node, len(table))
+    return chosen.take(np.arange(chosen.size))
 
 
 def _listed_names(recipe: Recipe) -> list[str] | None:
@@ -122,7 +124,7 @@ def infer_classes(recipe: Recipe, schema: type[Schema]) -> Classes | None:
     integers: set[int] = set()
     for node in (node for node in training if isinstance(node, RecordsNode)):
         table = open_records(node, schema)
-        rows, numbers = _used_rows(node, table), _integers(table)
+        rows, numbers = _used_rows(node, table, schema), _integers(table)
         if numbers is None:
             texts.update(_label_texts(table).take(rows).unique().to_pylist())
         else:
@@ -164,7 +166,7 @@ def check_order(
 
 
 def class_numbers(
-    node: RecordsNode, table: RecordDataset, classes: Classes
+    node: RecordsNode, table: RecordDataset, classes: Classes, schema: type[Schema]
 ) -> np.ndarray:
     """Return each row's class. Only the rows of the node's slice must have one."""
     texts = _label_texts(table)
@@ -180,7 +182,7 @@ def class_numbers(
         | (numbers >= len(classes.names))
         | np.isin(numbers, classes.unseen)
     )
-    used = _used_rows(node, table)
+    used = _used_rows(node, table, schema)
     if unknown[used].any():
         row = int(used[unknown[used]].min())
         raise ValueError(

@@ -4,31 +4,55 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.lengths import longest
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.formats.row_hashes import (
     HASHES_VERSION,
     combined,
     repeats,
 )
 from fairseq_ext.recipe.build.comparison import (
+    ByLanguage,
     Comparison,
     has_text,
 )
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.nodes import Node
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 
 
+class HeldOut:
+    """The corpora that ``not_in`` names. Every filter that names them shares this."""
+
+    def __init__(self, corpora: Sequence[RecipeCorpus]) -> None:
+        self.corpora = corpora
+        self._hashes: dict[tuple[bool, tuple[str, ...]], ByLanguage] = {}
+
+    @cached_property
+    def key(self) -> str | None:
+        return _key_of(self.corpora)
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return _files_of(self.corpora)
+
+    def hashes(self, comparison: Comparison) -> ByLanguage:
+        key = comparison.by_text, tuple(comparison.ignore)
+        if key not in self._hashes:
+            self._hashes[key] = comparison.hashes_by_language(self.corpora)
+        return self._hashes[key]
+
+
 def clean(
-    corpora: list[Corpus], node: Node, held_out: Sequence[Corpus], schema: Schema
-) -> list[Corpus]:
+    corpora: list[RecipeCorpus], node: Node, held_out: HeldOut, schema: Schema
+) -> list[RecipeCorpus]:
     """Apply a node's ``unique`` and ``not_in`` to the corpora below it."""
     # A corpus that training never sees must not claim a row from one that it does.
     unused = {n for child in node.children.values() for n in child.switched_off()}
@@ -36,18 +60,18 @@ def clean(
     fields, ignore = node.filter.unique, node.filter.ignore
     if fields and used:
         used = _unique(used, None if fields is True else fields, schema, ignore)
-    if held_out and used:
+    if held_out.corpora and used:
         used = _not_in(used, held_out, schema, ignore)
     cleaned = iter(used)
     return [c if c.node in unused else next(cleaned) for c in corpora]
 
 
 def _unique(
-    corpora: Sequence[Corpus],
+    corpora: Sequence[RecipeCorpus],
     fields: Sequence[str] | None,
     schema: Schema,
     ignore: Sequence[str],
-) -> list[Corpus]:
+) -> list[RecipeCorpus]:
     """Keep the first of the rows of one direction that are equal in ``fields``.
 
     By default they must be equal in all fields.
@@ -76,35 +100,34 @@ def _unique(
     def find() -> np.ndarray:
         return repeats(hashes(), sum(len(corpus.rows) for corpus in corpora))
 
-    key = _cache_key("unique", [fields], corpora, ignore)
-    return _without(corpora, "unique", key, corpora, find, schema)
+    key = _cache_key(["unique", fields, sorted(ignore)], _key_of(corpora))
+    return _without(corpora, "unique", key, [], find, schema)
 
 
 def _not_in(
-    corpora: Sequence[Corpus],
-    held_out: Sequence[Corpus],
+    corpora: Sequence[RecipeCorpus],
+    held_out: HeldOut,
     schema: Schema,
     ignore: Sequence[str],
-) -> list[Corpus]:
+) -> list[RecipeCorpus]:
     """Drop the rows that have a text which is held out in the same language."""
-    compared = [*corpora, *held_out]
-    _check_comparable(compared, ignore)
-    groups = _by_comparison(corpora, held_out, schema, ignore)
+    _check_comparable([*corpora, *held_out.corpora], ignore)
+    groups = _by_comparison(corpora, held_out.corpora, schema, ignore)
 
     def find() -> np.ndarray:
         marks: dict[int, np.ndarray] = {}
         for comparison, group in groups:
-            known = comparison.hashes_by_language(held_out)
+            known = held_out.hashes(comparison)
             marks |= {id(c): comparison.rows_among(c, known) for c in group}
         return np.concatenate([marks[id(corpus)] for corpus in corpora])
 
-    key = _cache_key("not_in", [len(corpora)], compared, ignore)
-    return _without(corpora, "not_in", key, compared, find, schema)
+    key = _cache_key(["not_in", sorted(ignore)], _key_of(corpora), held_out.key)
+    return _without(corpora, "not_in", key, held_out.files, find, schema)
 
 
 def count_leaks(
-    training: Sequence[Corpus],
-    held_out: Sequence[Corpus],
+    training: Sequence[RecipeCorpus],
+    held_out: Sequence[RecipeCorpus],
     schema: Schema,
     ignore: Sequence[str],
 ) -> int:
@@ -121,13 +144,13 @@ def count_leaks(
 
 
 def _by_comparison(
-    corpora: Sequence[Corpus],
-    held_out: Sequence[Corpus],
+    corpora: Sequence[RecipeCorpus],
+    held_out: Sequence[RecipeCorpus],
     schema: Schema,
     ignore: Sequence[str],
-) -> list[tuple[Comparison, list[Corpus]]]:
+) -> list[tuple[Comparison, list[RecipeCorpus]]]:
     """Group corpora by whether they are compared with ``held_out`` by text or ids."""
-    groups: dict[bool, list[Corpus]] = {}
+    groups: dict[bool, list[RecipeCorpus]] = {}
     is_possible = has_text(held_out)
     for corpus in corpora:
         groups.setdefault(is_possible and has_text([corpus]), []).append(corpus)
@@ -137,7 +160,7 @@ def _by_comparison(
     ]
 
 
-def _check_comparable(corpora: Sequence[Corpus], ignore: Sequence[str]) -> None:
+def _check_comparable(corpora: Sequence[RecipeCorpus], ignore: Sequence[str]) -> None:
     for corpus in corpora:
         if corpus.rows.traits.rows_vary:
             raise ValueError(
@@ -152,30 +175,31 @@ def _check_comparable(corpora: Sequence[Corpus], ignore: Sequence[str]) -> None:
             )
 
 
-def _cache_key(
-    reason: str,
-    settings: object,
-    compared: Sequence[Corpus],
-    ignore: Sequence[str],
-) -> str | None:
-    """Return the key of a filter's result, if all the corpora are read from files."""
-    rows = [c.original and (c.original.key(c.rows), c.is_swapped) for c in compared]
-    if not all(rows):
-        return None
-    layouts = [(corpus.pair, corpus.has_documents) for corpus in compared]
-    return digest(HASHES_VERSION, reason, settings, rows, layouts, sorted(ignore))
+def _key_of(corpora: Sequence[RecipeCorpus]) -> str | None:
+    """Return a key for the corpora's rows, if all are read from files."""
+    rows = [c.original and c.original.key(c.rows) for c in corpora]
+    layouts = [(c.pair, c.is_swapped, c.has_documents) for c in corpora]
+    return digest(rows, layouts) if all(rows) else None
+
+
+def _cache_key(settings: object, *rows: str | None) -> str | None:
+    return digest(HASHES_VERSION, settings, rows) if all(rows) else None
+
+
+def _files_of(corpora: Sequence[RecipeCorpus]) -> list[Path]:
+    return [file for corpus in corpora for file in corpus.files]
 
 
 def _without(
-    corpora: Sequence[Corpus],
+    corpora: Sequence[RecipeCorpus],
     reason: str,
     key: str | None,
-    compared: Sequence[Corpus],
+    other_files: list[Path],
     find: Callable[[], np.ndarray],
     schema: Schema,
-) -> list[Corpus]:
+) -> list[RecipeCorpus]:
     """Drop the rows that ``find`` marks in the corpora, laid end to end."""
-    files = [file for corpus in compared for file in corpus.files]
+    files = _files_of(corpora) + other_files
     dropped = cached_integers(key, lambda: np.flatnonzero(find()), files)
     starts = offsets_of([len(corpus.rows) for corpus in corpora])
     parts, kept = np.split(dropped, dropped.searchsorted(starts[1:-1])), []
@@ -184,6 +208,6 @@ def _without(
         if schema.break_mode == "complete_doc" and not corpus.has_documents:
             # Blank lines separate documents, so a repeated or held-out one must stay.
             part = part[longest(corpus.rows.max_lengths(part)) > 1]
-        rows = Selection(corpus.rows, part, reason) if len(part) else corpus.rows
+        rows = corpus.rows.without(part, reason)
         kept.append(dataclasses.replace(corpus, rows=rows))
     return kept

@@ -15,11 +15,7 @@ import numpy as np
 
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.corpus.routed import Wrapper
-from fairseq_ext.corpus.steps import Transformed
-from fairseq_ext.datasets.facade import Facade
-from fairseq_ext.datasets.select.selection import Selection
-from fairseq_ext.datasets.subset import SubsetDataset
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.row_hashes import (
     BLANK,
     LineHashes,
@@ -28,10 +24,8 @@ from fairseq_ext.formats.row_hashes import (
     is_among,
 )
 from fairseq_ext.formats.texts import Text
-from fairseq_ext.recipe.build.raw_corpus import original_rows
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 from fairseq_ext.samples.rows import as_rows, token_column
-from fairseq_ext.transforms import Swap
 
 _OTHER_SIDE = {"source": "target", "target": "source"}
 #: The rows of a block, where their hashes are stored and where they are fetched.
@@ -50,16 +44,16 @@ class Passages(NamedTuple):
     rows: np.ndarray
 
 
-def texts_of(corpus: Corpus) -> Mapping[str, Sequence[Text]]:
+def texts_of(corpus: RecipeCorpus) -> Mapping[str, Sequence[Text]]:
     """Return the text of each field, if the corpus was tokenised from any."""
     return corpus.original.texts if corpus.original else {}
 
 
-def has_text(corpora: Iterable[Corpus]) -> bool:
+def has_text(corpora: Iterable[RecipeCorpus]) -> bool:
     return all(map(texts_of, corpora))
 
 
-def has_lines(corpus: Corpus) -> bool:
+def has_lines(corpus: RecipeCorpus) -> bool:
     """Say whether a corpus has documents of more than one line."""
     texts = (text for files in texts_of(corpus).values() for text in files)
     return corpus.has_documents and any(text.has_line_breaks for text in texts)
@@ -74,10 +68,10 @@ class Comparison:
     ignore: Sequence[str] = ()
 
     def field_hashes(
-        self, corpus: Corpus, fields: Sequence[str]
+        self, corpus: RecipeCorpus, fields: Sequence[str]
     ) -> Iterator[dict[str, np.ndarray]]:
         """Yield, for each block of rows, the hashes of the fields that it has."""
-        source = _BeforeMaps(corpus)
+        source = _compared(corpus, self.by_text)
         names = {f: _OTHER_SIDE[f] if source.is_swapped else f for f in fields}
         texts = texts_of(corpus) if self.by_text else {}
         stored = {
@@ -88,7 +82,7 @@ class Comparison:
         is_fetched = not texts or "label" in fields
         size = _FETCHED_ROWS if is_fetched else _TEXT_ROWS
         for block in blocks(0, len(corpus.rows), size):
-            rows = source.indices(block)
+            rows = corpus.rows.traced(block)[source.depth]
             samples = as_rows(source.rows.fetch(rows, 1)) if is_fetched else None
             found = {}
             for field, name in names.items():
@@ -112,7 +106,7 @@ class Comparison:
                 )
             yield found
 
-    def passages(self, corpus: Corpus) -> Iterator[Passages]:
+    def passages(self, corpus: RecipeCorpus) -> Iterator[Passages]:
         """Yield every text of a corpus that can be held out."""
         fields, start = self.schema.fields_of(corpus.node), 0
         for found in self.field_hashes(corpus, fields):
@@ -124,18 +118,18 @@ class Comparison:
             for field in texts_of(corpus):
                 yield from self._lines(corpus, field)
 
-    def _language(self, corpus: Corpus, field: str) -> str:
+    def _language(self, corpus: RecipeCorpus, field: str) -> str:
         if corpus.pair:
             return corpus.pair[field == "target"]
         # A language model's prompts, responses and plain text are all one language.
         return field if len(self.schema.fields) > 1 else self.schema.fields[0]
 
-    def _lines(self, corpus: Corpus, field: str) -> Iterator[Passages]:
-        source, texts = _BeforeMaps(corpus), texts_of(corpus)[field]
+    def _lines(self, corpus: RecipeCorpus, field: str) -> Iterator[Passages]:
+        source, texts = _compared(corpus, self.by_text), texts_of(corpus)[field]
         stored = LineHashes(texts, self.ignore) if self.by_text else None
         eos = self.schema.dictionary(field).eos()
         for block in blocks(0, len(corpus.rows), _FETCHED_ROWS):
-            rows = source.indices(block)
+            rows = corpus.rows.traced(block)[source.depth]
             if stored:
                 hashes, owners = stored.take(rows)
             else:
@@ -143,7 +137,7 @@ class Comparison:
                 hashes, owners = _hash_token_lines(tokens, eos)
             yield Passages(self._language(corpus, field), hashes, block[owners])
 
-    def hashes_by_language(self, corpora: Iterable[Corpus]) -> ByLanguage:
+    def hashes_by_language(self, corpora: Iterable[RecipeCorpus]) -> ByLanguage:
         """Return the hashes of all the corpora's texts, which must fit in memory."""
         parts = defaultdict(list)
         for corpus in corpora:
@@ -151,7 +145,7 @@ class Comparison:
                 parts[language].append(hashes)
         return {language: np.concatenate(own) for language, own in parts.items()}
 
-    def rows_among(self, corpus: Corpus, known: ByLanguage) -> np.ndarray:
+    def rows_among(self, corpus: RecipeCorpus, known: ByLanguage) -> np.ndarray:
         """Mark each row that has a text which is ``known`` in the text's language."""
         marks = np.zeros(len(corpus.rows), bool)
         for language, hashes, rows in self.passages(corpus):
@@ -159,7 +153,7 @@ class Comparison:
                 marks[rows[is_among(hashes, known[language])]] = True
         return marks
 
-    def shared(self, corpora: Iterable[Corpus], known: ByLanguage) -> ByLanguage:
+    def shared(self, corpora: Iterable[RecipeCorpus], known: ByLanguage) -> ByLanguage:
         """Return the ``known`` hashes that the corpora have too, but for blank text."""
         is_seen = {name: np.zeros(len(hashes), bool) for name, hashes in known.items()}
         eos = self.schema.dictionary(self.schema.fields[0]).eos()
@@ -174,44 +168,30 @@ class Comparison:
         return {language: known[language][is_seen[language]] for language in known}
 
 
-class _BeforeMaps:
-    """A corpus's rows as they were before its maps, which would hide their text.
+class _Compared(NamedTuple):
+    """A corpus's rows as they were before its maps, which would hide their text."""
 
-    A corpus that is not read from files keeps the maps that run the user's code, since
-    those may be what gives it the task's fields.
-
-    Attributes:
-        rows: All the rows, also those that a slice or filter has removed since.
-        is_swapped: Whether the maps exchange the source and the target.
-    """
-
-    def __init__(self, corpus: Corpus) -> None:
-        self._corpus, self.rows, self.is_swapped = corpus, corpus.rows, False
-        self._wrappers: list[Wrapper] = []
-        if corpus.original:
-            self.rows, self.is_swapped = corpus.original.rows, corpus.is_swapped
-            return
-        while isinstance(view := self.rows, Wrapper) and _is_built_in_step(view):
-            if isinstance(view, Transformed) and isinstance(view.transform, Swap):
-                self.is_swapped = not self.is_swapped
-            self._wrappers.append(view)
-            self.rows = view.inner
-
-    def indices(self, block: np.ndarray) -> np.ndarray:
-        """Return where some rows of the corpus are in ``rows``."""
-        if self._corpus.original:
-            return original_rows(self._corpus.rows, block)
-        for wrapper in self._wrappers:
-            block = wrapper.route(block, 1)[1]
-        return block
+    #: All the rows, also those that a slice or filter has removed since.
+    rows: DatasetView
+    #: How many of the corpus's choices of rows had been made by then.
+    depth: int
+    #: Whether the maps exchange the source and the target.
+    is_swapped: bool
 
 
-def _is_built_in_step(view: Wrapper) -> bool:
-    if isinstance(view, Transformed):
-        return not view.transform.runs_user_code
-    if isinstance(view, Facade):
-        return view.commutes
-    return isinstance(view, (Selection, SubsetDataset))
+def _compared(corpus: RecipeCorpus, by_text: bool) -> _Compared:
+    if (original := corpus.original) is not None:
+        unsampled = None if by_text else original.unsampled
+        rows = unsampled() if unsampled else original.rows
+        return _Compared(rows, 0, corpus.is_swapped)
+    # The maps that run a user's code stay, as they may give it the task's fields.
+    steps = list(corpus.rows.steps)
+    found = _Compared(corpus.rows, len(corpus.rows.rows), is_swapped=False)
+    while steps and not steps[-1].transform.runs_user_code:
+        step = steps.pop()
+        is_swapped = found.is_swapped != step.transform.swaps_sides
+        found = _Compared(step.before, step.depth, is_swapped)
+    return found
 
 
 def _hash_token_lines(documents: Ragged, eos: int) -> tuple[np.ndarray, np.ndarray]:

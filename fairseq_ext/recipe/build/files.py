@@ -130,9 +130,16 @@ def _check_endings(files: dict[str, list[Path]], endings: dict[str, str]) -> Non
 
 
 def open_records(
-    node: RecordsNode, schema: type[Schema], pair: Pair | None = None
+    node: RecordsNode,
+    schema: type[Schema],
+    pair: Pair | None = None,
+    other: Mapping[str, Feature] | None = None,
 ) -> RecordDataset:
-    """Open a table with the task's fields as text. Labels are ``label0`` and so on."""
+    """Open a table with the task's fields as text. Labels are ``label0`` and so on.
+
+    Args:
+        other: More columns to read, by the names that they get.
+    """
     fields = schema.fields_of(node)
     columns = _by_field(node.fields or {}, [*fields, *["label"] * schema.has_labels()])
     if node.turns is not None and not node.has_chats:
@@ -140,7 +147,7 @@ def open_records(
     suffixes = {plain_suffix(path) for path in node.paths}
     if pair and (node.format == "tmx" or suffixes == {".tmx"}):
         columns = {**dict(zip(fields, pair, strict=False)), **columns}
-    features = {}
+    features = dict(other or {})
     for field in fields:
         if field in columns or field not in schema.optional_fields:
             features[field] = _text_feature(field, columns.get(field, field))

@@ -17,10 +17,12 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.lengths import Lengths, blocks, longest
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.build.tokenizing import first_lines
 from fairseq_ext.recipe.nodes import RecordsNode
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
@@ -28,7 +30,7 @@ from fairseq_ext.samples.rows import Rows, as_rows, token_column
 _SCANNED_TOKENS = 1 << 21
 
 
-def as_lines(corpus: Corpus, schema: Schema) -> DatasetView:
+def as_lines(corpus: RecipeCorpus, schema: Schema) -> Corpus:
     """Return a row for each line of a corpus's documents; other corpora as they are."""
     rows, original = corpus.rows, corpus.original
     if not corpus.has_documents or original is None:
@@ -58,8 +60,10 @@ def as_lines(corpus: Corpus, schema: Schema) -> DatasetView:
             [_line_spans(rows, p, eos, limit, adds_blanks) for p in steps]
         )
 
-    key = None if corpus.is_mapped else digest(original.key(rows), limit, adds_blanks)
-    return _Lines(rows, cached_integers(key, scan, corpus.files).reshape(-1, 3))
+    is_changed = corpus.maps or corpus.node.augment
+    key = None if is_changed else digest(original.key(rows), limit, adds_blanks)
+    spans = cached_integers(key, scan, corpus.files).reshape(-1, 3)
+    return Corpus(_Lines(rows, spans))
 
 
 def _line_spans(
@@ -97,9 +101,15 @@ class _Lines(DatasetView):
         return {"source": self._table.array[indices, 2]}
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        return self.fetch_uses(indices, Uses(epoch))
+
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Rows:
         owners, skipped, lengths = self._table.array[indices].T
-        records, places = np.unique(owners, return_inverse=True)
-        tokens = token_column(as_rows(self.children[0].fetch(records, epoch)), "source")
+        # Each use of a record is fetched once, however many of its lines are wanted.
+        numbers = uses.numbered(owners, len(self.children[0]))
+        _, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+        records = self.children[0].fetch_uses(owners[firsts], uses.take(firsts))
+        tokens = token_column(as_rows(records), "source")
         return Rows(
             {"source": Ragged(tokens.data, lengths, tokens.starts[places] + skipped)}
         )

@@ -7,10 +7,10 @@ import logging
 
 from fairseq_ext import transforms
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.corpus.steps import Transform, Transformed
-from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.recipe.build.chat_rows import mapped_chats
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.datasets.function_map import FunctionMap, MapOptions
+from fairseq_ext.recipe.build.chat_rows import chat_transforms
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.build.tokenizing import spec_of
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Function, RecordsNode, maps
@@ -20,50 +20,54 @@ from fairseq_ext.tokenizers import TokenizerSpec
 logger = logging.getLogger(__name__)
 
 
-def apply_step(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Corpus:
+def apply_step(
+    corpus: RecipeCorpus, step: maps.Step, schema: Schema, seed: int
+) -> RecipeCorpus:
     """Return the corpus after one map. ``seed`` is this step's, for this corpus."""
-    mapped = _applied(dataclasses.replace(corpus, is_mapped=True), step, schema, seed)
-    for transform in transforms_in(mapped.rows) - transforms_in(corpus.rows):
-        transform.name = step.name
-    return mapped
+    rows, pair = corpus.rows, corpus.pair
+    added = _transforms(corpus, step, schema, seed)
+    for transform in added:
+        transform.name, rows = step.name, rows.mapped(transform)
+        if pair and transform.swaps_sides:
+            pair = pair[1], pair[0]
+    return dataclasses.replace(
+        corpus, rows=rows, pair=pair, maps=(*corpus.maps, *added)
+    )
 
 
-def transforms_in(rows: DatasetView) -> set[Transform]:
-    return {v.transform for v in rows.descendants() if isinstance(v, Transformed)}
-
-
-def _applied(corpus: Corpus, step: maps.Step, schema: Schema, seed: int) -> Corpus:
+def _transforms(
+    corpus: RecipeCorpus, step: maps.Step, schema: Schema, seed: int
+) -> list[Transform]:
     if isinstance(corpus.node, RecordsNode) and corpus.node.has_chats:
-        return dataclasses.replace(corpus, rows=mapped_chats(corpus.rows, step, schema))
+        return chat_transforms(step, schema)
     if isinstance(step, maps.PythonStep):
-        return dataclasses.replace(corpus, rows=_python(corpus.rows, step, seed))
+        return [_python(step, seed)]
     if corpus.is_finished and schema.pair is None:
         raise ValueError(
             f"`{step.name}` works on lines of tokens, but this corpus gives the task's "
             "finished samples. Use a `python` map"
         )
     if isinstance(step, maps.SwapStep):
-        return _swapped(corpus, schema)
+        return [_swap(corpus, schema)]
     if isinstance(step, maps.JoinStep):
-        return dataclasses.replace(corpus, rows=_joined(corpus, step, schema, seed))
+        return [_join(corpus, step, schema, seed)]
     if not isinstance(step, maps.FieldStep):
         raise NotImplementedError(step.name)
-    rows, fields = corpus.rows, schema.fields_of(corpus.node) or ("source", "target")
+    found, fields = [], schema.fields_of(corpus.node) or ("source", "target")
     is_for_both = isinstance(step, maps.TruncateStep) and schema.pair
     for field in step.field or (fields if is_for_both else fields[:1]):
         if field not in fields:
             raise ValueError(
                 f"this task has no field `{field}`. {suggestion(field, fields)}"
             )
-        rows = rows.map(_transform(corpus, step, field, schema, key_of(seed, field)))
-    return dataclasses.replace(corpus, rows=rows)
+        found.append(_transform(corpus, step, field, schema, key_of(seed, field)))
+    return found
 
 
-def _python(rows: DatasetView, step: maps.PythonStep, seed: int) -> DatasetView:
+def _python(step: maps.PythonStep, seed: int) -> Transform:
     args, kwargs = arguments(step.args)
     lengths = step.lengths
-    return rows.map(
-        resolve(step.function),
+    options = MapOptions(
         step.field,
         step.output,
         fn_args=args,
@@ -72,11 +76,12 @@ def _python(rows: DatasetView, step: maps.PythonStep, seed: int) -> DatasetView:
         batched=step.batched,
         seed=None if step.seed is None else key_of(seed, step.seed),
     )
+    return FunctionMap(resolve(step.function), options)
 
 
-def _joined(
-    corpus: Corpus, step: maps.JoinStep, schema: Schema, seed: int
-) -> DatasetView:
+def _join(
+    corpus: RecipeCorpus, step: maps.JoinStep, schema: Schema, seed: int
+) -> Transform:
     if schema.has_labels():
         raise ValueError(
             "`join` would give several rows the label of the first. Remove it"
@@ -90,11 +95,10 @@ def _joined(
         )
         for field in schema.fields_of(corpus.node)
     }
-    join = transforms.Join(step.p, step.rows, eos=eos, seed=seed, seams=seams)
-    return corpus.rows.map(join)
+    return transforms.Join(step.p, step.rows, eos=eos, seed=seed, seams=seams)
 
 
-def _swapped(corpus: Corpus, schema: Schema) -> Corpus:
+def _swap(corpus: RecipeCorpus, schema: Schema) -> Transform:
     pair = corpus.pair
     if pair is None or schema.dictionary("source") != schema.dictionary("target"):
         raise ValueError(
@@ -107,16 +111,11 @@ def _swapped(corpus: Corpus, schema: Schema) -> Corpus:
             "`swap` would give each side the other's tokens, as each has its own "
             "`tokenizer`. Read the corpus the other way round with `pair`"
         )
-    return dataclasses.replace(
-        corpus,
-        rows=corpus.rows.map(transforms.Swap()),
-        pair=(pair[1], pair[0]),
-        is_swapped=not corpus.is_swapped,
-    )
+    return transforms.Swap()
 
 
 def _transform(
-    corpus: Corpus, step: maps.FieldStep, field: str, schema: Schema, seed: int
+    corpus: RecipeCorpus, step: maps.FieldStep, field: str, schema: Schema, seed: int
 ) -> Transform:
     dictionary = schema.dictionary(field)
     match step:

@@ -11,7 +11,7 @@ from fairseq.data import Dictionary
 from fairseq_ext.cache.file_digests import file_digest
 from fairseq_ext.corpus.foreign.layouts import first_difference
 from fairseq_ext.corpus.sources.binarized import BinarizedDataset
-from fairseq_ext.corpus.zip import ZipDataset
+from fairseq_ext.datasets.zipped import ZipDataset
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build.dictionaries import check_same_ids
 from fairseq_ext.recipe.build.raw_corpus import Original
@@ -76,7 +76,7 @@ def open_binarized(
         ours = [schema.symbols(f).key(None, None) for f in sides] if node.remap else []
         return [[file_digest(file) for file in files if file.exists()], ours]
 
-    return Original(ZipDataset(sides), content)
+    return Original(ZipDataset(sides).own_record, content)
 
 
 def _open_side(

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.foreign.adapter import as_corpus, as_view
 from fairseq_ext.corpus.sources.stream import StreamDataset
 from fairseq_ext.corpus.sources.text import encoded_fields
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.corpus.zip import ZipDataset
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.datasets.zipped import ZipDataset
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.functions import arguments, resolve
 from fairseq_ext.recipe.nodes import Pair, PythonNode
 from fairseq_ext.tokenizers import SpaceTokenizer, Tokenizer
@@ -26,14 +26,14 @@ _SAMPLED_ROWS = 100
 
 def open_python(
     node: PythonNode, schema: Schema, pair: Pair | None, split: str
-) -> Corpus:
+) -> RecipeCorpus:
     """Return the function's rows, with the task's fields as tensors of ids.
 
     Samples that do not have the task's fields are taken to be its finished ones.
     """
-    rows, fields = _call(node, schema, split), schema.fields
+    rows, fields = as_corpus(_call(node, schema, split)), schema.fields
     if not fields or not len(rows):
-        return Corpus(rows, node, pair, is_finished=True)
+        return RecipeCorpus(rows, node, pair, is_finished=True)
     [first] = rows.fetch(np.zeros(1, np.int64), 1)
     if not isinstance(first, Mapping):
         if len(fields) > 1:
@@ -44,10 +44,10 @@ def open_python(
         rows, first = ZipDataset({fields[0]: rows}), {fields[0]: first}
     # A language model's own samples have a `target` beside their one field.
     if fields[0] not in first or (len(fields) == 1 and "target" in first):
-        return Corpus(rows, node, pair, is_finished=True)
+        return RecipeCorpus(rows, node, pair, is_finished=True)
     present = [field for field in fields if first.get(field) is not None]
     if all(isinstance(first[field], torch.Tensor) for field in present):
-        return Corpus(rows, node, pair)
+        return RecipeCorpus(rows, node, pair)
     encoders = {}
     for field in present:
         tokenizer: Tokenizer = SpaceTokenizer()
@@ -55,7 +55,7 @@ def open_python(
             sample = partial(_first_texts, rows, field)
             tokenizer = schema.tokenizers.choose(node, field, pair, sample)
         encoders[field] = Encoder(schema.symbols(field), tokenizer)
-    return Corpus(encoded_fields(rows, encoders), node, pair)
+    return RecipeCorpus(as_corpus(encoded_fields(rows, encoders)), node, pair)
 
 
 def _call(node: PythonNode, schema: Schema, split: str) -> DatasetView:

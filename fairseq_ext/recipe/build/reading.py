@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.sources.records import Feature, RecordDataset
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText, Text
 from fairseq_ext.recipe.build.files import open_records, text_files
@@ -70,6 +70,17 @@ class TextReader:
                 for field, paths in self._text_files(node).items()
             }
         )
+
+    def column(self, node: RecordsNode, name: str) -> Sequence[Text]:
+        """Return any column of a table as text, with a cell for each of its rows."""
+        other = {"by": Feature(name, str)}
+        table = open_records(node, self._schema, self.pair_of(node), other)
+        if len(table) != len(self.read(node).table or ()):
+            raise ValueError(
+                f"some rows have no valid value in the column {name!r}, so `by` cannot "
+                "tell their side. Give each row one"
+            )
+        return table.texts("by")
 
     def by_files(self, node: FilesNode) -> list[tuple[FilesNode, list[Path]]]:
         """Return a corpus for each table, or each pair of files, with those files."""

@@ -10,7 +10,9 @@ from typing import Any
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.languages import language_of
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import Collator, DatasetView
 from fairseq_ext.recipe.build.raw_corpus import Original
 from fairseq_ext.recipe.build.tokenizing import Tokenizers
@@ -43,10 +45,10 @@ class BuildInputs:
 
 
 @dataclass(frozen=True)
-class Corpus:
-    """One corpus while it is being built, before it is mixed."""
+class RecipeCorpus:
+    """The record of one corpus before it is mixed, and what the recipe knows of it."""
 
-    rows: DatasetView
+    rows: Corpus
     node: Node
     #: Its languages, which a swap exchanges.
     pair: Pair | None
@@ -54,11 +56,14 @@ class Corpus:
     is_finished: bool = False
     #: Its rows before `augment`, slices, filters and maps, if they come from files.
     original: Original | None = None
-    #: Whether maps or `augment` have changed its rows, and whether `swap` has.
-    is_mapped: bool = False
-    is_swapped: bool = False
+    #: The recipe's maps, as opposed to any that a `python` node's rows came with.
+    maps: tuple[Transform, ...] = ()
     #: Whether each row is a document, which may have several lines.
     has_documents: bool = False
+
+    @property
+    def is_swapped(self) -> bool:
+        return sum(transform.swaps_sides for transform in self.maps) % 2 == 1
 
     @property
     def files(self) -> list[Path]:
@@ -178,7 +183,7 @@ class Schema:
         """Return a sample's ``label`` as ``preview`` shows it."""
         return str(label)
 
-    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
         """Turn a corpus, after its slices, filters and maps, into samples."""
         return corpus.rows
 

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.foreign.adapter import as_corpus, as_view
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.sources.synthetic_tokens import SyntheticTokens
 from fairseq_ext.corpus.sources.text import TextDataset, Texts
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.corpus.zip import ZipDataset
+from fairseq_ext.datasets.zipped import ZipDataset
 from fairseq_ext.recipe.build.augmenting import augmented
 from fairseq_ext.recipe.build.chat_rows import ChatRows, open_chats
 from fairseq_ext.recipe.build.preprocessed import open_binarized
 from fairseq_ext.recipe.build.python_source import open_python
-from fairseq_ext.recipe.build.raw_corpus import Original, Unread
+from fairseq_ext.recipe.build.raw_corpus import Original
 from fairseq_ext.recipe.build.reading import CorpusText, TextReader
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.build.tokenizing import first_lines
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import (
@@ -45,23 +47,24 @@ class Sources:
         self._schema, self._split = schema, split
         self.reader = TextReader(type(schema), schema.pair, split)
 
-    def open(self, node: Node) -> Corpus:
+    def open(self, node: Node) -> RecipeCorpus:
         schema, pair = self._schema, self.reader.pair_of(node)
         match node:
             case FilesNode():
                 return self.open_files(node)
             case BinarizedNode():
                 original = open_binarized(node, schema, pair, self.reader.split_kind)
-                return Corpus(original.rows, node, pair, original=original)
+                return RecipeCorpus(original.rows, node, pair, original=original)
             case SyntheticNode():
-                return Corpus(self._synthetic(node), node, pair)
+                return RecipeCorpus(Corpus(self._synthetic(node)), node, pair)
             case TaskNode():
-                return Corpus(self._stock(node, pair), node, pair, is_finished=True)
+                rows = as_corpus(self._stock(node, pair))
+                return RecipeCorpus(rows, node, pair, is_finished=True)
             case PythonNode():
                 return open_python(node, schema, pair, self._split)
         raise TypeError(f"a `{node.kind}` node is no corpus")
 
-    def open_files(self, node: FilesNode, *, labels: bool = True) -> Corpus:
+    def open_files(self, node: FilesNode, *, labels: bool = True) -> RecipeCorpus:
         """Tokenise a corpus into the cache, or find it there.
 
         Args:
@@ -73,20 +76,22 @@ class Sources:
         sides = self._tokenized(node, pair, text, has_documents)
         if text.table is None:
             _check_line_counts(sides)
-        rows: DatasetView = (
+        unread = () if text.table is None else tuple(text.table.drops(1))
+        source = (
             sides[MESSAGES]
             if MESSAGES in sides
-            else ZipDataset({**sides, **label_field})
+            else ZipDataset({**sides, **label_field}).source
         )
-        if text.table is not None and (drops := text.table.drops(1)):
-            rows = Unread(rows, drops)
+        rows = Corpus(source, unread=unread)
         original = Original(rows, partial(_content, rows, text, sides), text.fields)
-        return Corpus(
+        if node.sampling is not None:
+            plain = replace(node, sampling=None, augment=())
+            original.unsampled = lambda: self.open_files(plain, labels=labels).rows
+        return RecipeCorpus(
             augmented(rows, text, node, pair, self._schema),
             node,
             pair,
             original=original,
-            is_mapped=bool(node.augment),
             has_documents=has_documents,
         )
 

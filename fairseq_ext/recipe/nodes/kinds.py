@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.rules import Adapt
-from fairseq_ext.datasets.sources import synthetic_tokens
+from fairseq_ext.corpus.sources import synthetic_tokens
 from fairseq_ext.recipe.nodes.augment import Change, read_changes
 from fairseq_ext.recipe.nodes.keys import Settings, key, saved_form
 from fairseq_ext.recipe.nodes.maps import Step, read_maps
-from fairseq_ext.recipe.nodes.selection import Filter, Slice, read_filter
+from fairseq_ext.recipe.nodes.selection import Filter, Slice, read_filter, read_slice
 from fairseq_ext.recipe.nodes.table_keys import (
     MESSAGES,
     Column,
@@ -73,7 +73,7 @@ class Node(Settings):
     weight: Schedule | None = key(read_schedule, cached=False)
     epoch_size: int | None = key(Value.integer, cached=False)
     pair: Pair | None = key(read_pair, inherited=True)
-    slice: Slice | None = key(Slice.read, cached=False)
+    slice: Slice | None = key(read_slice, cached=False)
     filter: Filter = key(read_filter, Filter(), cached=False)
     steps: Sequence[Step] = key(read_maps, (), name="map", cached=False)
     # Every kind has these two, so that a corpus with no text cannot ignore its mix's.

@@ -22,12 +22,29 @@ Bound = int | dict[str, int]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Slice(Settings):
-    """The arguments of ``SubsetDataset``."""
+    """The arguments of ``SubsetDataset``; or, with ``by``, a fraction of all hashes."""
 
     start: float | None = key(read_signed)
     stop: float | None = key(read_signed)
     shuffle: bool = key(Value.flag, False)
     seed: int = key(read_count, 1)
+    #: ``content``, or the name of a table's column.
+    by: str | None = key(Value.text)
+
+
+def read_slice(value: Value) -> Slice:
+    part = Slice.read(value)
+    if part.by is None:
+        return part
+    if part.shuffle:
+        raise value.error("`by` chooses rows at random already. Remove `shuffle`")
+    start, stop = part.start or 0.0, 1.0 if part.stop is None else part.stop
+    if isinstance(start, int) or isinstance(stop, int) or not 0 <= start <= stop <= 1:
+        raise value.error(
+            "with `by`, `start` and `stop` are fractions from 0.0 to 1.0, as in "
+            "{stop: 0.1, by: content}. A number of rows would move as the corpus grows"
+        )
+    return part
 
 
 def _read_bound(value: Value) -> Bound:

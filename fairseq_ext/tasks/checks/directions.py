@@ -6,11 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.core.lengths import evenly
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.tasks.schema import TaskSchema
-from fairseq_ext.tasks.unknowns import evenly, read_tokens
+from fairseq_ext.tasks.unknowns import read_tokens
 
 _READ_ROWS = 20
 #: A symbol such as ``<2de>``, ``>>deu<<``, ``__de__`` or ``[de_DE]``.
@@ -20,12 +21,12 @@ _NOT_FOR_DIRECTIONS = ("<bt>", "<mask>")
 
 
 def untagged_directions(
-    corpora: Sequence[Corpus], recipe: Recipe, schema: TaskSchema, epoch: int
+    corpora: Sequence[RecipeCorpus], recipe: Recipe, schema: TaskSchema, epoch: int
 ) -> Iterator[str]:
     """Describe each language whose targets no tag tells apart."""
     if recipe.language_tags not in ([], ["source"]):
         return
-    by_source: dict[str, list[tuple[str, Corpus]]] = defaultdict(list)
+    by_source: dict[str, list[tuple[str, RecipeCorpus]]] = defaultdict(list)
     for corpus in corpora:
         if corpus.pair:
             by_source[corpus.pair[0]].append((corpus.pair[1], corpus))
@@ -33,7 +34,7 @@ def untagged_directions(
     for source, targets in by_source.items():
         if len({target for target, _ in targets}) == 1:
             continue
-        first_with: dict[frozenset[str], tuple[str, Corpus]] = {}
+        first_with: dict[frozenset[str], tuple[str, RecipeCorpus]] = {}
         for target, corpus in targets:
             tags = frozenset(
                 symbol
@@ -52,7 +53,9 @@ def untagged_directions(
                 break
 
 
-def _symbols_of_every_row(corpus: Corpus, schema: TaskSchema, epoch: int) -> set[str]:
+def _symbols_of_every_row(
+    corpus: RecipeCorpus, schema: TaskSchema, epoch: int
+) -> set[str]:
     """Read some rows, since a tag may come from a map, from code or from the text."""
     symbols: set[str] = set()
     rows = evenly(len(corpus.rows), _READ_ROWS)

@@ -23,7 +23,7 @@ from fairseq_ext.formats.row_hashes import (
 )
 from fairseq_ext.recipe.build.comparison import Comparison, has_text
 from fairseq_ext.recipe.build.raw_corpus import cached_integers
-from fairseq_ext.recipe.build.schema import Corpus, Schema
+from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
 
 
 class Leak(NamedTuple):
@@ -40,7 +40,7 @@ class _Hashes(NamedTuple):
     rows: np.ndarray
 
 
-def is_comparable(corpus: Corpus, schema: Schema) -> bool:
+def is_comparable(corpus: RecipeCorpus, schema: Schema) -> bool:
     """Say whether a corpus has fixed rows of text, unlike a stream or audio."""
     has_fields = bool(schema.fields) and bool(corpus.pair or not corpus.is_finished)
     is_readable = corpus.rows.supports_fetch_outside_dataloader
@@ -48,7 +48,7 @@ def is_comparable(corpus: Corpus, schema: Schema) -> bool:
 
 
 def find_leaks(
-    training: Sequence[Corpus], held_out: Sequence[Corpus], schema: Schema
+    training: Sequence[RecipeCorpus], held_out: Sequence[RecipeCorpus], schema: Schema
 ) -> list[Leak]:
     """Return the count for each held-out corpus. It is kept in the cache."""
     # A corpus that a mix lists many times is read once.
@@ -65,7 +65,7 @@ def find_leaks(
     return [Leak(*both) for both in counts.tolist()]
 
 
-def _identity(corpus: Corpus) -> list[object]:
+def _identity(corpus: RecipeCorpus) -> list[object]:
     """Return a value that changes with a corpus's rows."""
     layout = [corpus.pair, corpus.has_documents]
     if corpus.original:
@@ -75,7 +75,7 @@ def _identity(corpus: Corpus) -> list[object]:
 
 
 def _count(
-    training: Sequence[Corpus], held_out: Sequence[Corpus], schema: Schema
+    training: Sequence[RecipeCorpus], held_out: Sequence[RecipeCorpus], schema: Schema
 ) -> list[Leak]:
     leaked = [np.zeros(len(corpus.rows), bool) for corpus in held_out]
     filled = [np.zeros(len(corpus.rows), bool) for corpus in held_out]
@@ -96,7 +96,9 @@ def _count(
 
 
 def _compare(
-    comparison: Comparison, training: Sequence[Corpus], held_out: Sequence[Corpus]
+    comparison: Comparison,
+    training: Sequence[RecipeCorpus],
+    held_out: Sequence[RecipeCorpus],
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Mark, in each held-out corpus, the leaked rows and those that are not blank."""
     wanted = [_together(_whole_rows(comparison, corpus)) for corpus in held_out]
@@ -121,7 +123,7 @@ def _together(parts: Iterator[_Hashes]) -> _Hashes:
     return _Hashes(np.concatenate(hashes), np.concatenate(rows))
 
 
-def _whole_rows(comparison: Comparison, corpus: Corpus) -> Iterator[_Hashes]:
+def _whole_rows(comparison: Comparison, corpus: RecipeCorpus) -> Iterator[_Hashes]:
     """Yield the hashes of the rows that are not blank, and of documents' lines."""
     schema, start = comparison.schema, 0
     fields = schema.fields_of(corpus.node)

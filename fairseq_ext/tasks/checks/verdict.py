@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fairseq_ext.cache.folder import CacheError
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.report import few, printable
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe, split_kind
 from fairseq_ext.tasks.checks.directions import untagged_directions
 from fairseq_ext.tasks.checks.leaks import find_leaks, is_comparable
@@ -92,7 +92,7 @@ class Checks:
             bool(len(rows)) and is_in_place and rows.supports_fetch_outside_dataloader
         )
 
-    def _corpora(self, split: str) -> list[Corpus]:
+    def _corpora(self, split: str) -> list[RecipeCorpus]:
         """Return the corpora of a split that some epoch uses."""
         unused = self._unused(split)
         built = self._splits.loaded_corpora(split)
@@ -153,7 +153,7 @@ class Checks:
             elif leaked:
                 logger.info("%s", printable(count))
 
-    def _compared(self, split: str, of_any_size: bool) -> list[Corpus]:
+    def _compared(self, split: str, of_any_size: bool) -> list[RecipeCorpus]:
         """Return the corpora in which to look for leaks, and log those left out."""
         compared, too_large, others = [], [], []
         for corpus in self._corpora(split):

@@ -11,6 +11,7 @@ import numpy as np
 
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.corpus.filtering import Criterion
+from fairseq_ext.corpus.record import record_of
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.tasks.schema import TaskSchema
 
@@ -117,4 +118,4 @@ class AudioSchema(TaskSchema):
         check_clips(getattr(stock, "dataset", stock))  # CTC's labels wrap the audio.
         if any(self.refused_flags("").values()):
             return rows  # These flags rely on the stock dataset's own indices.
-        return Criterion("empty clip", _is_empty).selected(rows)
+        return Criterion("empty clip", _is_empty).selected(record_of(rows))

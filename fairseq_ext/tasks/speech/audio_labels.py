@@ -20,8 +20,9 @@ from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.contract import Drop
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.routed import SameRows
 from fairseq_ext.corpus.sources.text import TextDataset, Texts
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.texts import FileText
 from fairseq_ext.samples.rows import as_rows, token_column
@@ -108,7 +109,7 @@ class Labels:
             )
 
 
-class LabelledClips(RowWise):
+class LabelledClips(SameRows):
     """A stock dataset of audio, with lengths and drops from its manifest and labels.
 
     Args:
@@ -123,7 +124,7 @@ class LabelledClips(RowWise):
         names = ["label", *(f"label{n}" for n in range(2, len(labels) + 1))]
         self.labels = dict(zip(names, labels, strict=True))
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
         # Shares by tokens count `target`, or else `source`: here, the audio.
         return {
             "source": self._clips.sizes.array[indices].clip(0, self._longest),

@@ -12,7 +12,8 @@ from fairseq.tasks.denoising import DenoisingTask
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.routed import SameRows
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -21,7 +22,7 @@ from fairseq_ext.tasks.stock_data import folder_dictionary
 from fairseq_ext.tasks.text.stock_lines import StockLinesSchema
 
 
-class _TrueLengths(RowWise):
+class _TrueLengths(SameRows):
     """A stock denoising dataset with the lengths that its samples really have.
 
     Stock's sizes count each line's ``</s>``, though it is stripped, and leave out the
@@ -51,15 +52,15 @@ class _TrueLengths(RowWise):
             targets = targets + np.ceil(targets * share).astype(np.int64)
         return targets
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
         return self.max_lengths(indices)
 
     def max_lengths(self, indices: np.ndarray) -> Lengths:
         targets = self._targets.array.take(indices)
         return {"source": self._sources(targets), "target": targets}
 
-    def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        samples = self.inner.fetch(indices, epoch)
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        samples = self.inner.fetch_uses(indices, uses)
         for sample, room in zip(
             samples, self.max_lengths(indices)["source"], strict=True
         ):

@@ -11,16 +11,14 @@ from fairseq.tasks.language_modeling import LanguageModelingTask
 
 from fairseq_ext.collators import LanguageModelCollator
 from fairseq_ext.core.lengths import Lengths, longest
-from fairseq_ext.corpus.contract import Collator
 from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.sources.blocks import BlockDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.maps import transforms_in
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import MixNode, Node, PythonNode, RecordsNode, split_kind
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -28,7 +26,7 @@ from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.schema import TaskSchema
 from fairseq_ext.tasks.stock_data import folder_dictionary
 from fairseq_ext.tasks.text import prompts, stretches
-from fairseq_ext.transforms import Join, Prepend
+from fairseq_ext.transforms import Prepend
 
 _SKIP_FLAG = "skip_invalid_size_inputs_valid_test"
 
@@ -88,7 +86,7 @@ class LanguageModelSchema(TaskSchema):
             self.task.args.max_target_positions or self.task.args.tokens_per_sample
         )
 
-    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
         if self.fields_of(corpus.node) == prompts.PROMPT_FIELDS:
             return self._within_limit(self._prompted(corpus), corpus.node, split)
         if self.fields_of(corpus.node) == (MESSAGES,):
@@ -112,8 +110,8 @@ class LanguageModelSchema(TaskSchema):
             limit = min(limit, max_tokens - self.extra_positions)
         return BlockDataset(lines, size=size, limit=limit, break_mode=mode, eos=eos)
 
-    def _prompted(self, corpus: Corpus) -> DatasetView:
-        if any(isinstance(map_, Join) for map_ in transforms_in(corpus.rows)):
+    def _prompted(self, corpus: RecipeCorpus) -> DatasetView:
+        if corpus.rows.traits.has_joins:
             raise ValueError(
                 "`join` would put several prompts before all their responses. Give "
                 "it to the corpora of plain text alone"
@@ -126,10 +124,10 @@ class LanguageModelSchema(TaskSchema):
         rows.fetch(np.arange(min(len(rows), 1)), 1)  # A bad map fails before training.
         return rows
 
-    def _chats(self, corpus: Corpus) -> DatasetView:
+    def _chats(self, corpus: RecipeCorpus) -> DatasetView:
         pad, eos = self.dictionary("source").pad(), self.dictionary("source").eos()
         rows = corpus.rows.map(prompts.FinishChat(pad=pad, eos=eos, bos=self._bos))
-        if not corpus.is_mapped:
+        if not corpus.maps:
             return rows
         # Only the tokens show how much of the responses a map has left.
         return prompts.without_unanswered(prompts.PaddedTargets(rows, pad))
@@ -210,7 +208,7 @@ class LanguageModeling(RecipeTask, LanguageModelingTask):
         **options: Any,
     ) -> Any:
         # Only a recipe's split can have prompts, and only its lengths count <s>.
-        is_from_recipe = isinstance(dataset, Split) and dataset.stock is None
+        is_from_recipe = getattr(dataset, "is_from_recipe", False)
         if not self.ext_schema.settings.get("dataset", _SKIP_FLAG):
             extra = self.ext_schema.extra_positions if is_from_recipe else 0
             limit = max_positions and max_positions + extra

@@ -16,11 +16,12 @@ from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.collators.columns import has_field
 from fairseq_ext.core.lengths import Lengths, blocks, counted, longest
 from fairseq_ext.core.ragged import Ragged, offsets_of
-from fairseq_ext.corpus.routed import RowWise
+from fairseq_ext.corpus.record import record_of
+from fairseq_ext.corpus.routed import SameRows
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.datasets.select.selection import Selection
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 
@@ -112,7 +113,7 @@ def without_long_rows(
             "of the score with --skip-invalid-size-inputs-valid-test"
         )
     logger.warning("corpus %r: %s. They are dropped", name, fault)
-    return Selection(rows, too_long, f"longer than {limit} tokens")
+    return record_of(rows).without(too_long, f"longer than {limit} tokens")
 
 
 def without_unanswered(rows: DatasetView) -> DatasetView:
@@ -125,10 +126,10 @@ def without_unanswered(rows: DatasetView) -> DatasetView:
             "`truncate` leaves no response in any chat. Raise its `max_length`, or "
             "give it `keep: end`"
         )
-    return Selection(rows, unanswered, "no response left by truncate")
+    return record_of(rows).without(unanswered, "no response left by truncate")
 
 
-class PaddedTargets(RowWise):
+class PaddedTargets(SameRows):
     """Finished rows, with lengths that leave out the padding in targets."""
 
     own_traits = Traits(omits_padding=True)
@@ -139,23 +140,23 @@ class PaddedTargets(RowWise):
         # Rows that are the same in every epoch are read once.
         self._known: StoredArray | None = None
         if not inner.varies_by_epoch:
-            self._known = StoredArray(self._counted(np.arange(len(inner)), 1))
+            self._known = StoredArray(self._counted(np.arange(len(inner)), Uses(1)))
 
-    def _counted(self, indices: np.ndarray, epoch: int) -> np.ndarray:
+    def _counted(self, indices: np.ndarray, uses: Uses) -> np.ndarray:
         """Return how many of each row's targets are not padding."""
-        counts = counted(self.inner.lengths(indices, epoch)).astype(np.int32)
+        counts = counted(self.inner.lengths_of_uses(indices, uses)).astype(np.int32)
         for part in blocks(0, len(indices), _SCANNED_ROWS):
-            rows = as_rows(self.inner.fetch(indices[part], epoch))
+            rows = as_rows(self.inner.fetch_uses(indices[part], uses.take(part)))
             if has_field(rows, "target"):
                 target = token_column(rows, "target")
                 running_total = offsets_of(target.flat() != self._pad)
                 counts[part] = np.diff(running_total[offsets_of(target.lengths)])
         return counts
 
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        lengths = self.inner.lengths(indices, epoch)
+    def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
+        lengths = self.inner.lengths_of_uses(indices, uses)
         known = self._known
-        counts = known.array[indices] if known else self._counted(indices, epoch)
+        counts = known.array[indices] if known else self._counted(indices, uses)
         if np.array_equal(counts, counted(lengths)):
             return lengths
         return {"source": longest(lengths), "target": counts}

@@ -16,14 +16,14 @@ from fairseq.tasks.sentence_prediction import SentencePredictionTask
 
 from fairseq_ext.collators import ClassificationCollator
 from fairseq_ext.core.lengths import Lengths
-from fairseq_ext.corpus.contract import Collator
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.build import class_labels
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe, RecordsNode
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
@@ -70,7 +70,7 @@ class ClassificationSchema(TaskSchema):
     def labels(self, node: RecordsNode, records: RecordDataset) -> DatasetView:
         cfg = self.cfg
         if not cfg.regression_target:
-            values = class_labels.class_numbers(node, records, self.classes)
+            values = class_labels.class_numbers(node, records, self.classes, type(self))
         else:
             values = class_labels.regression_targets(records)
             if values.shape[1] != self.class_count():
@@ -85,7 +85,7 @@ class ClassificationSchema(TaskSchema):
             return " ".join(f"{value:.4g}" for value in np.atleast_1d(label))
         return str(self.classes.names[label])
 
-    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
         if corpus.is_finished:
             return corpus.rows
         cfg = self.cfg

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.cache.token_files import copy_of_rows
+from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.contract import Drop
 from fairseq_ext.corpus.foreign.adapter import Adapter
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.corpus.zip import ZipDataset
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.schema import TaskSchema
@@ -41,7 +41,7 @@ class StockLinesSchema(TaskSchema):
     fields = ("source",)
     kinds = ("binarized", "text", "records", "synthetic", "task", "python")
 
-    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
         if corpus.is_finished:
             return corpus.rows
         if corpus.rows.varies_by_epoch:
@@ -62,10 +62,9 @@ class StockLinesSchema(TaskSchema):
 
     def _prefix(self, lines: DatasetView) -> str:
         """Return the prefix of a ``.bin`` file with these lines, cached if need be."""
-        if isinstance(lines, ZipDataset):  # As it was opened: no slice, filter or map.
-            prefix = getattr(lines.inner.children[0], "prefix", None)
-            if prefix and os.pathsep not in prefix:
-                return str(prefix)
+        match (lines.token_files() or {}).get("source"):
+            case TokenFiles(files=[file]) if os.pathsep not in file.prefix:
+                return str(file.prefix)
 
         def read(rows: np.ndarray) -> Ragged:
             return token_column(as_rows(lines.fetch(rows, 1)), "source")

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from fairseq_ext.collators import TranslationCollator
-from fairseq_ext.corpus.contract import Collator
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.schema import Corpus
+from fairseq_ext.recipe.build.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, Pair, split_kind
 from fairseq_ext.recipe.nodes.maps import PrependStep
 from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
+from fairseq_ext.samples.padding import Collator
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.flags import OPTIONS, Options
 from fairseq_ext.tasks.schema import TaskSchema
@@ -134,7 +134,7 @@ class TranslationSchema(TaskSchema):
     def _has_two_dictionaries(self) -> bool:
         return bool(self.dictionary("source") != self.dictionary("target"))
 
-    def finish(self, corpus: Corpus, split: str) -> DatasetView:
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
         pair, (source, target) = corpus.pair or self.pair, self.pair
         is_crossed = source != target and (pair[0] == target or pair[1] == source)
         node = corpus.node

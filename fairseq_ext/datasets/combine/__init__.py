@@ -1,1 +1,0 @@
-"""Datasets that join, change, collate or cache rows."""

@@ -1,1 +1,0 @@
-"""Corpora mixed by ratios or by weights."""

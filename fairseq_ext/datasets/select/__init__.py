@@ -1,1 +1,0 @@
-"""Datasets that choose or reorder rows."""
