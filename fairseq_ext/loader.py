@@ -16,9 +16,9 @@ from fairseq_ext.corpus.foreign.layouts import layout_of
 from fairseq_ext.corpus.view import Collator, DatasetView
 from fairseq_ext.datasets.collating import CollatingDataset
 from fairseq_ext.epochs.epoch import Dealing
-from fairseq_ext.epochs.plan import Order, Request
-from fairseq_ext.epochs.reading import Iteration, LoaderEpochs, with_sizes
-from fairseq_ext.epochs.saved import SavedPosition
+from fairseq_ext.epochs.loader_epochs import Iteration, LoaderEpochs, with_sizes
+from fairseq_ext.planning.plan import Order, Request
+from fairseq_ext.resume.saved import SavedPosition
 from fairseq_ext.samples.trees import map_leaves
 from fairseq_ext.workers import Workers
 

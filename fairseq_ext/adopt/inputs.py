@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fairseq_ext.formats.streams import matching_files
-from fairseq_ext.recipe.build.files import text_prefixes
+from fairseq_ext.recipe.building.files import text_prefixes
 from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe, TextNode
 
 

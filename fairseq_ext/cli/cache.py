@@ -17,7 +17,7 @@ from fairseq_ext.cache.folder import CACHE_VERSION, cache_root, locked
 from fairseq_ext.cache.sharing import NotReadyError
 from fairseq_ext.cache.unfinished import discard, remove_leftovers
 from fairseq_ext.core.errors import printable
-from fairseq_ext.epochs.report import aligned
+from fairseq_ext.core.plain_text import aligned
 
 _DAY = 86_400
 # Every file has an entry of this kind, of a few bytes, so they share one line.

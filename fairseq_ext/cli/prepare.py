@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.cli.preview import training_config
-from fairseq_ext.epochs.report import printable
+from fairseq_ext.core.errors import printable
 from fairseq_ext.recipe.nodes import Recipe
-from fairseq_ext.recipe.preparing import Job, jobs_of, share_of, unfinished
+from fairseq_ext.recipe.preparing import CachingJob, jobs_of, share_of, unfinished
 from fairseq_ext.tasks.checks.verdict import Checks, stop_for
 from fairseq_ext.tasks.mixin import RecipeTask
 
@@ -53,7 +53,7 @@ def _say(text: str) -> None:
     sys.stdout.flush()
 
 
-def _count(jobs: list[Job]) -> int:
+def _count(jobs: list[CachingJob]) -> int:
     return len({file for job in jobs for file in job.files})
 
 

@@ -16,10 +16,10 @@ from fairseq.tasks import TASK_REGISTRY
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.recipe import vocabulary
-from fairseq_ext.recipe.build.class_labels import infer_classes
-from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.build.speech_labels import label_dictionary
-from fairseq_ext.recipe.build.tokenizing import Tokenizers, spec_of
+from fairseq_ext.recipe.building.class_labels import infer_classes
+from fairseq_ext.recipe.building.schema import Schema
+from fairseq_ext.recipe.building.speech_labels import label_dictionary
+from fairseq_ext.recipe.building.tokenizing import Tokenizers, spec_of
 from fairseq_ext.recipe.nodes import BinarizedNode, Node, Pair, Recipe
 from fairseq_ext.recipe.nodes.maps import SwapStep
 from fairseq_ext.recipe.nodes.parse import load_recipe

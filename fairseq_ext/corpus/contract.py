@@ -137,6 +137,10 @@ class Source(FairseqDataset, Generic[View]):
         """Return the text of each field; None where its rows have changed since."""
         return {BARE: None} if any(part.raw_texts() for part in self.below) else {}
 
+    def label_files(self) -> Mapping[str, Any]:
+        """Return the labels of its clips, by field, if it reads them beside audio."""
+        return {}
+
     def expect_single_batches(self, epoch: int) -> None:
         """Prepare to be asked for one batch at a time. Called before workers start."""
 

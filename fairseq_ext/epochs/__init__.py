@@ -1,1 +1,1 @@
-"""An epoch under fairseq's trainer: its plan, its iterator, and the position in it."""
+"""Handing out the batches of an epoch."""

@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fairseq_ext.epochs.plan import Plan
-from fairseq_ext.epochs.position import Position
-from fairseq_ext.epochs.resuming import Carryover
-from fairseq_ext.epochs.saved import SavedEpoch, SavedPosition
+from fairseq_ext.planning.plan import Plan
+from fairseq_ext.resume.changes import Carryover
+from fairseq_ext.resume.position import Position
+from fairseq_ext.resume.saved import SavedEpoch, SavedPosition
 
 
 @dataclass(frozen=True)

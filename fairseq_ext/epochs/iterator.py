@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from fairseq.data.iterators import CountingIterator, EpochBatchIterator
 
-from fairseq_ext.epochs import resuming
 from fairseq_ext.epochs.epoch import Dealing
-from fairseq_ext.epochs.plain import PlainEpoch
-from fairseq_ext.epochs.plan import Plan, Request
-from fairseq_ext.epochs.planner import Planner
-from fairseq_ext.epochs.position import Position
+from fairseq_ext.epochs.fixed import FixedEpoch
 from fairseq_ext.epochs.ranks import compare_ranks
 from fairseq_ext.epochs.rounds import RoundIterator
-from fairseq_ext.epochs.saved import SavedHeldOut, SavedPosition
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
-from fairseq_ext.epochs.stock import stock_habits
+from fairseq_ext.planning.plan import Plan, Request
+from fairseq_ext.planning.planner import Planner
+from fairseq_ext.planning.stock_order import stock_habits
+from fairseq_ext.resume.changes import ChangedError, changed, stock_differences
+from fairseq_ext.resume.position import Position
+from fairseq_ext.resume.saved import SavedHeldOut, SavedPosition
 from fairseq_ext.workers import Job, make_batches
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class RecipeIterator(EpochBatchIterator):
     def _plan_early(self) -> None:
         """Plan an unsteered epoch now, as fairseq does, so that errors come at once."""
         self.dataset, epoch = self.planner.shown, self._rounds.epoch
-        if isinstance(epoch, PlainEpoch) and not epoch.awaits_cursors:
+        if isinstance(epoch, FixedEpoch) and not epoch.awaits_cursors:
             _ = epoch.plan
 
     @property
@@ -205,7 +205,7 @@ class RecipeIterator(EpochBatchIterator):
             return
         try:
             self._resume_stock(steps)
-        except resuming.ChangedError as error:
+        except ChangedError as error:
             if not self._training.restart_epoch:
                 raise
             logger.warning(
@@ -217,8 +217,8 @@ class RecipeIterator(EpochBatchIterator):
 
     def _resume_stock(self, steps: int) -> None:
         epoch, ranks, changes = self._rounds.epoch, self.num_shards, []
-        if not isinstance(epoch, PlainEpoch):
-            raise resuming.changed(self.epoch, ["the mix: it was not steered before"])
+        if not isinstance(epoch, FixedEpoch):
+            raise changed(self.epoch, ["the mix: it was not steered before"])
         if not getattr(self.dataset, "is_as_stock", True):
             changes.append("the data: a stock task's in the checkpoint, a recipe's now")
         if (config := self._training.saved_config()) is None:
@@ -228,7 +228,7 @@ class RecipeIterator(EpochBatchIterator):
             )
         else:
             ranks = config.distributed_training.distributed_world_size
-            changes += resuming.stock_differences(config, self._settings)
+            changes += stock_differences(config, self._settings)
         epoch.order_as_stock(self.seed + stock_habits().seed_offset)
         position = epoch.start(self.shuffle, ranks)
         if not changes and (steps - 1) * ranks >= position.batches:
@@ -236,7 +236,7 @@ class RecipeIterator(EpochBatchIterator):
                 f"the data: it has {position.batches} batches, too few for step {steps}"
             )
         if changes:
-            raise resuming.changed(self.epoch, changes)
+            raise changed(self.epoch, changes)
         logger.info("finishing epoch %d in the stock task's order", self.epoch)
         epoch.go_on(position.after(ranks, steps))
 

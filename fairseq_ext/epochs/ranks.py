@@ -11,7 +11,7 @@ import torch.distributed as dist
 from fairseq.distributed import utils as distributed_utils
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.epochs.resuming import differences, listed
+from fairseq_ext.resume.changes import differences, listed
 
 #: How long a rank waits for one that is filling its cache.
 _PATIENCE = timedelta(days=2)

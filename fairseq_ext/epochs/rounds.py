@@ -9,17 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.epochs import resuming
+from fairseq_ext.core.plain_text import plural
 from fairseq_ext.epochs.epoch import Dealing, Epoch, Round
-from fairseq_ext.epochs.plain import PlainEpoch
-from fairseq_ext.epochs.plan import Request
-from fairseq_ext.epochs.planner import Planner
-from fairseq_ext.epochs.report import plural
-from fairseq_ext.epochs.saved import SavedMix, SavedPosition, saved_mix
-from fairseq_ext.epochs.spans import dealt
+from fairseq_ext.epochs.fixed import FixedEpoch
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
-from fairseq_ext.epochs.versions import POSITION_VERSION, upgraded
+from fairseq_ext.planning.plan import Request
+from fairseq_ext.planning.planner import Planner
+from fairseq_ext.planning.split_batches import dealt
+from fairseq_ext.resume.changes import (
+    Carryover,
+    ChangedError,
+    changed,
+    check_streams,
+    differences,
+    listed,
+)
+from fairseq_ext.resume.saved import SavedMix, SavedPosition, saved_mix
+from fairseq_ext.resume.versions import POSITION_VERSION, check_words, upgraded
 from fairseq_ext.workers import Workers, jobs_of
 
 logger = logging.getLogger(__name__)
@@ -56,7 +63,7 @@ class RoundIterator:
         planner.enter(number)
         if planner.is_steered and planner.mix is not None:
             return SteeredEpoch(planner, planner.mix, *parts, self._context)
-        return PlainEpoch(planner, *parts)
+        return FixedEpoch(planner, *parts)
 
     def enter(self, number: int, start: SavedMix | None = None) -> None:
         """Move to an epoch without starting it.
@@ -78,7 +85,7 @@ class RoundIterator:
     def repeat(self, shuffle: bool) -> None:
         """Start the present epoch's whole plan as one round, as validation wants."""
         parts = self.planner, self._request, self._dealing, self.epoch.number
-        self.epoch = PlainEpoch(*parts, self.epoch.plan)
+        self.epoch = FixedEpoch(*parts, self.epoch.plan)
         self.epoch.begin(shuffle)
 
     def batches(self, workers: Workers) -> Generator[Any, None, None]:
@@ -143,25 +150,27 @@ class RoundIterator:
                 it raises ``ChangedError``.
         """
         saved = upgraded(saved, number, self._settings())
-        changes = resuming.differences(saved["settings"], self._settings())
+        changes = differences(saved["settings"], self._settings())
         self._enter_saved(number, saved, is_unchanged=not changes)
         carryover = self.epoch.carryover
         notes = carryover.lines()
         causes = changes or [notes[name] for name in carryover.lost]
         try:
             if causes and not allows_changes:
-                raise resuming.ChangedError(f"it differs in:{resuming.listed(causes)}")
+                raise ChangedError(f"it differs in:{listed(causes)}")
             if causes and "position" in saved:
                 # The checksums come last among the settings.
                 is_data = not changes or changes[0].startswith("the data of")
                 more = saved.get("notes", []) if is_data else []
-                raise resuming.changed(number, causes + more)
+                raise changed(number, causes + more)
             if not causes and saved["streams"]["rows"]:
-                resuming.check_streams(saved, self._replays(saved["streams"]["epoch"]))
+                check_streams(saved, self._replays(saved["streams"]["epoch"]))
                 self.planner.enter(number)
+            if "position" in saved and saved.get("is_before_version_4"):
+                check_words(self.planner.dataset, number)
             if "position" in saved:
                 self.epoch.resume(saved, shuffle)
-        except resuming.ChangedError as error:
+        except ChangedError as error:
             if not restarts:
                 raise
             logger.warning("%s\n%s", error.changes, _restart(number, saved, carryover))
@@ -176,7 +185,7 @@ class RoundIterator:
                 )
             logger.warning(
                 "from epoch %d on, the data has changed:%s",
-                *(number, resuming.listed(lines)),
+                *(number, listed(lines)),
             )
 
     def _enter_saved(
@@ -184,11 +193,11 @@ class RoundIterator:
     ) -> None:
         """Move to an epoch with each corpus's saved state, without starting it."""
         self.enter(number, start=saved_mix(saved))
-        if isinstance(self.epoch, PlainEpoch):
+        if isinstance(self.epoch, FixedEpoch):
             self.epoch.take_cursors(saved, is_unchanged)
 
 
-def _restart(epoch: int, saved: SavedPosition, carryover: resuming.Carryover) -> str:
+def _restart(epoch: int, saved: SavedPosition, carryover: Carryover) -> str:
     """Say what starting an epoch again does. Cursors are saved as a round begins."""
     position, start = saved.get("position", {}), "the epoch"
     legs = position.get("legs", [])
@@ -201,4 +210,4 @@ def _restart(epoch: int, saved: SavedPosition, carryover: resuming.Carryover) ->
             f". The rows of the {plural(batches, 'batch')} since {start} began will "
             "be trained on once more"
         )
-    return f"Starting epoch {epoch} again{effect}{resuming.listed([*lines.values()])}"
+    return f"Starting epoch {epoch} again{effect}{listed([*lines.values()])}"

@@ -13,7 +13,7 @@ from fairseq.data import Dictionary, data_utils
 
 from fairseq_ext.metrics.references import Ids, content_ids, file_references
 from fairseq_ext.metrics.table import Scored, score_table
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 
 logger = logging.getLogger(__name__)
 

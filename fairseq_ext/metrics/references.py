@@ -13,7 +13,7 @@ import numpy as np
 from fairseq.data import Dictionary
 
 from fairseq_ext.formats.texts import Text
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.samples.rows import as_rows, token_column
 
 #: A target's ids, without padding, ``<s>``, ``</s>`` and language tags.

@@ -10,7 +10,7 @@ from typing import Any
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_ext.core.languages import language_by_script
-from fairseq_ext.epochs.report import aligned
+from fairseq_ext.core.plain_text import aligned
 
 #: A hypothesis and its reference, both as text.
 Scored = tuple[str, str]

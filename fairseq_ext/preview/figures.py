@@ -8,7 +8,7 @@ import numpy as np
 
 from fairseq_ext.core.lengths import BLOCK_ROWS, in_fairseq_order, join_lengths, longest
 from fairseq_ext.epochs.iterator import RecipeIterator
-from fairseq_ext.epochs.report import Figures
+from fairseq_ext.planning.figures import Figures
 from fairseq_ext.preview.contents import read_contents
 from fairseq_ext.tasks.mixin import RecipeTask
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from fairseq_ext.epochs.report import aligned, printable
+from fairseq_ext.core.errors import printable
+from fairseq_ext.core.plain_text import aligned
 
 #: The figures that are logged by corpus, and how each is printed.
 KINDS = {

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.files import atomic_write
-from fairseq_ext.epochs.report import Figures, largest, others, printable
+from fairseq_ext.planning.figures import Figures, largest, others
 from fairseq_ext.preview.history import TRAINING, History
 
 if TYPE_CHECKING:

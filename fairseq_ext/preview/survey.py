@@ -14,8 +14,8 @@ from fairseq_ext.cache.folder import CacheError
 from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.preview import plot
 from fairseq_ext.preview.figures import EpochFigures, corpus_figures, epoch_figures
-from fairseq_ext.recipe.build.cleaning import count_leaks
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.cleaning import count_leaks
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import split_kind
 from fairseq_ext.tasks.checks.verdict import Checks
 from fairseq_ext.tasks.mixin import RecipeTask

@@ -6,15 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from operator import eq
 
-from fairseq_ext.epochs.report import (
-    MOST_LISTED,
-    Figures,
-    few,
-    largest,
-    mix_table,
-    plural,
-    printable,
-)
+from fairseq_ext.core.errors import printable
+from fairseq_ext.core.plain_text import plural
+from fairseq_ext.planning.figures import MOST_LISTED, Figures, few, largest, mix_table
 from fairseq_ext.preview.figures import EpochFigures
 
 _EXAMPLE_WIDTH = 100

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from fairseq_ext.cache.sharing import CacheMode, NotReadyError, cache_mode
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.formats.tables.table import TooManyBadRowsError
-from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.build.sources import Sources
+from fairseq_ext.recipe.building.schema import Schema
+from fairseq_ext.recipe.building.sources import Sources
 from fairseq_ext.recipe.nodes import FilesNode, Node, Recipe
 
 
-class Reading(NamedTuple):
+class CorpusFiles(NamedTuple):
     """How one corpus reads the files of a job."""
 
     sources: Sources
@@ -43,11 +43,11 @@ class Reading(NamedTuple):
         return True
 
 
-class Job(NamedTuple):
+class CachingJob(NamedTuple):
     """Caching a table or a pair of files, for every corpus that reads it."""
 
     files: list[Path]
-    readings: list[Reading]
+    readings: list[CorpusFiles]
 
     @property
     def size(self) -> int:
@@ -58,10 +58,10 @@ class Job(NamedTuple):
             reading.run()
 
 
-def jobs_of(recipe: Recipe, schema: Schema) -> list[Job]:
+def jobs_of(recipe: Recipe, schema: Schema) -> list[CachingJob]:
     """Return the jobs, alike in every process, however far the work has got."""
     comparisons = _comparisons(recipe)
-    jobs: dict[frozenset[Path], Job] = {}
+    jobs: dict[frozenset[Path], CachingJob] = {}
     seen: set[str] = set()
     for split, root in recipe.splits.items():
         sources = Sources(schema, split)
@@ -72,8 +72,8 @@ def jobs_of(recipe: Recipe, schema: Schema) -> list[Job]:
                 key = repr((shard.set_keys(lambda key: key.cached), ignored))
                 if key not in seen:
                     seen.add(key)
-                    job = jobs.setdefault(frozenset(files), Job(files, []))
-                    job.readings.append(Reading(sources, node, shard, ignored))
+                    job = jobs.setdefault(frozenset(files), CachingJob(files, []))
+                    job.readings.append(CorpusFiles(sources, node, shard, ignored))
     return list(jobs.values())
 
 
@@ -99,16 +99,16 @@ def _shards(
         yield from shards
 
 
-def unfinished(jobs: Sequence[Job]) -> list[Job]:
+def unfinished(jobs: Sequence[CachingJob]) -> list[CachingJob]:
     """Return the jobs that the cache lacks, each with only its missing readings."""
     left = []
     for job in jobs:
         if readings := [reading for reading in job.readings if not reading.is_done()]:
-            left.append(Job(job.files, readings))
+            left.append(CachingJob(job.files, readings))
     return left
 
 
-def share_of(jobs: Sequence[Job], shard: int, shards: int) -> list[Job]:
+def share_of(jobs: Sequence[CachingJob], shard: int, shards: int) -> list[CachingJob]:
     """Deal the jobs out, the largest first, each to the shard that has least so far."""
     loads, mine = [(0, number) for number in range(min(shards, len(jobs)))], []
     for size, job in sorted(((j.size, j) for j in jobs), key=lambda pair: -pair[0]):

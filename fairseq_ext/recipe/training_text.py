@@ -16,16 +16,16 @@ from fairseq_ext.core.indexed import IndexedFile
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.formats.texts import Text
-from fairseq_ext.recipe.build.augmenting import changes_of, languages_by_field
-from fairseq_ext.recipe.build.chat_cells import passage_texts
-from fairseq_ext.recipe.build.comparison import Comparison, has_text
-from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.build.raw_corpus import Original
-from fairseq_ext.recipe.build.reading import TextReader
-from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
-from fairseq_ext.recipe.build.slice_hashes import row_hashes
-from fairseq_ext.recipe.build.slicing import Slicer
-from fairseq_ext.recipe.build.tokenizing import spec_of
+from fairseq_ext.recipe.building.augmenting import changes_of, languages_by_field
+from fairseq_ext.recipe.building.chat_cells import passage_texts
+from fairseq_ext.recipe.building.comparison import Comparison, has_text
+from fairseq_ext.recipe.building.preprocessed import find_prefix
+from fairseq_ext.recipe.building.raw_corpus import Original
+from fairseq_ext.recipe.building.reading import TextReader
+from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
+from fairseq_ext.recipe.building.slice_hashes import row_hashes
+from fairseq_ext.recipe.building.slicing import Slicer
+from fairseq_ext.recipe.building.tokenizing import spec_of
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import (
     BinarizedNode,

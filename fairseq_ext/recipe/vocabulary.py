@@ -15,8 +15,8 @@ from fairseq.data import Dictionary
 
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.formats.dictionary import load_dictionary
-from fairseq_ext.recipe.build.preprocessed import dictionary_path
-from fairseq_ext.recipe.build.tokenizing import Tokenizers
+from fairseq_ext.recipe.building.preprocessed import dictionary_path
+from fairseq_ext.recipe.building.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import BinarizedNode, Node, Pair, Recipe
 from fairseq_ext.recipe.tags import languages_of, spelt
 from fairseq_ext.recipe.training_text import FieldText, each_once

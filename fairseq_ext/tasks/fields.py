@@ -12,7 +12,7 @@ from fairseq_ext.collators.columns import ids_of, long_tensor
 from fairseq_ext.core.lengths import counted
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples, as_rows, token_column
 from fairseq_ext.tasks.schema import TaskSchema

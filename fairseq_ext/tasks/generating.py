@@ -10,7 +10,7 @@ from fairseq.scoring.bleu import SacrebleuScorer, Scorer
 from fairseq_ext.core.languages import language_by_script
 from fairseq_ext.metrics.bleu import bleu_tokenizer
 from fairseq_ext.metrics.generation import Translations
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import FilesNode
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.corpus_languages import CorpusLanguages

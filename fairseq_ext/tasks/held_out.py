@@ -13,10 +13,10 @@ from fairseq_ext.core.lengths import longest
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.datasets.subset import stretch_of
-from fairseq_ext.epochs.saved import SavedHeldOut, SavedSlice
-from fairseq_ext.recipe.build.builder import RecipeBuilder
+from fairseq_ext.recipe.building.builder import RecipeBuilder
 from fairseq_ext.recipe.nodes import FilesNode, Filter, Node
 from fairseq_ext.recipe.nodes.kinds import FolderNode
+from fairseq_ext.resume.saved import SavedHeldOut, SavedSlice
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.samples.trees import digest
 from fairseq_ext.tasks import run
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _MOST_ROWS, _MOST_LENGTH = 1 << 14, 1 << 22
 
 
-class HeldOut:
+class HeldOutCheck:
     """Compares a run's held-out rows with those of the checkpoint that it resumes."""
 
     def __init__(self, splits: Splits) -> None:

@@ -15,17 +15,17 @@ from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.foreign.layouts import layout_of
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.iterator import RecipeIterator, Training
-from fairseq_ext.epochs.log import MixLog
-from fairseq_ext.epochs.plan import Order, Request
-from fairseq_ext.epochs.planner import Planner
 from fairseq_ext.epochs.ranks import together
 from fairseq_ext.epochs.steering import probes
 from fairseq_ext.epochs.steering.context import SteeringContext, Target
-from fairseq_ext.epochs.stock_planner import StockPlanner
+from fairseq_ext.planning.mix_log import MixLog
+from fairseq_ext.planning.plan import Order, Request
+from fairseq_ext.planning.planner import Planner
+from fairseq_ext.planning.stock_planner import StockPlanner
 from fairseq_ext.recipe.nodes.kinds import MixNode
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.checks.verdict import Checks
-from fairseq_ext.tasks.held_out import HeldOut
+from fairseq_ext.tasks.held_out import HeldOutCheck
 from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
 
@@ -40,7 +40,7 @@ class Iterators:
         self._trainer: Callable[[], Any] = lambda: None
         self._is_checked = False
         self._steering = SteeringContext(self._target, lambda: self._trainer())
-        self._held_out = HeldOut(splits)
+        self._held_out = HeldOutCheck(splits)
 
     def meet_trainer(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)

@@ -17,7 +17,7 @@ from fairseq_ext.tasks.flags import add_flags
 from fairseq_ext.tasks.iterators import Iterators
 from fairseq_ext.tasks.metrics import Metrics
 from fairseq_ext.tasks.schema import TaskSchema
-from fairseq_ext.tasks.settings import Settings
+from fairseq_ext.tasks.settings import RunSettings
 from fairseq_ext.tasks.splits import Splits
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class RecipeTask(_Stock):
 
     @classmethod
     def setup_task(cls, cfg: Any, **kwargs: Any) -> Any:
-        settings = Settings(cfg)
+        settings = RunSettings(cfg)
         if settings.recipe_path:
             settings.remember("task", "recipe", run.absolute(settings.recipe_path))
         # A checkpoint must load on a machine that has neither recipe nor data.

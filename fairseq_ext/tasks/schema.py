@@ -15,14 +15,14 @@ from fairseq.tasks import FairseqTask
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.dictionaries import check_same_ids
-from fairseq_ext.recipe.build.schema import BuildInputs, Schema
-from fairseq_ext.recipe.build.tokenizing import Tokenizers
+from fairseq_ext.recipe.building.dictionaries import check_same_ids
+from fairseq_ext.recipe.building.schema import BuildInputs, Schema
+from fairseq_ext.recipe.building.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.flags import OPTIONS, Options
-from fairseq_ext.tasks.settings import Settings
+from fairseq_ext.tasks.settings import RunSettings
+from fairseq_ext.tasks.split_dataset import Split
 from fairseq_ext.tasks.stock_data import dictionaries_of, note_stock_files, token_fields
 from fairseq_ext.tasks.text_flags import text_flags
 
@@ -68,7 +68,7 @@ class TaskSchema(Schema):
     def __init__(self, task: Any, stock_class: Any = None) -> None:
         self.task: Any = task
         self.stock_class = stock_class or type(task)
-        self.settings = Settings.of(task)
+        self.settings = RunSettings.of(task)
         self.cfg = self.settings.cfg
         #: What :meth:`own_state` saved in the checkpoint being decoded, if any.
         self.trained: dict[str, Any] | None = None

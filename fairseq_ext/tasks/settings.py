@@ -16,7 +16,7 @@ from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
 
 
-class Settings:
+class RunSettings:
     """The settings of the run that a task belongs to.
 
     Args:
@@ -27,7 +27,7 @@ class Settings:
         self.cfg = cfg
 
     @classmethod
-    def of(cls, task: Any) -> Settings:
+    def of(cls, task: Any) -> RunSettings:
         cfg = getattr(task, "cfg", None)
         return cls(task.args if cfg is None else cfg)
 

@@ -16,14 +16,14 @@ from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.epochs.ranks import together
-from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.builder import RecipeBuilder
-from fairseq_ext.recipe.build.preprocessed import find_prefix
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.builder import RecipeBuilder
+from fairseq_ext.recipe.building.preprocessed import find_prefix
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import BinarizedNode, MixNode, Node, TaskNode, split_kind
 from fairseq_ext.tasks.checkpoint.card import Card
 from fairseq_ext.tasks.schema import TaskSchema
-from fairseq_ext.tasks.settings import Settings
+from fairseq_ext.tasks.settings import RunSettings
+from fairseq_ext.tasks.split_dataset import Split
 from fairseq_ext.tasks.stock_data import (
     has_own_batches,
     note_stock_files,
@@ -300,7 +300,7 @@ def corpus_names(dataset: Any) -> list[str]:
     return list(own.corpus_names if getattr(own, "mixed", None) else names)
 
 
-def has_one_corpus_batches(dataset: Any, settings: Settings) -> bool:
+def has_one_corpus_batches(dataset: Any, settings: RunSettings) -> bool:
     """Say whether each batch of a dataset is drawn from a single corpus."""
     return isinstance(dataset, DatasetView) and bool(
         (settings.one_corpus_batches and dataset.mixed) or dataset.traits.one_corpus

@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq import file_utils
 
-from fairseq_ext.recipe.build.tokenizing import TextFlags
+from fairseq_ext.recipe.building.tokenizing import TextFlags
 from fairseq_ext.tasks import run
 from fairseq_ext.tokenizers import schemes
 

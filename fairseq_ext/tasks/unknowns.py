@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from fairseq.data import Dictionary
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.lengths import blocks, evenly
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.report import Figures, printable
-from fairseq_ext.recipe.build.tokenizing import TextFlags
+from fairseq_ext.planning.figures import Figures
+from fairseq_ext.recipe.building.tokenizing import TextFlags
 from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, PythonNode
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.tasks.schema import TaskSchema

@@ -81,6 +81,10 @@ class Words:
         """The ids that stand for text: no special symbol, tag, byte or padding."""
         return self._ordinary.array
 
+    def has_unspaced(self, tokens: Ragged) -> bool:
+        """Say whether any token is in a script without spaces."""
+        return bool((self._flags.array.take(tokens.flat()) & _ENDS_UNSPACED).any())
+
     def find(self, tokens: Ragged) -> tuple[np.ndarray, np.ndarray | None]:
         """For packed rows, mark the protected tokens and list where each word begins.
 

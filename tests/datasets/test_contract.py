@@ -12,7 +12,7 @@ import fairseq_ext as fx
 from fairseq_ext.corpus.length_limit import LengthLimit
 from fairseq_ext.corpus.routed import SameRows
 from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.epochs.views import within_limit
+from fairseq_ext.planning.length_limit import within_limit
 from fairseq_ext.samples.labelling import corpora_in_batch
 
 

@@ -7,10 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fairseq_ext.epochs.resuming import differences
 from fairseq_ext.epochs.steering import probes
-from fairseq_ext.epochs.versions import upgraded
+from fairseq_ext.resume.changes import differences
+from fairseq_ext.resume.versions import upgraded
 from support.corpora import iterator, origins, write_pairs
+from support.raw import RawFolder
 from support.trainer_loop import Run
 
 ADAPT = "adapt: {toward: valid, every: 4, rate: 0.3}"
@@ -233,3 +234,25 @@ def test_an_edit_that_keeps_the_lengths_of_a_large_text_is_noticed(folder, task_
     assert edited.dataset.checksum(1) == epochs.dataset.checksum(1)
     with pytest.raises(ValueError, match="(?s)the data of .*--restart-epoch"):
         edited.load_state_dict(state)
+
+
+@pytest.mark.parametrize("words", ["猫 が 走 る", "a cat runs here"])
+def test_an_earlier_epoch_stops_if_its_words_are_now_others(tmp_path, words):
+    lines = "".join(f"{words} w{n}\n" for n in range(30))
+    raw = RawFolder(tmp_path).write({"t.de": lines, "t.en": lines})
+
+    def start():
+        return iterator(
+            raw.task("train: {text: t, map: [word_shuffle]}"), max_tokens=30
+        )
+
+    epochs = start()
+    next(epochs.next_epoch_itr())
+    state = epochs.state_dict()
+    start().load_state_dict(state)
+    state["fairseq_ext"]["version"] = 3
+    if words.isascii():
+        start().load_state_dict(state)
+    else:
+        with pytest.raises(ValueError, match="(?s)without spaces.*--restart-epoch"):
+            start().load_state_dict(state)

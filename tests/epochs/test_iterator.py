@@ -10,7 +10,7 @@ from fairseq.data.iterators import GroupedIterator
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_ext.epochs.stock import stock_habits
+from fairseq_ext.planning.stock_order import stock_habits
 from support.corpora import assert_same, batches, iterator, origins, set_up, write_pairs
 
 MIX = """

@@ -1,6 +1,6 @@
 """The table of a mix, however many corpora it has."""
 
-from fairseq_ext.epochs.report import MOST_LISTED, few, mix_table
+from fairseq_ext.planning.figures import MOST_LISTED, few, mix_table
 
 
 def figures(count):

@@ -15,8 +15,8 @@ import torch
 
 from fairseq_ext import Feature, RecordDataset
 from fairseq_ext.formats import streams
-from fairseq_ext.recipe.build.files import open_records
-from fairseq_ext.recipe.build.schema import Schema
+from fairseq_ext.recipe.building.files import open_records
+from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.nodes import RecordsNode
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fairseq_ext.cli import vocab
 from fairseq_ext.formats import row_hashes
-from fairseq_ext.recipe.build import comparison
+from fairseq_ext.recipe.building import comparison
 from support.commands import OPTIMIZER, PLUGIN, TRANSFORMER, logged, run
 from support.corpora import set_up, write_pairs, write_recipe, write_rows
 from support.raw import RawFolder

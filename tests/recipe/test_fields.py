@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 from fairseq.data import Dictionary
 
-from fairseq_ext.recipe.build.builder import RecipeBuilder
-from fairseq_ext.recipe.build.schema import BuildInputs, Schema
+from fairseq_ext.recipe.building.builder import RecipeBuilder
+from fairseq_ext.recipe.building.schema import BuildInputs, Schema
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from support.corpora import write_recipe
 

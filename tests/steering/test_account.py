@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairseq_ext as fx
-from fairseq_ext.epochs.cursors import Cursors
-from fairseq_ext.epochs.plan import Request
-from fairseq_ext.epochs.planner import Planner
-from fairseq_ext.epochs.spans import steps_needed
 from fairseq_ext.epochs.steering import drawing, probes
+from fairseq_ext.planning.plan import Request
+from fairseq_ext.planning.planner import Planner
+from fairseq_ext.planning.split_batches import steps_needed
+from fairseq_ext.resume.cursors import Cursors
 from support.corpora import iterator, origins, set_up, write_pairs, write_recipe
 from support.speech import write_speech
 from support.trainer_loop import Run

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairseq_ext.epochs.stock import stock_habits
+from fairseq_ext.planning.stock_order import stock_habits
 from support.corpora import (
     assert_same,
     batches,

@@ -7,7 +7,7 @@ import pytest
 from hydra.core.global_hydra import GlobalHydra
 
 from fairseq_ext import BatchLoader, open_recipe
-from fairseq_ext.tasks.held_out import HeldOut
+from fairseq_ext.tasks.held_out import HeldOutCheck
 from support.corpora import (
     assert_same,
     make_dictionary,
@@ -94,7 +94,7 @@ def test_each_tasks_validation_rows_hash_alike_in_every_run(tmp_path, task):
             f"{data} --task {task} --recipe {recipe} --valid-subset train {flags}"
         )
         own.load_dataset("train")
-        hashes.add(HeldOut(own.ext_splits).state()["scored"])
+        hashes.add(HeldOutCheck(own.ext_splits).state()["scored"])
     assert len(hashes) == 1 and None not in hashes
 
 

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from fairseq_ext.core.lengths import BLOCK_ROWS
+from fairseq_ext.core.plain_text import plural
 from fairseq_ext.core.quotas import When
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.epochs.log import MixLog
-from fairseq_ext.epochs.report import corpus_figures, count_rows, plural
-from fairseq_ext.epochs.saved import SavedAccount
 from fairseq_ext.epochs.steering.drawing import Drawing
+from fairseq_ext.planning.figures import corpus_figures, count_rows
+from fairseq_ext.planning.mix_log import MixLog
+from fairseq_ext.resume.saved import SavedAccount
 
 logger = logging.getLogger(__name__)
 

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from fairseq.logging import metrics
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.quotas import Branch, Leaf, When
 from fairseq_ext.core.rules import Adapt, Weights
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.plan import plan_of
 from fairseq_ext.epochs.ranks import are_one_job, gathered
-from fairseq_ext.epochs.report import printable
-from fairseq_ext.epochs.resuming import Carryover
-from fairseq_ext.epochs.saved import SavedAdapt
 from fairseq_ext.epochs.steering import probes, weights
 from fairseq_ext.epochs.steering.context import Target
 from fairseq_ext.epochs.steering.drawing import Drawing
 from fairseq_ext.epochs.steering.rule import MOST_UPSAMPLING, Adapted
+from fairseq_ext.planning.plan import plan_of
+from fairseq_ext.resume.changes import Carryover
+from fairseq_ext.resume.saved import SavedAdapt
 from fairseq_ext.workers import Job, make_batches
 
 logger = logging.getLogger(__name__)

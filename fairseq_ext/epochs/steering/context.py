@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairseq_ext.core.errors import printable
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.report import printable
-from fairseq_ext.epochs.saved import SavedMix
+from fairseq_ext.resume.saved import SavedMix
 
 
 class Target(NamedTuple):

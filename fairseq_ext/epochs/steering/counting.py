@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_ext.core.lengths import longest, too_long
 from fairseq_ext.core.ordering import sorted_batch_bounds
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.plan import Request
+from fairseq_ext.planning.plan import Request
 
 #: Some distinct widths, and the number of rows that have each.
 Histogram = tuple[np.ndarray, np.ndarray]

@@ -19,12 +19,12 @@ from fairseq_ext.core.lengths import BLOCK_ROWS, blocks
 from fairseq_ext.core.quotas import CappedError, Meter, When, apportion
 from fairseq_ext.core.ragged import offsets_of, ranges
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.cursors import Cursors
-from fairseq_ext.epochs.plan import Order, Plan, Request, plan_of
-from fairseq_ext.epochs.spans import steps_needed
 from fairseq_ext.epochs.steering import counting
 from fairseq_ext.mix.every_use import indices_of_uses
 from fairseq_ext.mix.record import Mix
+from fairseq_ext.planning.plan import Order, Plan, Request, plan_of
+from fairseq_ext.planning.split_batches import steps_needed
+from fairseq_ext.resume.cursors import Cursors
 
 
 class RoundQuotas(NamedTuple):

@@ -10,21 +10,22 @@ import math
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.epochs import resuming
-from fairseq_ext.epochs.cursors import Cursors
+from fairseq_ext.core.plain_text import plural
 from fairseq_ext.epochs.epoch import Dealing, Round
-from fairseq_ext.epochs.plan import Order, Plan, Request
-from fairseq_ext.epochs.planner import Planner
-from fairseq_ext.epochs.position import Position
-from fairseq_ext.epochs.report import count_rows, plural
-from fairseq_ext.epochs.saved import SavedEpoch, SavedMix, SavedPosition
-from fairseq_ext.epochs.spans import without_empty
 from fairseq_ext.epochs.steering.account import Account
 from fairseq_ext.epochs.steering.adapting import Adapting
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.drawing import Drawing, RoundQuotas
-from fairseq_ext.epochs.versions import check_uses
 from fairseq_ext.mix.record import Mix
+from fairseq_ext.planning.figures import count_rows
+from fairseq_ext.planning.plan import Order, Plan, Request
+from fairseq_ext.planning.planner import Planner
+from fairseq_ext.planning.split_batches import without_empty
+from fairseq_ext.resume.changes import Carryover, changed, check_plan
+from fairseq_ext.resume.cursors import Cursors
+from fairseq_ext.resume.position import Position
+from fairseq_ext.resume.saved import SavedEpoch, SavedMix, SavedPosition
+from fairseq_ext.resume.versions import check_uses
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class SteeredEpoch:
             self.carryover = cursors.restore(start["corpora"])
         else:  # It goes on from where unsteered epochs would have got to.
             cursors = Cursors(mix, mix.windows.layout(number).cursors.copy())
-            self.carryover = resuming.Carryover()
+            self.carryover = Carryover()
         self._drawing = Drawing(mix, planner.view, request, number, cursors)
         self._adapting = Adapting(
             self._drawing, context.target_of, start.get("adapt", {}), self.carryover
@@ -142,10 +143,10 @@ class SteeredEpoch:
 
     def resume(self, saved: SavedPosition, shuffle: bool) -> None:
         if "steering" not in saved:
-            raise resuming.changed(self.number, ["the mix: it was not steered before"])
+            raise changed(self.number, ["the mix: it was not steered before"])
         self._shuffle, progress = shuffle, _Progress(**saved["position"])
         self._evens_out = saved.get("evens_out", False)
-        if saved.get("uses_alike"):
+        if saved.get("is_before_version_4"):
             drawing = self._drawing
             each = [drawing.epoch_quotas(self._adapting.when(u)) for u in self._stages]
             quotas = np.max(each, axis=0) * progress.left // progress.batches
@@ -153,7 +154,7 @@ class SteeredEpoch:
         if draw := saved["position"]["round"]:
             progress.round = RoundQuotas(**draw)
             self._round = self._planned(progress.round, progress.ranks)
-            resuming.check_plan(self.number, saved, self._round.plan)
+            check_plan(self.number, saved, self._round.plan)
         self._account.restore(saved.get("account"), self._updates)
         before = progress.ranks, progress.update_freq, saved["steering"]["updates"]
         now = self._dealing.ranks, self._update_freq, self._updates

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_ext.core.rules import Weights
-from fairseq_ext.epochs.saved import SavedAdapt
 from fairseq_ext.epochs.steering.rule import Adapted
+from fairseq_ext.resume.saved import SavedAdapt
 
 
 def _basis(rule: Weights) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 
-from fairseq_ext.recipe.build.reading import TextReader
-from fairseq_ext.recipe.build.schema import Schema
-from fairseq_ext.recipe.build.tokenizing import first_lines
+from fairseq_ext.recipe.building.reading import TextReader
+from fairseq_ext.recipe.building.schema import Schema
+from fairseq_ext.recipe.building.tokenizing import first_lines
 from fairseq_ext.recipe.nodes import (
     FilesNode,
     Node,

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fairseq_ext.core.lengths import evenly
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.samples.seeding import seeded
 from fairseq_ext.tasks.schema import TaskSchema

@@ -21,9 +21,9 @@ from fairseq_ext.formats.row_hashes import (
     hash_numbers,
     is_among,
 )
-from fairseq_ext.recipe.build.comparison import Comparison, has_text
-from fairseq_ext.recipe.build.raw_corpus import cached_integers
-from fairseq_ext.recipe.build.schema import RecipeCorpus, Schema
+from fairseq_ext.recipe.building.comparison import Comparison, has_text
+from fairseq_ext.recipe.building.raw_corpus import cached_integers
+from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
 
 
 class Leak(NamedTuple):

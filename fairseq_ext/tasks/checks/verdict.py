@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fairseq_ext.cache.folder import CacheError
+from fairseq_ext.core.errors import printable
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.report import few, printable
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.planning.figures import few
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe, split_kind
 from fairseq_ext.tasks.checks.directions import untagged_directions
 from fairseq_ext.tasks.checks.leaks import find_leaks, is_comparable

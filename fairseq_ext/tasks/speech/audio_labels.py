@@ -124,6 +124,9 @@ class LabelledClips(SameRows):
         names = ["label", *(f"label{n}" for n in range(2, len(labels) + 1))]
         self.labels = dict(zip(names, labels, strict=True))
 
+    def label_files(self) -> dict[str, Labels]:
+        return self.labels
+
     def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
         # Shares by tokens count `target`, or else `source`: here, the audio.
         return {

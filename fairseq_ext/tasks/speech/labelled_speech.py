@@ -13,20 +13,20 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.split import Split
 from fairseq_ext.formats.dictionary import load_dictionary
-from fairseq_ext.recipe.build.dictionaries import check_same_ids
-from fairseq_ext.recipe.build.speech_labels import label_file
+from fairseq_ext.recipe.building.dictionaries import check_same_ids
+from fairseq_ext.recipe.building.speech_labels import label_file
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, TaskNode
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.schema import TrainedDictionary, check_is_folder
-from fairseq_ext.tasks.settings import Settings
+from fairseq_ext.tasks.settings import RunSettings
 from fairseq_ext.tasks.speech.audio_files import AudioSchema
 from fairseq_ext.tasks.speech.audio_labels import (
     LabelledClips,
     Labels,
     cause_of_unknowns,
 )
+from fairseq_ext.tasks.split_dataset import Split
 from fairseq_ext.tasks.stock_data import dictionaries_of
 
 #: A node with only these keys has all the rows of one folder, unchanged.
@@ -123,16 +123,16 @@ class LabelledSchema(AudioSchema):
         self, view: DatasetView, rows: np.ndarray, epoch: int
     ) -> Iterator[tuple[str, Ragged]]:
         """Follow rows down to their label files, so that no audio is read."""
-        if isinstance(view, LabelledClips):
-            for name, labels in view.labels.items():
+        if view.label_files():
+            for name, labels in view.label_files().items():
                 yield name, labels.tokens(rows)
         elif view.children:
             for number, part in view.needs(rows, epoch):
                 yield from self.read_tokens(view.children[number], part, epoch)
 
     def cause_of_unknowns(self, corpus: DatasetView, field: str) -> str | None:
-        clips = [c for c in corpus.descendants() if isinstance(c, LabelledClips)]
-        return cause_of_unknowns(clips[0].labels[field]) if clips else None
+        files = next(filter(None, (c.label_files() for c in corpus.descendants())), {})
+        return cause_of_unknowns(files[field]) if files else None
 
     def link_to_stock(self, dataset: Split, node: Node) -> None:
         if isinstance(node, TaskNode) and node.set_keys().keys() <= _FOLDER_KEYS:
@@ -161,7 +161,7 @@ class LabelledSpeech(RecipeTask):
     @classmethod
     def ext_prepare(cls, cfg: Any, recipe: Recipe | None) -> None:
         # fairseq's config files name LibriSpeech's dev_other, which few users have.
-        settings = Settings(cfg)
+        settings = RunSettings(cfg)
         named = settings.get("dataset", "valid_subset", "valid")
         if recipe and recipe.validation_splits:
             manifests = {n: Path(cfg.data, f"{n}.tsv") for n in named.split(",")}

@@ -15,7 +15,7 @@ from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.sources.blocks import BlockDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import MixNode, Node, PythonNode, RecordsNode, split_kind
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES
 from fairseq_ext.samples.padding import Collator

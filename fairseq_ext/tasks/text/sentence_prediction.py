@@ -20,8 +20,8 @@ from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.dictionary import load_dictionary
-from fairseq_ext.recipe.build import class_labels
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building import class_labels
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe, RecordsNode
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column

@@ -15,7 +15,7 @@ from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.contract import Drop
 from fairseq_ext.corpus.foreign.adapter import Adapter
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.samples.rows import as_rows, token_column
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.schema import TaskSchema

@@ -9,8 +9,7 @@ from typing import Any, ClassVar
 
 from fairseq_ext.collators import TranslationCollator
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.split import Split
-from fairseq_ext.recipe.build.schema import RecipeCorpus
+from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import FilesNode, FolderNode, Node, Pair, split_kind
 from fairseq_ext.recipe.nodes.maps import PrependStep
 from fairseq_ext.recipe.tags import M2M, MBART, mapped_onto_targets, spelt
@@ -18,6 +17,7 @@ from fairseq_ext.samples.padding import Collator
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.flags import OPTIONS, Options
 from fairseq_ext.tasks.schema import TaskSchema
+from fairseq_ext.tasks.split_dataset import Split
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.transforms import Append, Prepend, Truncate
 

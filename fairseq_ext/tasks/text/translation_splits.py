@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from fairseq_ext.recipe.build.preprocessed import find_prefix
+from fairseq_ext.recipe.building.preprocessed import find_prefix
 from fairseq_ext.recipe.nodes import Node, TextNode
 from fairseq_ext.tasks.splits import Splits
 from fairseq_ext.tasks.text.translation_schema import TranslationSchema

@@ -1,0 +1,1 @@
+"""The saved position, and whether it still holds."""
