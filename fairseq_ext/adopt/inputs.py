@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fairseq_ext.formats.streams import matching_files
 from fairseq_ext.recipe.building.files import text_prefixes
 from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe, TextNode
+from fairseq_ext.recipe.nodes.contents import values_in
 
 
 def files_read(recipe: Recipe, pair: Pair | None) -> Iterator[Path]:
     """Yield the files that a recipe names, and its data folders' dictionaries."""
-    for path in set(_paths_in(recipe)):
+    for path in set(values_in(recipe, Path)):
         yield path
         if glob.has_magic(str(path)):
             yield from matching_files(path)
@@ -27,16 +27,6 @@ def files_read(recipe: Recipe, pair: Pair | None) -> Iterator[Path]:
             # With the language sh, `text: start/train` is start/train.sh.
             for prefix in text_prefixes(node, languages):
                 yield from (Path(f"{prefix}.{language}") for language in languages)
-
-
-def _paths_in(value: object) -> Iterator[Path]:
-    if isinstance(value, Path):
-        yield value
-    elif dataclasses.is_dataclass(value):
-        yield from _paths_in(vars(value))
-    elif isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _paths_in(item)
 
 
 def check_binarized_data(recipe: Recipe, dest: Path, *, trims: bool) -> None:

@@ -1,15 +1,14 @@
-"""Refuses input that a model cannot have been trained on, where nothing would mend it.
+"""Keeps a task from giving a model input of a kind that it was not trained on.
 
-A stock task applies neither a checkpoint's tokenizer nor its language tags. These
-checks need nothing else of this package, which such a process may not have imported.
+A stock task applies neither a checkpoint's tokenizer nor its language tags. So raw text
+is refused, and missing tags are added or else refused. This needs nothing else of the
+package, which such a process may not have imported.
 """
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-
-import torch
 
 #: What tokenizers leave in text: SentencePiece, byte-level BPE, BPE codes, WordPiece.
 _MARKS = re.compile(r"\u2581|\u0120|\S@@( |$)|(^| )##\w")
@@ -21,13 +20,13 @@ _UNKNOWN_WORDS = 1 / 3
 _ADVICE = 'add --user-dir "$(fairseq-ext path)" and the ext_ task'
 
 
-def expect_input(task: Any, *, pieces: bool, language_tags: bool) -> None:
+def expect_input(task: Any, *, pieces: bool, language_tags: Sequence[str] = ()) -> None:
     """Have a task check that its lines are tokenised, and that its rows are tagged."""
     task._ext_expects = {"pieces": pieces, "language_tags": language_tags}
 
 
-def _expects(task: Any, what: str) -> bool:
-    return bool(getattr(task, "_ext_expects", {}).get(what))
+def _expects(task: Any, what: str) -> Any:
+    return getattr(task, "_ext_expects", {}).get(what)
 
 
 def add_input_checks() -> None:
@@ -51,8 +50,8 @@ def add_input_checks() -> None:
 
     Task.get_interactive_tokens_and_lengths = read_checked
     Hub.binarize = binarize_checked
-    Task.valid_step = _with_tag_check(Task.valid_step, sample_at=0)
-    Task.inference_step = _with_tag_check(Task.inference_step, sample_at=2)
+    Task.valid_step = _with_tags(Task.valid_step, sample_at=0)
+    Task.inference_step = _with_tags(Task.inference_step, sample_at=2)
 
 
 def _check_lines(task: Any, lines: Iterable[str]) -> None:
@@ -84,23 +83,36 @@ def _is_raw(line: str, dictionary: Any) -> bool:
     return len(unknown) > _UNKNOWN_WORDS * len(words)
 
 
-def _with_tag_check(step: Callable[..., Any], sample_at: int) -> Callable[..., Any]:
+def _with_tags(step: Callable[..., Any], sample_at: int) -> Callable[..., Any]:
     @functools.wraps(step)
-    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _expects(self, "language_tags"):
+    def tagged_step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if layout := _expects(self, "language_tags"):
             sample = kwargs["sample"] if "sample" in kwargs else args[sample_at]
-            _check_tags(self, sample["net_input"]["src_tokens"])
+            _add_tags(self, layout, sample["net_input"])
         return step(self, *args, **kwargs)
 
-    return checked
+    return tagged_step
 
 
-def _check_tags(task: Any, rows: torch.Tensor) -> None:
-    words = task.source_dictionary
-    for row in rows.tolist():
-        if not any(_LANGUAGE_TAG.fullmatch(words[index]) for index in row):
-            raise ValueError(
-                "this model was trained with language tags, but its input has none, "
-                f"and {type(task).__name__} does not add them. Put them in the input, "
-                f"where `fairseq-ext unpack` says, or {_ADVICE}"
-            )
+def _add_tags(task: Any, layout: Sequence[str], batch: dict[str, Any]) -> None:
+    """Put the tags before a batch's sources, in place, unless those have them."""
+    from fairseq.data.data_utils import collate_tokens
+
+    words, tokens = task.source_dictionary, batch["src_tokens"]
+    rows = [row[row != words.pad()].tolist() for row in tokens]
+    has_tag = [any(_LANGUAGE_TAG.fullmatch(words[i]) for i in row) for row in rows]
+    if all(has_tag):
+        return
+    # The layouts m2m and mbart name no side, and need a tag on the target as well.
+    languages = [getattr(task.cfg, f"{side}_lang", None) for side in layout]
+    tags = [words.index(f"__{language}__") for language in languages]
+    if any(has_tag) or words.unk() in tags:
+        raise ValueError(
+            "this model was trained with language tags, but a row of its input has "
+            f"none, and {type(task).__name__} cannot add them. Put them in the input, "
+            f"where `fairseq-ext unpack` says, or {_ADVICE}"
+        )
+    tagged = [tokens.new_tensor([*tags, *row]) for row in rows]
+    is_left = task.cfg.left_pad_source
+    batch["src_tokens"] = collate_tokens(tagged, words.pad(), left_pad=is_left)
+    batch["src_lengths"] = batch["src_lengths"] + len(tags)

@@ -224,11 +224,11 @@ def _hook_stock_tasks() -> None:
     @functools.wraps(load)
     def load_state_dict(self: Any, state_dict: dict[str, Any]) -> Any:
         if _needs_us(state_dict):  # Our own tasks remove those entries first.
-            tags = state_dict.get(STATE_KEY, {}).get("language_tags")
-            expect_input(self, pieces=True, language_tags=bool(tags))
+            tags = state_dict.get(STATE_KEY, {}).get("language_tags", [])
+            expect_input(self, pieces=True, language_tags=tags)
             logger.warning(
-                "this model was trained with a tokenizer or language tags, which %s "
-                "does not apply. Give it input that has them already, or add "
+                "this model was trained with a tokenizer or language tags, and %s "
+                "does not read text as training did. Prepare its input, or add "
                 '--user-dir "$(fairseq-ext path)" and the ext_ task',
                 type(self).__name__,
             )

@@ -145,7 +145,7 @@ class RecipeTask(_Stock):
         if self.ext_schema.trained is not None and self.ext_schema.fields:
             # With no tokenizer to apply, raw text would become <unk>.
             lacks_tokenizer = self.ext_card.codec is None
-            expect_input(self, pieces=lacks_tokenizer, language_tags=False)
+            expect_input(self, pieces=lacks_tokenizer)
 
     def build_tokenizer(self, args: Any) -> Any:
         return self.ext_card.decoding.as_tokenizer(super().build_tokenizer(args))

@@ -2,6 +2,7 @@
 
 import json
 import random
+from argparse import Namespace
 
 import pytest
 import torch
@@ -12,7 +13,13 @@ from fairseq_ext.cli import unpack, vocab
 from fairseq_ext.compat.task_hooks import CARD_KEY
 from support.commands import PLUGIN, run
 from support.corpora import write_recipe
-from support.handing_on import interactive, read_state, save_model, symbols
+from support.handing_on import (
+    interactive,
+    read_state,
+    save_model,
+    symbols,
+    training_task,
+)
 from support.tiny_tokenizers import (
     sentences,
     write_codes,
@@ -239,9 +246,20 @@ def test_a_stock_task_refuses_raw_text_and_takes_pieces(trained, tmp_path, token
         read("Ein kleiner Hund")
 
 
-def test_a_stock_task_refuses_rows_without_language_tags(trained, tmp_path):
-    task = trained("language_tags: [target]\ntrain: {text: text}")
+@pytest.mark.parametrize("layout", ["[source, target]", "m2m"])
+def test_a_stock_task_adds_missing_language_tags_or_refuses(trained, tmp_path, layout):
+    rows = trained(f"language_tags: {layout}\ntrain: {{text: text}}").dataset("train")
     stock = interactive(tmp_path, "-s de -t en", task="translation").task
-    untagged = task.dataset("train")[0]["source"][None, 1:]
-    with pytest.raises(ValueError, match="trained with language tags"):
-        stock.inference_step(None, [], {"net_input": {"src_tokens": untagged}})
+    tokens, lengths = stock.get_interactive_tokens_and_lengths(LINES[:2], str)
+    untagged = stock.build_dataset_for_inference(tokens, lengths)
+    batch = untagged.collater([untagged[0], untagged[1]])
+    model = stock.build_model(training_task(tmp_path)[1].model).eval()
+    generator = stock.build_generator([model], Namespace(beam=1, max_len_b=2))
+    if layout == "m2m":
+        with pytest.raises(ValueError, match="trained with language tags"):
+            stock.inference_step(generator, [model], batch)
+        return
+    stock.inference_step(generator, [model], batch)
+    expected = rows.collater([rows[0], rows[1]])["net_input"]
+    for name in ("src_tokens", "src_lengths"):
+        assert torch.equal(batch["net_input"][name], expected[name])

@@ -196,6 +196,7 @@ def test_decoding_and_validating_use_the_checkpoints_tags_and_splits(folder, com
         "--required-batch-size-multiple 1"
     )
     assert len(re.findall(r"^H-\d+", output, re.M)) == 20
+    assert dict(re.findall(r"^S-(\d+)\t(.*)", output, re.M)) == sources
 
 
 def test_tags_follow_pair_and_swap(folder, task_for):

@@ -12,7 +12,8 @@ from typing import Any
 
 from torch import Tensor
 
-from fairseq_ext.recipe.nodes import FilesNode, Node, Recipe
+from fairseq_ext.recipe.nodes import FilesNode, Function, Node, Recipe
+from fairseq_ext.recipe.nodes.contents import values_in
 from fairseq_ext.tasks.checkpoint import stored_text, trust
 from fairseq_ext.tasks.checkpoint.codec import TextCodec
 from fairseq_ext.tasks.checkpoint.frames import Frame, framed
@@ -86,7 +87,7 @@ class Decoding:
 
     @cached_property
     def _codec(self) -> TextCodec:
-        given = trust.functions_in(self._settings.given_recipe)
+        given = values_in(self._settings.given_recipe, Function)
         return TextCodec(
             self._trained,
             self._wanted,

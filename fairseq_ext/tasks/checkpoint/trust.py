@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
 from fairseq_ext.recipe.functions import resolve
 from fairseq_ext.recipe.nodes import Function, Node, Recipe
+from fairseq_ext.recipe.nodes.contents import values_in
 from fairseq_ext.tasks.checkpoint import stored_text
 
 TRUST_SWITCH = "FAIRSEQ_EXT_TRUST_CHECKPOINT"
@@ -22,21 +23,10 @@ def _is_trusted() -> bool:
     return os.environ.get(TRUST_SWITCH, "").lower() not in ("", "0", "false", "no")
 
 
-def functions_in(value: object) -> Iterator[Function]:
-    """Yield every function that a recipe, or any part of one, names."""
-    if isinstance(value, Function):
-        yield value
-    elif dataclasses.is_dataclass(value):
-        yield from functions_in(vars(value))
-    elif isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from functions_in(item)
-
-
 def check_split(root: Node, recipe: Recipe) -> None:
     """Raise if a split would run code, in a recipe that only a checkpoint has named."""
     reads_others = any(node.held_out for node in root.walk())
-    function = next(functions_in(recipe if reads_others else root), None)
+    function = next(values_in(recipe if reads_others else root, Function), None)
     if function and not _is_trusted():
         raise ValueError(
             f"the checkpoint names the recipe {recipe.path}, which would run "
