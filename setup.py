@@ -40,7 +40,7 @@ readme = Path(__file__).with_name("README.md")
 
 setup(
     name="fairseq-ext",
-    version="0.3.0",
+    version="0.4.0",
     description="Exact, replayable corpus mixing and composable datasets for fairseq",
     long_description=readme.read_text(encoding="utf-8") if readme.exists() else "",
     long_description_content_type="text/markdown",
@@ -77,7 +77,7 @@ setup(
         "pyyaml",
         "regex",
         "sentencepiece",
-        "torch>=2.0",
+        "torch>=2.6",  # Earlier ones run any code that a checkpoint holds.
         "tqdm",
         "xopen>=2.1",
         "xxhash>=3.2",

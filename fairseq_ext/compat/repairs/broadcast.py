@@ -18,7 +18,7 @@ _MODULE = "fairseq.distributed.utils"
 
 def trust_own_ranks() -> bool:
     """Restore the old default of ``torch.load`` for messages between ranks."""
-    if torch.__version__ < "2.6" or mentions(_MODULE, "weights_only"):
+    if mentions(_MODULE, "weights_only"):
         return False
     overlay(_MODULE, "torch", load=functools.partial(torch.load, weights_only=False))
     return True

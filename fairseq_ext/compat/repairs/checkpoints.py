@@ -24,8 +24,6 @@ _LOADING_MODULES = (
 
 def allow_checkpoint_types() -> bool:
     """Extend the allow-list of any process that imports fairseq."""
-    if torch.__version__ < "2.6":  # A TorchVersion, which compares as a version.
-        return False
     torch.serialization.add_safe_globals(_checkpoint_types())
     for name in _LOADING_MODULES:
         if mentions(name, "torch.load("):
