@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import os
@@ -20,6 +21,8 @@ from fairseq_ext.core.errors import explained
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.corpus.view import DatasetView, Ticket, positions_of
+from fairseq_ext.samples.joint import Cuts, divided
+from fairseq_ext.samples.padding import makes_joint_batches
 from fairseq_ext.samples.portable import Parcel, Portable
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import seeded
@@ -64,16 +67,31 @@ def jobs_of(
             )
 
 
+class _Joint:
+    """A job's batches, of which each is made as it is handed out."""
+
+    def __init__(self, batch: Any, sizes: list[int]) -> None:
+        self._batch, self._sizes = batch, sizes
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = divided(self._batch, Cuts([size for size in self._sizes if size]))
+        return (next(batches) if size else {} for size in self._sizes)
+
+
 def make_batches(dataset: DatasetView, job: Job) -> list[Any]:
     """Fetch and collate a job's batches. An empty batch is ``{}``."""
+    return list(_made(dataset, job))
+
+
+def _made(dataset: DatasetView, job: Job) -> Iterable[Any]:
     rows = np.concatenate(job.batches)
     if not len(rows):
         return [{} for _ in job.batches]
     if not dataset.traits.runs_user_code:
-        return _collated(dataset, job, _samples(dataset, job, rows))
+        return _collated(dataset, job, rows, _samples(dataset, job, rows))
     # Users' code may draw from the global generators, as wav2vec's cropping does.
     with seeded(key_of(job.seed, job.epoch, rows[0], len(rows))):
-        return _collated(dataset, job, _samples(dataset, job, rows))
+        return _collated(dataset, job, rows, _samples(dataset, job, rows))
 
 
 def read(dataset: DatasetView, job: Job) -> Job:
@@ -106,8 +124,16 @@ def _samples(dataset: DatasetView, job: Job, rows: np.ndarray) -> Samples:
         raise explained(error, where) from error
 
 
-def _collated(dataset: DatasetView, job: Job, samples: Samples) -> list[Any]:
-    bounds = itertools.pairwise(offsets_of([len(b) for b in job.batches]).tolist())
+def _collated(
+    dataset: DatasetView, job: Job, indices: np.ndarray, samples: Samples
+) -> Iterable[Any]:
+    sizes = [len(batch) for batch in job.batches]
+    if len(sizes) > 1 and makes_joint_batches(dataset.collator, samples):
+        cuts = Cuts([size for size in sizes if size])
+        # On bad rows, go on to find the batch that has them.
+        with contextlib.suppress(ValueError):
+            return _Joint(dataset.batch(samples, indices, job.epoch, cuts=cuts), sizes)
+    bounds = itertools.pairwise(offsets_of(sizes).tolist())
     batches = []
     for rows, (start, stop) in zip(job.batches, bounds, strict=True):
         try:
@@ -123,12 +149,13 @@ def job_of(tickets: Sequence[Ticket], epoch: int, seed: int) -> Job:
 
 
 class _Runner(Dataset[Any]):
-    def __init__(self, dataset: DatasetView) -> None:
-        self._dataset = Portable(dataset)
+    def __init__(self, dataset: DatasetView, is_pinned: bool) -> None:
+        self._dataset, self._is_pinned = Portable(dataset), is_pinned
 
     def __getitem__(self, job: Job) -> Any:
         dataset = self._dataset.value
-        batches = make_batches(dataset, job)
+        # torch pins the tensors that it finds in a list.
+        batches = (make_batches if self._is_pinned else _made)(dataset, job)
         if not dataset.traits.runs_user_code and get_worker_info():
             return Parcel(batches, shared=True)
         return batches
@@ -209,7 +236,7 @@ class Workers:
 
     def _new_loader(self) -> DataLoader[Any]:
         return DataLoader(
-            _Runner(self._dataset),
+            _Runner(self._dataset, self._options["pin_memory"]),
             batch_size=None,
             sampler=_Jobs(),
             collate_fn=_unchanged,
@@ -230,9 +257,7 @@ class Workers:
         results = iter(loader)
         try:
             for batches in results:
-                batches.reverse()
-                while batches:
-                    yield batches.pop()
+                yield from batches
             if self._persistent and not self._idle:
                 self._idle.append(loader)
         except (OSError, EOFError, RuntimeError):

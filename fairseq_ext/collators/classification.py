@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 from fairseq.data import Dictionary
 
+from fairseq_ext.collators.base import JointCollator
 from fairseq_ext.collators.columns import has_field, ids_of, input_field, long_tensor
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
+from fairseq_ext.samples.joint import Cuts, Padded
+from fairseq_ext.samples.rows import Rows, token_column
 
 
-class ClassificationCollator:
+class ClassificationCollator(JointCollator):
     """Collates ``source`` (or ``input0``) and ``label``.
 
     ``target`` has shape (rows, 1), or (rows, n) for n values a row: int64 for
@@ -31,15 +32,12 @@ class ClassificationCollator:
         # The stock task shuffles its rows, and does not sort them by length.
         return {"collator": "classification", "stock_order": "shuffled", **vars(self)}
 
-    def __call__(self, samples: Samples) -> dict[str, Any]:
-        if not len(samples):
-            return {}
-        rows = as_rows(samples)
+    def joint(self, rows: Rows, cuts: Cuts) -> dict[str, Any]:
         tokens = token_column(rows, input_field(rows, "source", "input0"))
         if has_field(rows, "input1"):
             tokens = tokens.join(token_column(rows, "input1"))
         net_input = {
-            "src_tokens": long_tensor(tokens.pad(self.pad)),
+            "src_tokens": Padded.of(tokens, cuts, self.pad),
             "src_lengths": long_tensor(tokens.lengths),
         }
         if self.add_prev_output_tokens:
@@ -47,19 +45,19 @@ class ClassificationCollator:
             last = tokens.data.take(tokens.starts + tokens.lengths - 1)
             rolled = Ragged(np.roll(tokens.flat(), 1), tokens.lengths)
             rolled.data[rolled.starts] = last
-            net_input["prev_output_tokens"] = long_tensor(rolled.pad(self.pad))
+            net_input["prev_output_tokens"] = Padded.of(rolled, cuts, self.pad)
         batch = {
             "id": long_tensor(ids_of(rows)),
             "net_input": net_input,
-            "nsentences": len(rows),
-            "ntokens": int(tokens.lengths.sum()),
+            "nsentences": cuts.sizes,
+            "ntokens": cuts.sums(tokens.lengths),
         }
         if has_field(rows, "label"):
-            batch["target"] = _targets(rows)
+            batch["target"] = _targets(rows, cuts)
         return batch
 
 
-def _targets(rows: Rows) -> torch.Tensor:
+def _targets(rows: Rows, cuts: Cuts) -> Padded:
     column = rows.columns["label"]
     labels = column.flat() if isinstance(column, Ragged) else np.asarray(column)
     if labels.dtype.kind not in "biuf":
@@ -68,4 +66,13 @@ def _targets(rows: Rows) -> torch.Tensor:
             "class names to numbers first"
         )
     dtype = np.float32 if labels.dtype.kind == "f" else np.int64
-    return torch.from_numpy(labels.astype(dtype).reshape(len(rows), -1))
+    widths = [labels.size // len(rows)] * len(cuts.sizes)
+    if isinstance(column, Ragged):
+        counts = column.lengths[cuts.starts]
+        if (counts.repeat(cuts.sizes) != column.lengths).any():
+            raise ValueError(
+                "the rows of a batch need the same number of labels, but they have "
+                f"{column.lengths.min()} to {column.lengths.max()}"
+            )
+        widths = counts.tolist()
+    return Padded(labels.ravel(), list(zip(cuts.sizes, widths, strict=True)), dtype)

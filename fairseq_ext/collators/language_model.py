@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from fairseq.data import Dictionary
 
+from fairseq_ext.collators.base import JointCollator
 from fairseq_ext.collators.columns import has_field, ids_of, input_field, long_tensor
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.samples.rows import Samples, as_rows, token_column
+from fairseq_ext.samples.joint import Cuts, Padded
+from fairseq_ext.samples.rows import Rows, token_column
 
 
-class LanguageModelCollator:
+class LanguageModelCollator(JointCollator):
     """Collates ``source`` and ``target``, or bare rows of tokens to be predicted.
 
     A row with no ``target`` is itself the target. Its input is end-of-sentence, then
@@ -39,30 +41,28 @@ class LanguageModelCollator:
             **vars(self),
         }
 
-    def _padded(self, tokens: Ragged) -> np.ndarray:
-        matrix = tokens.pad(self.pad, width=self.pad_to_length)
-        if len(matrix) < self.pad_to_rows:
-            gap = ((0, self.pad_to_rows - len(matrix)), (0, 0))
-            matrix = np.pad(matrix, gap, constant_values=self.pad)
-        return matrix
+    def _padded(self, tokens: Ragged, cuts: Cuts) -> Padded:
+        if min(cuts.sizes) < self.pad_to_rows:
+            sizes = np.maximum(cuts.sizes, self.pad_to_rows)
+            ends = (cuts.starts + cuts.sizes).repeat(sizes - cuts.sizes)
+            lengths = np.insert(tokens.lengths, ends, 0)
+            tokens = Ragged(tokens.data, lengths, np.insert(tokens.starts, ends, 0))
+            cuts = Cuts(sizes.tolist())
+        return Padded.of(tokens, cuts, self.pad, width=self.pad_to_length)
 
-    def __call__(self, samples: Samples) -> dict[str, Any]:
-        if not len(samples):
-            return {}
-        rows = as_rows(samples)
+    def joint(self, rows: Rows, cuts: Cuts) -> dict[str, Any]:
         source = token_column(rows, input_field(rows, "source", BARE))
         if has_field(rows, "target"):
             target = token_column(rows, "target")
         else:
             source, target = source.shifted(self.eos), source
-        targets = self._padded(target)
         return {
             "id": long_tensor(ids_of(rows)),
-            "nsentences": len(rows),
-            "ntokens": int(np.count_nonzero(targets != self.pad)),
+            "nsentences": cuts.sizes,
+            "ntokens": cuts.sums(target.lengths_without(self.pad)),
             "net_input": {
-                "src_tokens": long_tensor(self._padded(source)),
+                "src_tokens": self._padded(source, cuts),
                 "src_lengths": long_tensor(source.lengths),
             },
-            "target": long_tensor(targets),
+            "target": self._padded(target, cuts),
         }

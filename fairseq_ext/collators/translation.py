@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from fairseq.data import Dictionary, language_pair_dataset
 
-from fairseq_ext.collators.columns import has_field, ids_of, long_tensor
+from fairseq_ext.collators.base import JointCollator
+from fairseq_ext.collators.columns import has_field, ids_of
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.samples.rows import Samples, as_rows, token_column, with_ids
+from fairseq_ext.samples.joint import Cuts, Padded
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column, with_ids
 
 #: Rows with any of these fields are left to fairseq's own function.
 _RARE_FIELDS = ("alignment", "constraints", "prev_output_tokens")
@@ -23,7 +25,7 @@ _STOCK_OPTIONS = (
 )
 
 
-class TranslationCollator:
+class TranslationCollator(JointCollator):
     """Collates ``source`` and ``target`` into the same tensors as stock fairseq.
 
     The options are those of ``LanguagePairDataset``, and ``start_with_last``. With
@@ -49,76 +51,87 @@ class TranslationCollator:
     def layout(self) -> dict[str, Any]:
         return {"collator": "translation", **vars(self)}
 
-    def _padded(
-        self, tokens: Ragged, left: bool, width: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the matrix, and lengths that leave out any padding within rows."""
-        lengths = tokens.lengths
-        if self.pad_to_multiple > 1:
-            width = max(width, int(lengths.max()))
-            width += -width % self.pad_to_multiple
-        matrix = tokens.pad(self.pad, left=left, width=width)
-        real = matrix != self.pad
-        if np.count_nonzero(real) != lengths.sum():
-            lengths = real.sum(axis=1)
-        return matrix, lengths
+    def joins(self, samples: Samples) -> bool:
+        return super().joins(samples) and not _has_rare_fields(as_rows(samples))
 
     def __call__(
-        self, samples: Samples, pad_to_length: Mapping[str, int] | None = None
+        self,
+        samples: Samples,
+        pad_to_length: Mapping[str, int] | None = None,
+        *,
+        cuts: Cuts | None = None,
     ) -> dict[str, Any]:
-        if not len(samples):
-            return {}
         rows = as_rows(samples)
-        if any(field in rows.columns for field in _RARE_FIELDS):
-            options = {name: getattr(self, name) for name in _STOCK_OPTIONS}
-            start = None if self.start_with_last else self.eos
-            listed = list(with_ids(rows, ids_of(rows), add=True))
-            return language_pair_dataset.collate(
-                listed, self.pad, start, pad_to_length=pad_to_length, **options
-            )
-        widths = pad_to_length or {}
-        source, lengths = self._padded(
-            token_column(rows, "source"), self.left_pad_source, widths.get("source", 0)
+        if not _has_rare_fields(rows):
+            return super().__call__(rows, cuts=cuts, pad_to_length=pad_to_length)
+        options = {name: getattr(self, name) for name in _STOCK_OPTIONS}
+        start = None if self.start_with_last else self.eos
+        listed = list(with_ids(rows, ids_of(rows), add=True))
+        return language_pair_dataset.collate(
+            listed, self.pad, start, pad_to_length=pad_to_length, **options
         )
-        # Stock's sort is not stable, so only the same call gives the same order.
-        src_lengths, ranks = torch.from_numpy(lengths).sort(descending=True)
-        order = ranks.numpy()
+
+    def joint(
+        self, rows: Rows, cuts: Cuts, pad_to_length: Mapping[str, int] | None = None
+    ) -> dict[str, Any]:
+        def padded(tokens: Ragged, field: str, left: bool) -> Padded:
+            width, multiple = (pad_to_length or {}).get(field, 0), self.pad_to_multiple
+            return Padded.of(
+                tokens, cuts, self.pad, left=left, width=width, multiple=multiple
+            )
+
+        source = token_column(rows, "source")
+        lengths = source.lengths_without(self.pad).astype(np.int64, copy=False)
+        order = _longest_first(lengths, cuts)
         net_input = {
-            "src_tokens": long_tensor(source.take(order, axis=0)),
-            "src_lengths": src_lengths,
+            "src_tokens": padded(source.take(order), "source", self.left_pad_source),
+            "src_lengths": torch.from_numpy(lengths[order]),
         }
         target = None
         if has_field(rows, "target"):
             tokens = token_column(rows, "target").take(order)
-            matrix, lengths = self._padded(
-                tokens, self.left_pad_target, widths.get("target", 0)
-            )
-            target = long_tensor(matrix)
+            target = padded(tokens, "target", self.left_pad_target)
+            lengths = tokens.lengths_without(self.pad)
             if self.input_feeding:
-                net_input["prev_output_tokens"] = self._shifted(matrix, tokens.lengths)
+                net_input["prev_output_tokens"] = self._shifted(target, tokens.lengths)
         return {
-            "id": torch.from_numpy(ids_of(rows).take(order)),
-            "nsentences": len(order),
-            "ntokens": int(lengths.sum()),
+            "id": torch.from_numpy(ids_of(rows)[order]),
+            "nsentences": cuts.sizes,
+            "ntokens": cuts.sums(lengths),
             "net_input": net_input,
-            "target": target,
+            "target": [None] * len(cuts.sizes) if target is None else target,
         }
 
-    def _shifted(self, target: np.ndarray, lengths: np.ndarray) -> torch.Tensor:
+    def _shifted(self, target: Padded, lengths: np.ndarray) -> Padded:
         """Move each row one place to the right, and put the start token first."""
-        rows, width = target.shape
-        # Shift the flattened matrix by one cell. A full row's last token lands in the
-        # next row's first cell, which is overwritten below.
-        flat = np.empty(target.size + 1, np.int64)
-        flat[1:] = target.reshape(-1)
-        starts = np.arange(rows) * width
-        first = np.full(rows, self.eos)
-        if self.start_with_last:
-            first = flat[starts + (width if self.left_pad_target else lengths)]
+        dtype = np.promote_types(target.cells.dtype, np.min_scalar_type(self.eos))
+        # Shift all the cells by one. A full row's last token lands in the next row's
+        # first cell, which is overwritten below.
+        cells = np.empty(len(target.cells) + 1, dtype)
+        cells[0], cells[1:] = self.pad, target.cells
+        bounds = target.row_bounds()
+        starts = bounds[:-1]
         if self.left_pad_target:
-            flat[starts] = self.pad
-            flat[(starts + width - lengths)[lengths > 0]] = first[lengths > 0]
+            ends = bounds[1:][lengths > 0]
+            firsts, vacated = ends - lengths[lengths > 0], starts
         else:
-            flat[starts + lengths] = self.pad
-            flat[starts] = first
-        return torch.from_numpy(flat[:-1].reshape(rows, width))
+            ends = starts + lengths
+            firsts, vacated = starts, ends
+        first_tokens = cells[ends] if self.start_with_last else self.eos
+        cells[vacated] = self.pad
+        cells[firsts] = first_tokens
+        return Padded(cells[:-1], target.shapes)
+
+
+def _has_rare_fields(rows: Rows) -> bool:
+    return not rows.columns.keys().isdisjoint(_RARE_FIELDS)
+
+
+def _longest_first(lengths: np.ndarray, cuts: Cuts) -> np.ndarray:
+    """Return the order of the rows, with each batch sorted as stock sorts it."""
+    # Stock's sort is not stable, so only the same call gives the same order.
+    ranks = [
+        torch.from_numpy(lengths[start:stop]).sort(descending=True)[1].numpy() + start
+        for start, stop in cuts.spans
+    ]
+    return np.concatenate(ranks)

@@ -7,6 +7,9 @@ from functools import lru_cache
 
 import numpy as np
 
+#: A pass over so many tokens costs less than choosing some of them.
+_SMALL_TOKENS = 1 << 15
+
 
 def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
     """Return where each of ``n`` consecutive runs starts, then the end: ``n + 1``."""
@@ -37,11 +40,13 @@ def by_part(
         yield int(number), places, rows[places] - starts[number]
 
 
-def _slices(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
+def slices(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
     """Return a matrix whose rows are ``data[start : start + width]``.
 
     Each slice is viewed as one opaque item, so that NumPy copies it in one step.
     """
+    if not width:
+        return np.empty((len(starts), 0), data.dtype)
     size = data.itemsize
     items = np.ndarray((len(data) - width + 1,), f"V{width * size}", data, 0, (size,))
     matrix: np.ndarray = items[starts].view(data.dtype).reshape(-1, width)
@@ -109,6 +114,22 @@ class Ragged:
         """Return the same rows, stored in order with nothing between them."""
         return self if self.is_packed else Ragged(self.flat(), self.lengths)
 
+    def compact(self) -> Ragged:
+        """Return the same rows, in ``data`` of which they are a good part."""
+        is_small = len(self.data) <= _SMALL_TOKENS
+        if is_small or len(self.data) <= 4 * self.lengths.sum():
+            return self
+        return self.packed()
+
+    def lengths_without(self, token: int) -> np.ndarray:
+        """Return how many of each row's tokens are not ``token``."""
+        rows = self.compact()
+        [places] = (rows.data == token).nonzero()
+        if not len(places):
+            return rows.lengths
+        ends = places.searchsorted(rows.starts + rows.lengths)
+        return rows.lengths - (ends - places.searchsorted(rows.starts))
+
     def holding(self, token: int) -> Ragged:
         """Return the same rows, packed, in a dtype that can also hold ``token``."""
         dtype = np.promote_types(self.data.dtype, np.min_scalar_type(token))
@@ -161,7 +182,7 @@ class Ragged:
             rows, margin = self.packed(), np.zeros(width, data.dtype)
             data = np.concatenate([margin, rows.data, margin])
             firsts = rows.starts + (lengths if left else width)
-        matrix = _slices(data, firsts, width)
-        mask = _slices(_padding_masks(width, left), lengths if left else gaps, width)
+        matrix = slices(data, firsts, width)
+        mask = slices(_padding_masks(width, left), lengths if left else gaps, width)
         np.putmask(matrix, mask, value)
         return matrix

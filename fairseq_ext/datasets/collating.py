@@ -11,7 +11,7 @@ from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.foreign.layouts import layout_of
 from fairseq_ext.corpus.steps import Transform
-from fairseq_ext.samples.padding import Collator, pad_collate
+from fairseq_ext.samples.padding import Collator, makes_joint_batches, pad_collate
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Rows, Samples, with_ids
 from fairseq_ext.samples.trees import private_copy
@@ -34,6 +34,9 @@ class _BoundCollator:
     def layout(self) -> dict[str, Any]:
         function, args, kwargs = self._call.value
         return {**layout_of(function), "arguments": (args, kwargs)}
+
+    def joins(self, samples: Samples) -> bool:
+        return makes_joint_batches(self._call.value[0], samples)
 
     def __call__(self, samples: Samples, **extra_args: Any) -> Any:
         function, args, kwargs = self._call.value

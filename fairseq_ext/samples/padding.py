@@ -12,6 +12,7 @@ from torch.utils.data import default_collate
 
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.samples.joint import Cuts, Padded, can_join
 from fairseq_ext.samples.labelling import Labelled
 from fairseq_ext.samples.rows import Rows, Samples
 
@@ -24,16 +25,26 @@ Collator = Callable[..., Any]
 _TEXT_FIELDS = ("", "source", "target", "input0", "input1")
 
 
+def makes_joint_batches(collator: Collator | None, samples: Samples) -> bool:
+    """Say whether a collator can take these samples with ``cuts``."""
+    if collator is None or collator is pad_collate:
+        return can_join(samples)
+    joins = getattr(collator, "joins", None)
+    return callable(joins) and hasattr(type(collator), "layout") and joins(samples)
+
+
 def pad_collate(
     samples: Samples,
     *,
     pad_value: float | None = None,
     left_pad: bool = False,
     padding: Mapping[str, int] | None = None,
+    cuts: Cuts | None = None,
 ) -> Any:
     """Collate as torch does, padding tensors, arrays and lists of unequal size.
 
     Without a ``pad_value``, a field is padded with its id in ``padding``, or else 0.
+    With ``cuts``, the samples are arrays alone, and the result is a joint batch.
     """
     ids = dict(padding or {})
     if BARE in ids:
@@ -43,9 +54,8 @@ def pad_collate(
         """Collate the samples' values at ``path``, the keys that lead to them."""
         fill = ids.get(".".join(map(str, path)), 0) if pad_value is None else pad_value
         if isinstance(values, Ragged):
-            if values.data.dtype.kind in "iu":
-                values = Ragged(values.flat().astype(np.int64), values.lengths)
-            return torch.from_numpy(values.pad(fill, left=left_pad))
+            padded = Padded.of(values, cuts or Cuts([len(values)]), fill, left=left_pad)
+            return padded if cuts else next(padded.tensors())
         if isinstance(values, np.ndarray):
             return torch.from_numpy(values.copy())
         first = values[0]

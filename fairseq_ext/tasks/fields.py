@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from fairseq_ext.collators.base import JointCollator
 from fairseq_ext.collators.columns import ids_of, long_tensor
 from fairseq_ext.core.lengths import counted
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.building.schema import RecipeCorpus
+from fairseq_ext.samples.joint import Cuts, Padded
 from fairseq_ext.samples.padding import Collator
-from fairseq_ext.samples.rows import Samples, as_rows, token_column
+from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tasks.schema import TaskSchema
 
 #: From a task to its function from samples to a batch.
@@ -82,7 +83,7 @@ def schema_attributes(
     }
 
 
-class PaddingCollator:
+class PaddingCollator(JointCollator):
     """Pads each field on the right, and adds ``id``, ``nsentences`` and ``ntokens``.
 
     Args:
@@ -96,15 +97,12 @@ class PaddingCollator:
     def layout(self) -> dict[str, Any]:
         return {"collator": "fields", "pads": self._pads}
 
-    def __call__(self, samples: Samples) -> dict[str, Any]:
-        if not len(samples):
-            return {}
-        rows = as_rows(samples)
+    def joint(self, rows: Rows, cuts: Cuts) -> dict[str, Any]:
         columns = {f: token_column(rows, f) for f in self._pads if f in rows.columns}
         lengths = {field: tokens.lengths for field, tokens in columns.items()}
         return {
-            "id": torch.from_numpy(ids_of(rows).copy()),
-            "nsentences": len(rows),
-            "ntokens": int(counted(lengths).sum()),
-            **{f: long_tensor(t.pad(self._pads[f])) for f, t in columns.items()},
+            "id": long_tensor(ids_of(rows)),
+            "nsentences": cuts.sizes,
+            "ntokens": cuts.sums(counted(lengths)),
+            **{f: Padded.of(t, cuts, self._pads[f]) for f, t in columns.items()},
         }

@@ -1,0 +1,37 @@
+"""The base of our collators, each of which is written for many batches at once."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from fairseq_ext.corpus.traits import comes_from
+from fairseq_ext.samples.joint import Cuts, can_join, divided
+from fairseq_ext.samples.rows import Rows, Samples, as_rows
+
+
+class JointCollator(ABC):
+    """Makes a batch of some samples or, given ``cuts``, a joint batch of many."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> dict[str, Any]:
+        """The settings that shape its batches, by name."""
+
+    @abstractmethod
+    def joint(self, rows: Rows, cuts: Cuts) -> dict[str, Any]:
+        """Return the joint batch of the rows: see ``samples/joint.py``."""
+
+    def joins(self, samples: Samples) -> bool:
+        """Say whether it may be called with ``cuts`` for these samples."""
+        # A user's subclass that overrides the call expects one batch at a time.
+        return can_join(samples) and comes_from(type(self).__call__, "fairseq_ext")
+
+    def __call__(
+        self, samples: Samples, *, cuts: Cuts | None = None, **options: Any
+    ) -> dict[str, Any]:
+        if not len(samples):
+            return {}
+        own = cuts or Cuts([len(samples)])
+        joint = self.joint(as_rows(samples), own, **options)
+        return joint if cuts else next(divided(joint, own))
