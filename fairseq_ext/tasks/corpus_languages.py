@@ -10,7 +10,7 @@ from fairseq_ext.core.languages import Language, language_by_script, language_of
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.metrics.bleu import bleu_tokenizer
 from fairseq_ext.recipe.nodes import Node, Pair
-from fairseq_ext.recipe.nodes.maps import SwapStep
+from fairseq_ext.recipe.nodes.maps import swaps_sides
 from fairseq_ext.tasks.splits import Splits, corpus_names
 
 #: The targets that show the script of a corpus whose language is unknown.
@@ -92,11 +92,6 @@ class CorpusLanguages:
 
 def _pairs_by_path(node: Node, default: Pair) -> Iterator[tuple[str, Pair]]:
     """Yield each corpus below a node, as ``german/news/``, with its languages."""
-    found = [
-        (f"{key}/{path}", pair)
-        for key, child in node.children.items()
-        for path, pair in _pairs_by_path(child, default)
-    ] or [("", node.pair or default)]
-    is_swapped = sum(isinstance(step, SwapStep) for step in node.steps) % 2
-    for path, (source, target) in found:
-        yield path, (target, source) if is_swapped else (source, target)
+    for path, corpus, steps in node.mapped_corpora():
+        source, target = corpus.pair or default
+        yield path, (target, source) if swaps_sides(steps) else (source, target)

@@ -204,7 +204,7 @@ def open_chats(node: RecordsNode, table: RecordDataset, schema: Schema) -> ChatR
     return ChatRows(chats, table.origin, before, tokenize, is_exact=is_exact, pad=pad)
 
 
-def chat_transforms(step: maps.Step, schema: Schema) -> list[Transform]:
+def chat_transforms(step: maps.MapStep, schema: Schema) -> list[Transform]:
     """Return a map for ``messages`` and for ``target``, so that they stay aligned."""
     if not isinstance(step, (maps.TruncateStep, maps.PrependStep)):
         raise ValueError(

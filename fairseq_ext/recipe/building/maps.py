@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def apply_step(
-    corpus: RecipeCorpus, step: maps.Step, schema: Schema, seed: int
+    corpus: RecipeCorpus, step: maps.MapStep, schema: Schema, seed: int
 ) -> RecipeCorpus:
     """Return the corpus after one map. ``seed`` is this step's, for this corpus."""
     rows, pair = corpus.rows, corpus.pair
@@ -36,7 +36,7 @@ def apply_step(
 
 
 def _transforms(
-    corpus: RecipeCorpus, step: maps.Step, schema: Schema, seed: int
+    corpus: RecipeCorpus, step: maps.MapStep, schema: Schema, seed: int
 ) -> list[Transform]:
     if isinstance(corpus.node, RecordsNode) and corpus.node.has_chats:
         return chat_transforms(step, schema)

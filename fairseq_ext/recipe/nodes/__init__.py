@@ -12,7 +12,6 @@ from fairseq_ext.recipe.nodes.kinds import (
     TaskNode,
     TextNode,
 )
-from fairseq_ext.recipe.nodes.maps import Step
 from fairseq_ext.recipe.nodes.selection import Filter, Slice
 from fairseq_ext.recipe.nodes.tree import SPLIT_KINDS, Recipe, language_tag, split_kind
 from fairseq_ext.recipe.nodes.values import Function, Pair
@@ -31,7 +30,6 @@ __all__ = [
     "Recipe",
     "RecordsNode",
     "Slice",
-    "Step",
     "SyntheticNode",
     "TaskNode",
     "TextNode",

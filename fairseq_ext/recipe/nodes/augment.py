@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 
 from fairseq_ext.recipe.nodes.keys import key
 from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
@@ -16,8 +16,7 @@ from fairseq_ext.recipe.nodes.values import (
 from fairseq_ext.recipe.nodes.yaml_reader import Value
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Change(ListedStep):
+class ListedChange(ListedStep):
     """A change to the text of a share ``p`` of the rows."""
 
     p: float = key(read_probability, MISSING)
@@ -25,44 +24,48 @@ class Change(ListedStep):
     field: Sequence[str] = key(read_texts, ())
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class CaseChange(Change):
+class CaseChange(ListedChange):
     #: The language whose rules of case apply. By default, each field's own.
     language: str | None = key(Value.text)
 
 
-class UpperCase(CaseChange):
+class UpperCaseChange(CaseChange):
     name = "upper_case"
 
 
-class TitleCase(CaseChange):
+class TitleCaseChange(CaseChange):
     name = "title_case"
 
 
-class LowerCase(CaseChange):
+class LowerCaseChange(CaseChange):
     name = "lower_case"
 
 
-class StripPunctuation(Change):
+class StripPunctuationChange(ListedChange):
     name = "strip_punctuation"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Typos(Change):
+class TyposChange(ListedChange):
     name = "typos"
     #: The chance of a typo in each word of a chosen row.
     words: float = key(read_probability, 0.1)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PythonChange(Change):
+class PythonChange(ListedChange):
     name = "python"
     p: float = key(read_probability, 1)
     function: Function = key(read_function, MISSING)
 
 
-CHANGES = [UpperCase, TitleCase, LowerCase, StripPunctuation, Typos, PythonChange]
+CHANGES = [
+    UpperCaseChange,
+    TitleCaseChange,
+    LowerCaseChange,
+    StripPunctuationChange,
+    TyposChange,
+    PythonChange,
+]
 
 
-def read_changes(value: Value) -> list[Change]:
+def read_changes(value: Value) -> list[ListedChange]:
     return read_steps(value, CHANGES, "change", example="upper_case: 0.05")

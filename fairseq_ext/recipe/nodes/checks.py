@@ -8,7 +8,7 @@ from fairseq_ext.augment import CHANGES
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.rules import schedule
 from fairseq_ext.recipe.nodes.kinds import FilesNode, MixNode, Node
-from fairseq_ext.recipe.nodes.maps import SwapStep
+from fairseq_ext.recipe.nodes.maps import swaps_sides
 from fairseq_ext.recipe.nodes.tree import split_kind
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
 
@@ -21,7 +21,8 @@ def check_splits(splits: dict[str, Node]) -> None:
             if isinstance(node, MixNode):
                 _check_shares(node)
                 _check_steering(node, split, splits)
-        _check_augment(root, is_swapped=False)
+        for _, corpus, steps in root.mapped_corpora():
+            _check_augment(corpus, swaps_sides(steps))
     _check_held_out(splits)
 
 
@@ -100,12 +101,7 @@ def _check_adapt_target(toward: str, splits: dict[str, Node]) -> None:
 
 
 def _check_augment(node: Node, is_swapped: bool) -> None:
-    """``is_swapped`` says whether the mixes above exchange the node's sides."""
-    for step in node.steps:
-        is_swapped ^= isinstance(step, SwapStep)
-    for child in node.children.values():
-        _check_augment(child, is_swapped)
-    if node.children or not node.augment:
+    if not node.augment:
         return
     if not isinstance(node, FilesNode):
         raise ValueError(

@@ -9,6 +9,8 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from typing_extensions import dataclass_transform
+
 from fairseq_ext.recipe.nodes.values import Function, Reader, read_mapping
 from fairseq_ext.recipe.nodes.yaml_reader import Value
 
@@ -58,12 +60,16 @@ def key(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Settings:
-    """A mapping of the recipe, with a field for each key that it may have."""
+    """A mapping of the recipe. Each subclass is a dataclass, with a field for a key."""
 
     #: The file and line of each key that the recipe sets, inherited keys included.
     lines: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True, eq=False)(cls)
 
     @classmethod
     @functools.cache

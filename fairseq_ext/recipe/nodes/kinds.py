@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, ClassVar
 
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.rules import Adapt
 from fairseq_ext.corpus.sources import synthetic_tokens
-from fairseq_ext.recipe.nodes.augment import Change, read_changes
+from fairseq_ext.recipe.nodes.augment import ListedChange, read_changes
 from fairseq_ext.recipe.nodes.keys import Settings, key, saved_form
-from fairseq_ext.recipe.nodes.maps import Step, read_maps
+from fairseq_ext.recipe.nodes.maps import MapStep, read_maps
 from fairseq_ext.recipe.nodes.selection import Filter, Slice, read_filter, read_slice
 from fairseq_ext.recipe.nodes.table_keys import (
     MESSAGES,
@@ -53,7 +53,6 @@ def _read_variants(value: Value) -> int:
     return value.integer()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Node(Settings):
     """One entry of a recipe: a corpus, or a mix of nodes."""
 
@@ -75,9 +74,9 @@ class Node(Settings):
     pair: Pair | None = key(read_pair, inherited=True)
     slice: Slice | None = key(read_slice, cached=False)
     filter: Filter = key(read_filter, Filter(), cached=False)
-    steps: Sequence[Step] = key(read_maps, (), name="map", cached=False)
+    steps: Sequence[MapStep] = key(read_maps, (), name="map", cached=False)
     # Every kind has these two, so that a corpus with no text cannot ignore its mix's.
-    augment: Sequence[Change] = key(read_changes, (), inherited=True)
+    augment: Sequence[ListedChange] = key(read_changes, (), inherited=True)
     variants: int = key(_read_variants, 4, inherited=True)
 
     @property
@@ -97,6 +96,16 @@ class Node(Settings):
 
     def corpora(self) -> list[Node]:
         return [node for node in self.walk() if not node.children]
+
+    def mapped_corpora(
+        self, path: str = "", outer: Sequence[MapStep] = ()
+    ) -> Iterator[tuple[str, Node, Sequence[MapStep]]]:
+        """Yield each corpus's path, the corpus, and its maps and then its mixes'."""
+        steps = (*self.steps, *outer)
+        if not self.children:
+            yield path, self, steps
+        for name, child in self.children.items():
+            yield from child.mapped_corpora(f"{path}{name}/", steps)
 
     def switched_off(self) -> list[Node]:
         """Return the nodes that a ratio or a weight of 0 keeps out of every epoch."""
@@ -125,7 +134,6 @@ class Node(Settings):
         return settings
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class _TextKeys(Node):
     """How text becomes tokens: for corpora of text, and for mixes to hand down."""
 
@@ -155,7 +163,6 @@ def _read_adapt(value: Value) -> dict[str, Any]:
     return settings
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class MixNode(_TextKeys):
     kind = "corpora"
     weight_by: str = key(one_of("rows", "tokens"), "rows")
@@ -176,7 +183,6 @@ class MixNode(_TextKeys):
         return has_weights or bool(self.weighting_keys)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class FolderNode(Node):
     """A corpus that is one split of a data folder."""
 
@@ -185,20 +191,17 @@ class FolderNode(Node):
     remap: bool = key(Value.flag, False)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class BinarizedNode(FolderNode):
     kind = "binarized"
     folder: Path = key(Value.path, MISSING, name="binarized")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class TaskNode(FolderNode):
     kind = "task"
     folder: Path = key(Value.path, MISSING, name="task")
     label_dir: Path | None = key(Value.path)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class FilesNode(_TextKeys):
     """A corpus whose text is read from files, tokenised and cached."""
 
@@ -214,7 +217,6 @@ def _read_text_paths(value: Value) -> list[Path] | dict[str, list[Path]]:
     return {field: read_paths(entry) for field, entry in entries.items()}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class TextNode(FilesNode):
     kind = "text"
     paths: list[Path] | dict[str, list[Path]] = key(
@@ -222,7 +224,6 @@ class TextNode(FilesNode):
     )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class RecordsNode(FilesNode):
     kind = "records"
     paths: list[Path] = key(read_paths, MISSING, name="records")
@@ -261,7 +262,6 @@ def _read_length_range(value: Value) -> tuple[int, int]:
     return bounds[0], bounds[-1]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Synthetic(Settings):
     rows: int | None = key(Value.integer)
     length: tuple[int, int] = key(_read_length_range, MISSING)
@@ -269,13 +269,11 @@ class Synthetic(Settings):
     seed: int = key(read_count, 1)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class SyntheticNode(Node):
     kind = "synthetic"
     synthetic: Synthetic = key(Synthetic.read, MISSING)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class PythonNode(Node):
     kind = "python"
     function: Function = key(read_function, MISSING, name="python")

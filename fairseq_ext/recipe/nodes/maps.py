@@ -1,15 +1,16 @@
-"""The maps that a node's ``map`` may list. ``recipe/build/maps.py`` applies them."""
+"""The maps that a node's ``map`` may list. ``recipe/building/maps.py`` applies them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from typing import Any, ClassVar
 
 from fairseq_ext.recipe.nodes.keys import key
 from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
 from fairseq_ext.recipe.nodes.values import (
     Function,
+    one_of,
     one_or_more,
     read_count,
     read_function,
@@ -21,8 +22,7 @@ from fairseq_ext.recipe.nodes.yaml_reader import Value
 from fairseq_ext.transforms.join import MAX_JOINED_ROWS
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Step(ListedStep):
+class MapStep(ListedStep):
     """One map of a node."""
 
     #: Whether it draws random numbers. Two corpora never share the result of one.
@@ -34,14 +34,12 @@ class Step(ListedStep):
         return []
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class FieldStep(Step):
+class FieldStep(MapStep):
     """A map of one field at a time. Each map has its own default for ``field``."""
 
     field: Sequence[str] = key(read_texts, ())
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class TagStep(FieldStep):
     token: list[str] = key(read_texts, MISSING)
 
@@ -50,36 +48,27 @@ class TagStep(FieldStep):
         return self.token
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class PrependStep(TagStep):
     name = "prepend"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class AppendStep(TagStep):
     name = "append"
     after_eos: bool = key(Value.flag, False)
 
 
-def _read_keep(value: Value) -> str:
-    return value.choice(("start", "end"))
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
 class TruncateStep(FieldStep):
     name = "truncate"
     max_length: int = key(Value.integer, MISSING)
-    keep: str = key(_read_keep, "start")
+    keep: str = key(one_of("start", "end"), "start")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class WordDropoutStep(FieldStep):
     name = "word_dropout"
     is_random = True
     p: float = key(read_probability, MISSING)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class WordMaskStep(FieldStep):
     name = "word_mask"
     is_random = True
@@ -91,14 +80,12 @@ class WordMaskStep(FieldStep):
         return [] if self.token is None else [self.token]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class WordShuffleStep(FieldStep):
     name = "word_shuffle"
     is_random = True
     max_distance: int = key(Value.integer, 3)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class SpanMaskStep(FieldStep):
     name = "span_mask"
     is_random = True
@@ -118,17 +105,19 @@ def _read_joined_rows(value: Value) -> list[int]:
     return bounds
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class JoinStep(Step):
+class JoinStep(MapStep):
     name = "join"
     is_random = True
     p: float = key(read_probability, MISSING)
     rows: Sequence[int] = key(_read_joined_rows, (2, 4))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class SwapStep(Step):
+class SwapStep(MapStep):
     name = "swap"
+
+
+def swaps_sides(steps: Sequence[MapStep]) -> bool:
+    return sum(isinstance(step, SwapStep) for step in steps) % 2 == 1
 
 
 def _read_lengths(value: Value) -> str | Function:
@@ -137,8 +126,7 @@ def _read_lengths(value: Value) -> str | Function:
     return value.choice(("same", "at_most", "measure"))
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PythonStep(Step):
+class PythonStep(MapStep):
     name = "python"
     is_random = True
     function: Function = key(read_function, MISSING)
@@ -150,7 +138,7 @@ class PythonStep(Step):
     seed: int | None = key(read_count)
 
 
-MAPS: list[type[Step]] = [
+MAPS: list[type[MapStep]] = [
     PrependStep,
     AppendStep,
     TruncateStep,
@@ -164,5 +152,5 @@ MAPS: list[type[Step]] = [
 ]
 
 
-def read_maps(value: Value) -> list[Step]:
+def read_maps(value: Value) -> list[MapStep]:
     return read_steps(value, MAPS, "map", example="swap")

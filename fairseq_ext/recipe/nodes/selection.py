@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from fairseq_ext.recipe.nodes.keys import Settings, key
 from fairseq_ext.recipe.nodes.values import (
@@ -20,7 +19,6 @@ from fairseq_ext.recipe.nodes.yaml_reader import Value
 Bound = int | dict[str, int]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Slice(Settings):
     """The arguments of ``SubsetDataset``; or, with ``by``, a fraction of all hashes."""
 
@@ -65,7 +63,6 @@ def _read_ignored(value: Value) -> list[str]:
     return sorted({item.choice(choices) for item in value.items()})
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Filter(Settings):
     # These test each row by itself.
     min_length: Bound | None = key(_read_bound)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from fairseq_ext.recipe.nodes.keys import Settings
@@ -13,7 +12,6 @@ from fairseq_ext.recipe.nodes.yaml_reader import Value, suggestion
 _S = TypeVar("_S", bound="ListedStep")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class ListedStep(Settings):
     """One item of such a list: a name, with or without a mapping of options.
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.building.tokenizing import first_lines
-from fairseq_ext.recipe.nodes import (
-    FilesNode,
-    Node,
-    PythonNode,
-    Recipe,
-    RecordsNode,
-    Step,
+from fairseq_ext.recipe.nodes import FilesNode, Node, PythonNode, Recipe, RecordsNode
+from fairseq_ext.recipe.nodes.maps import (
+    AppendStep,
+    MapStep,
+    PrependStep,
+    SwapStep,
+    swaps_sides,
 )
-from fairseq_ext.recipe.nodes.maps import AppendStep, PrependStep, SwapStep
 from fairseq_ext.recipe.nodes.tokenizer_keys import TokenizerSetting
 from fairseq_ext.tasks.checkpoint import stored_text
 from fairseq_ext.tasks.checkpoint.frames import EOS, Frame
@@ -52,7 +51,7 @@ class RecipeInput:
         mapped = [
             (node, steps)
             for root in recipe.training_roots
-            for node, steps in _with_steps(root, ())
+            for _, node, steps in root.mapped_corpora()
             if node not in off
         ]
         named = [recipe.tokenizer, *(self.tokenizer_of(node) for node, _ in mapped)]
@@ -99,10 +98,10 @@ class RecipeInput:
         return self._settings[key]
 
     def _corpus(
-        self, node: Node, steps: Sequence[Step], has_tokenizer: bool
+        self, node: Node, steps: Sequence[MapStep], has_tokenizer: bool
     ) -> CorpusInput:
         pair, tokenizer = node.pair or self._schema.pair, self.tokenizer_of(node)
-        if pair and sum(isinstance(step, SwapStep) for step in steps) % 2:
+        if pair and swaps_sides(steps):
             pair = pair[1], pair[0]
         preprocess = node.preprocess if isinstance(node, FilesNode) else ()
         is_raw = _is_named(tokenizer) or (
@@ -138,18 +137,7 @@ def _packed(tokenizer: TokenizerSetting | None) -> stored_text.Packed:
         return None
 
 
-def _with_steps(
-    node: Node, outer: Sequence[Step]
-) -> Iterator[tuple[Node, Sequence[Step]]]:
-    """Yield each corpus with its own maps, and then those of the mixes above it."""
-    steps = (*node.steps, *outer)
-    if not node.children:
-        yield node, steps
-    for child in node.children.values():
-        yield from _with_steps(child, steps)
-
-
-def _frame(steps: Sequence[Step]) -> Frame:
+def _frame(steps: Sequence[MapStep]) -> Frame:
     """Return the tags that some maps leave around the source."""
     frames = {"source": Frame(), "target": Frame()}
     for step in steps:
