@@ -14,9 +14,9 @@ from fairseq_ext.cache.folder import CacheError
 from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.preview import plot
 from fairseq_ext.preview.figures import EpochFigures, corpus_figures, epoch_figures
-from fairseq_ext.recipe.building.cleaning import count_leaks
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import split_kind
+from fairseq_ext.tasks.checks.leaks import count_shared
 from fairseq_ext.tasks.checks.verdict import Checks
 from fairseq_ext.tasks.mixin import RecipeTask
 
@@ -168,7 +168,7 @@ class Survey:
         used = [corpus for corpus in training if corpus.node not in unused]
         ignore = root.filter.ignore if root else ()
         try:
-            return count_leaks(used, held_out, schema, ignore)
+            return count_shared(used, held_out, schema, ignore)
         except CacheError as error:  # A read-only cache may lack only the hashes.
             print(f"leaks are not counted: {error}", file=sys.stderr)
             return None

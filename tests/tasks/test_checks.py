@@ -176,7 +176,9 @@ def test_a_classifiers_rows_leak_with_their_labels(project):
 def test_a_warm_start_compares_no_rows_until_a_file_changes(project, monkeypatch):
     write(project, "v", [27, 29])
     recipe, counts, count = "train: {text: a}\nvalid: {text: v}", [], leaks._count
-    monkeypatch.setattr(leaks, "_count", lambda *a: counts.append(1) or count(*a))
+    monkeypatch.setattr(
+        leaks, "_count", lambda *a, **more: counts.append(1) or count(*a, **more)
+    )
     assert not stops(project, recipe) and not stops(project, recipe)
     assert len(counts) == 1
     write(project, "v", [17, 19])

@@ -18,7 +18,6 @@ from fairseq_ext.formats.row_hashes import (
     repeats,
 )
 from fairseq_ext.recipe.building.comparison import (
-    ByLanguage,
     Comparison,
     has_text,
 )
@@ -33,7 +32,7 @@ class HeldOut:
 
     def __init__(self, corpora: Sequence[RecipeCorpus]) -> None:
         self.corpora = corpora
-        self._hashes: dict[tuple[bool, tuple[str, ...]], ByLanguage] = {}
+        self._hashes: dict[tuple[bool, tuple[str, ...]], np.ndarray] = {}
 
     @cached_property
     def key(self) -> str | None:
@@ -43,7 +42,7 @@ class HeldOut:
     def files(self) -> list[Path]:
         return _files_of(self.corpora)
 
-    def hashes(self, comparison: Comparison) -> ByLanguage:
+    def hashes(self, comparison: Comparison) -> np.ndarray:
         key = comparison.by_text, tuple(comparison.ignore)
         if key not in self._hashes:
             self._hashes[key] = comparison.hashes_by_language(self.corpora)
@@ -112,52 +111,16 @@ def _not_in(
 ) -> list[RecipeCorpus]:
     """Drop the rows that have a text which is held out in the same language."""
     _check_comparable([*corpora, *held_out.corpora], ignore)
-    groups = _by_comparison(corpora, held_out.corpora, schema, ignore)
+
+    def marks(corpus: RecipeCorpus) -> np.ndarray:
+        comparison = Comparison(schema, has_text([corpus, *held_out.corpora]), ignore)
+        return comparison.rows_among(corpus, held_out.hashes(comparison))
 
     def find() -> np.ndarray:
-        marks: dict[int, np.ndarray] = {}
-        for comparison, group in groups:
-            known = held_out.hashes(comparison)
-            marks |= {id(c): comparison.rows_among(c, known) for c in group}
-        return np.concatenate([marks[id(corpus)] for corpus in corpora])
+        return np.concatenate(list(map(marks, corpora)))
 
     key = _cache_key(["not_in", sorted(ignore)], _key_of(corpora), held_out.key)
     return _without(corpora, "not_in", key, held_out.files, find, schema)
-
-
-def count_leaks(
-    training: Sequence[RecipeCorpus],
-    held_out: Sequence[RecipeCorpus],
-    schema: Schema,
-    ignore: Sequence[str],
-) -> int:
-    """Count the held-out rows for which ``not_in`` would drop a row of training.
-
-    Blank text is no leak.
-    """
-    marks = [np.zeros(len(corpus.rows), bool) for corpus in held_out]
-    for comparison, group in _by_comparison(training, held_out, schema, ignore):
-        shared = comparison.shared(group, comparison.hashes_by_language(held_out))
-        for corpus, is_leaked in zip(held_out, marks, strict=True):
-            is_leaked |= comparison.rows_among(corpus, shared)
-    return sum(int(is_leaked.sum()) for is_leaked in marks)
-
-
-def _by_comparison(
-    corpora: Sequence[RecipeCorpus],
-    held_out: Sequence[RecipeCorpus],
-    schema: Schema,
-    ignore: Sequence[str],
-) -> list[tuple[Comparison, list[RecipeCorpus]]]:
-    """Group corpora by whether they are compared with ``held_out`` by text or ids."""
-    groups: dict[bool, list[RecipeCorpus]] = {}
-    is_possible = has_text(held_out)
-    for corpus in corpora:
-        groups.setdefault(is_possible and has_text([corpus]), []).append(corpus)
-    return [
-        (Comparison(schema, by_text, ignore), group)
-        for by_text, group in groups.items()
-    ]
 
 
 def _check_comparable(corpora: Sequence[RecipeCorpus], ignore: Sequence[str]) -> None:

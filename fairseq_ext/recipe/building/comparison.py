@@ -6,15 +6,16 @@ lacks have one id. Otherwise they are compared by their token ids.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.ragged import Ragged, offsets_of
+from fairseq_ext.corpus.lineage import NO_ROWS
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.row_hashes import (
     BLANK,
@@ -31,17 +32,18 @@ _OTHER_SIDE = {"source": "target", "target": "source"}
 #: The rows of a block, where their hashes are stored and where they are fetched.
 _TEXT_ROWS, _FETCHED_ROWS = 1 << 19, 1 << 13
 
-#: Hashes of texts by language. A task without languages has its fields' names instead.
-ByLanguage = dict[str, np.ndarray]
 
+class Hashes(NamedTuple):
+    """The hashes of some rows, of their fields or of their documents' lines."""
 
-class Passages(NamedTuple):
-    """Texts in one language from a block of rows: a field, or its documents' lines."""
-
-    language: str
     hashes: np.ndarray
-    #: The row of each text, counted from the start of the corpus.
+    #: The row of each, counted from the start of the corpus.
     rows: np.ndarray
+
+
+def together(parts: Iterable[Hashes]) -> Hashes:
+    hashes, rows = zip(Hashes(BLANK[:0], NO_ROWS), *parts, strict=True)
+    return Hashes(np.concatenate(hashes), np.concatenate(rows))
 
 
 def texts_of(corpus: RecipeCorpus) -> Mapping[str, Sequence[Text]]:
@@ -106,25 +108,38 @@ class Comparison:
                 )
             yield found
 
-    def passages(self, corpus: RecipeCorpus) -> Iterator[Passages]:
-        """Yield every text of a corpus that can be held out."""
-        fields, start = self.schema.fields_of(corpus.node), 0
-        for found in self.field_hashes(corpus, fields):
+    def passages(self, corpus: RecipeCorpus, *, blank: bool = True) -> Iterator[Hashes]:
+        """Yield every text of a corpus that can be held out, hashed with its language.
+
+        Args:
+            blank: Whether the texts without a word are among them.
+        """
+        for field, (hashes, rows) in self._texts(corpus):
+            kept = slice(None) if blank else ~self.is_blank(hashes)
+            yield Hashes(hashes[kept] + self._language(corpus, field), rows[kept])
+
+    def _texts(self, corpus: RecipeCorpus) -> Iterator[tuple[str, Hashes]]:
+        start = 0
+        for found in self.field_hashes(corpus, self.schema.fields_of(corpus.node)):
             rows = start + np.arange(len(next(iter(found.values()))))
             start += len(rows)
-            for field, hashes in found.items():
-                yield Passages(self._language(corpus, field), hashes, rows)
-        if has_lines(corpus):
-            for field in texts_of(corpus):
-                yield from self._lines(corpus, field)
+            yield from ((field, Hashes(own, rows)) for field, own in found.items())
+        for field in texts_of(corpus) if has_lines(corpus) else ():
+            yield from ((field, part) for part in self._lines(corpus, field))
 
-    def _language(self, corpus: RecipeCorpus, field: str) -> str:
+    def is_blank(self, hashes: np.ndarray) -> np.ndarray:
+        eos = self.schema.dictionary(self.schema.fields[0]).eos()
+        blank = BLANK if self.by_text else hash_numbers(np.array([eos]), np.array([1]))
+        return is_among(hashes, blank)
+
+    def _language(self, corpus: RecipeCorpus, field: str) -> np.uint64:
+        """Return a number to add to hashes, which keeps two languages' texts apart."""
         if corpus.pair:
-            return corpus.pair[field == "target"]
+            return np.uint64(key_of(corpus.pair[field == "target"]))
         # A language model's prompts, responses and plain text are all one language.
-        return field if len(self.schema.fields) > 1 else self.schema.fields[0]
+        return np.uint64(key_of(field) if len(self.schema.fields) > 1 else 0)
 
-    def _lines(self, corpus: RecipeCorpus, field: str) -> Iterator[Passages]:
+    def _lines(self, corpus: RecipeCorpus, field: str) -> Iterator[Hashes]:
         source, texts = _compared(corpus, self.by_text), texts_of(corpus)[field]
         stored = LineHashes(texts, self.ignore) if self.by_text else None
         eos = self.schema.dictionary(field).eos()
@@ -135,37 +150,18 @@ class Comparison:
             else:
                 tokens = token_column(as_rows(source.rows.fetch(rows, 1)), field)
                 hashes, owners = _hash_token_lines(tokens, eos)
-            yield Passages(self._language(corpus, field), hashes, block[owners])
+            yield Hashes(hashes, block[owners])
 
-    def hashes_by_language(self, corpora: Iterable[RecipeCorpus]) -> ByLanguage:
+    def hashes_by_language(self, corpora: Iterable[RecipeCorpus]) -> np.ndarray:
         """Return the hashes of all the corpora's texts, which must fit in memory."""
-        parts = defaultdict(list)
-        for corpus in corpora:
-            for language, hashes, _ in self.passages(corpus):
-                parts[language].append(hashes)
-        return {language: np.concatenate(own) for language, own in parts.items()}
+        return together(part for c in corpora for part in self.passages(c)).hashes
 
-    def rows_among(self, corpus: RecipeCorpus, known: ByLanguage) -> np.ndarray:
+    def rows_among(self, corpus: RecipeCorpus, known: np.ndarray) -> np.ndarray:
         """Mark each row that has a text which is ``known`` in the text's language."""
         marks = np.zeros(len(corpus.rows), bool)
-        for language, hashes, rows in self.passages(corpus):
-            if language in known:
-                marks[rows[is_among(hashes, known[language])]] = True
+        for hashes, rows in self.passages(corpus):
+            marks[rows[is_among(hashes, known)]] = True
         return marks
-
-    def shared(self, corpora: Iterable[RecipeCorpus], known: ByLanguage) -> ByLanguage:
-        """Return the ``known`` hashes that the corpora have too, but for blank text."""
-        is_seen = {name: np.zeros(len(hashes), bool) for name, hashes in known.items()}
-        eos = self.schema.dictionary(self.schema.fields[0]).eos()
-        blank = BLANK if self.by_text else hash_numbers(np.array([eos]), np.array([1]))
-        # A corpus that a mix lists many times is read once.
-        for corpus in {(c.rows, c.pair): c for c in corpora}.values():
-            for language, hashes, _ in self.passages(corpus):
-                matches = hashes[is_among(hashes, known.get(language, hashes[:0]))]
-                matches = matches[~is_among(matches, blank)]
-                if len(matches):
-                    is_seen[language] |= is_among(known[language], matches)
-        return {language: known[language][is_seen[language]] for language in known}
 
 
 class _Compared(NamedTuple):

@@ -1,4 +1,4 @@
-"""Counting the held-out rows that occur whole in training.
+"""Counting the held-out rows that occur in training, whole or in part.
 
 ``not_in`` drops a row that shares any one text. That is too strict a reason to stop a
 run: a source may well be trained with another target.
@@ -8,20 +8,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fairseq_ext.cache.fingerprint import digest
-from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.formats.row_hashes import (
-    BLANK,
-    HASHES_VERSION,
-    combined,
-    hash_numbers,
-    is_among,
+from fairseq_ext.formats.row_hashes import HASHES_VERSION, combined, is_among
+from fairseq_ext.recipe.building.comparison import (
+    Comparison,
+    Hashes,
+    has_text,
+    together,
 )
-from fairseq_ext.recipe.building.comparison import Comparison, has_text
 from fairseq_ext.recipe.building.raw_corpus import cached_integers
 from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
 
@@ -31,13 +30,6 @@ class Leak(NamedTuple):
 
     leaked: int
     rows: int
-
-
-class _Hashes(NamedTuple):
-    """The hashes of some whole rows, or of their lines, and the row of each."""
-
-    hashes: np.ndarray
-    rows: np.ndarray
 
 
 def is_comparable(corpus: RecipeCorpus, schema: Schema) -> bool:
@@ -50,19 +42,35 @@ def is_comparable(corpus: RecipeCorpus, schema: Schema) -> bool:
 def find_leaks(
     training: Sequence[RecipeCorpus], held_out: Sequence[RecipeCorpus], schema: Schema
 ) -> list[Leak]:
-    """Return the count for each held-out corpus. It is kept in the cache."""
-    # A corpus that a mix lists many times is read once.
-    training = list({(c.rows, c.pair): c for c in training}.values())
+    """Count each held-out corpus's whole rows. The counts are kept in the cache."""
+    training = _each_once(training)
     compared = [*training, *held_out]
     identities = list(map(_identity, compared))
     key = digest(HASHES_VERSION, "whole rows", len(training), identities)
 
     def count() -> np.ndarray:
-        return np.array(_count(training, held_out, schema), np.int64).ravel()
+        leaks = _count(training, held_out, schema, (), is_whole=True)
+        return np.array(leaks, np.int64).ravel()
 
     files = [file for corpus in compared for file in corpus.files]
     counts = cached_integers(key, count, files).reshape(-1, 2)
     return [Leak(*both) for both in counts.tolist()]
+
+
+def count_shared(
+    training: Sequence[RecipeCorpus],
+    held_out: Sequence[RecipeCorpus],
+    schema: Schema,
+    ignore: Sequence[str],
+) -> int:
+    """Count the held-out rows for which ``not_in`` would drop a row of training."""
+    leaks = _count(_each_once(training), held_out, schema, ignore, is_whole=False)
+    return sum(leak.leaked for leak in leaks)
+
+
+def _each_once(corpora: Sequence[RecipeCorpus]) -> list[RecipeCorpus]:
+    """A corpus that a mix lists many times is read once."""
+    return list({(c.rows, c.pair): c for c in corpora}.values())
 
 
 def _identity(corpus: RecipeCorpus) -> list[object]:
@@ -75,73 +83,60 @@ def _identity(corpus: RecipeCorpus) -> list[object]:
 
 
 def _count(
-    training: Sequence[RecipeCorpus], held_out: Sequence[RecipeCorpus], schema: Schema
+    training: Sequence[RecipeCorpus],
+    held_out: Sequence[RecipeCorpus],
+    schema: Schema,
+    ignore: Sequence[str],
+    *,
+    is_whole: bool,
 ) -> list[Leak]:
-    leaked = [np.zeros(len(corpus.rows), bool) for corpus in held_out]
-    filled = [np.zeros(len(corpus.rows), bool) for corpus in held_out]
+    """Count the rows that training has whole, or else those that share any text."""
+    leaked, filled = ([np.zeros(len(c.rows), bool) for c in held_out] for _ in range(2))
     # Two corpora are compared by their text if both have any, or else by their ids.
+    # `not_in` takes the held-out corpora as one.
+    are_text = [has_text([c] if is_whole else held_out) for c in held_out]
     for trained_text, held_text in itertools.product((True, False), repeat=2):
         group = [c for c in training if has_text([c]) == trained_text]
-        own = {n: c for n, c in enumerate(held_out) if has_text([c]) == held_text}
-        if group and own:
-            comparison = Comparison(schema, trained_text and held_text)
-            marks = _compare(comparison, group, list(own.values()))
-            for number, (is_leaked, is_filled) in zip(own, marks, strict=True):
-                leaked[number] |= is_leaked
-                filled[number] |= is_filled
+        numbers = [n for n, is_text in enumerate(are_text) if is_text == held_text]
+        if not (group and numbers):
+            continue
+        comparison = Comparison(schema, trained_text and held_text, ignore)
+        hashes_of = partial(_whole_rows if is_whole else _texts, comparison)
+        wanted = {n: together(hashes_of(held_out[n])) for n in numbers}
+        known = together(wanted.values()).hashes
+        parts = (hashes for corpus in group for hashes, _ in hashes_of(corpus))
+        matches = [np.unique(part[is_among(part, known)], axis=0) for part in parts]
+        seen = np.concatenate([known[:0], *matches])
+        for n, (hashes, rows) in wanted.items():
+            total = np.bincount(rows, minlength=len(leaked[n]))
+            found = np.bincount(rows[is_among(hashes, seen)], minlength=len(total))
+            # A document has a hash of its own and one for each line. The lines will do.
+            leaked[n] |= found >= (np.maximum(total - 1, 1) if is_whole else 1)
+            filled[n] |= total > 0
     return [
         Leak(int(is_leaked.sum()), int(is_filled.sum()))
         for is_leaked, is_filled in zip(leaked, filled, strict=True)
     ]
 
 
-def _compare(
-    comparison: Comparison,
-    training: Sequence[RecipeCorpus],
-    held_out: Sequence[RecipeCorpus],
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Mark, in each held-out corpus, the leaked rows and those that are not blank."""
-    wanted = [_together(_whole_rows(comparison, corpus)) for corpus in held_out]
-    known = np.concatenate([own.hashes for own in wanted])
-    matches = [BLANK[:0]]
-    for corpus in training:
-        for hashes, _ in _whole_rows(comparison, corpus):
-            matches.append(np.unique(hashes[is_among(hashes, known)], axis=0))
-    is_seen = is_among(known, np.concatenate(matches))
-    starts = offsets_of([len(own.rows) for own in wanted])
-    for corpus, own, seen in zip(
-        held_out, wanted, np.split(is_seen, starts[1:-1]), strict=True
-    ):
-        total = np.bincount(own.rows, minlength=len(corpus.rows))
-        found = np.bincount(own.rows[seen], minlength=len(corpus.rows))
-        # A document has a hash of its own and one for each line. Its lines are enough.
-        yield found >= np.maximum(total - 1, 1), total > 0
+def _texts(comparison: Comparison, corpus: RecipeCorpus) -> Iterator[Hashes]:
+    """Blank text is no leak."""
+    return comparison.passages(corpus, blank=False)
 
 
-def _together(parts: Iterator[_Hashes]) -> _Hashes:
-    hashes, rows = zip(_Hashes(BLANK[:0], np.empty(0, np.int64)), *parts, strict=True)
-    return _Hashes(np.concatenate(hashes), np.concatenate(rows))
-
-
-def _whole_rows(comparison: Comparison, corpus: RecipeCorpus) -> Iterator[_Hashes]:
+def _whole_rows(comparison: Comparison, corpus: RecipeCorpus) -> Iterator[Hashes]:
     """Yield the hashes of the rows that are not blank, and of documents' lines."""
     schema, start = comparison.schema, 0
     fields = schema.fields_of(corpus.node)
-    eos = schema.dictionary(fields[0]).eos()
-    blank = (
-        BLANK if comparison.by_text else hash_numbers(np.array([eos]), np.array([1]))
-    )
     if corpus.has_documents:
-        for _, hashes, rows in comparison.passages(corpus):
-            is_filled = ~is_among(hashes, blank)
-            yield _Hashes(hashes[is_filled], rows[is_filled])
+        yield from _texts(comparison, corpus)
         return
     compared = [*fields, "label"] if schema.has_labels() else fields
     for found in comparison.field_hashes(corpus, compared):
         own = list(found.values())
         # A sum is the same in either direction.
         hashes = np.sum(own, axis=0) if corpus.pair else combined(own)
-        is_blank = [is_among(found[f], blank) for f in fields if f in found]
+        is_blank = [comparison.is_blank(found[f]) for f in fields if f in found]
         filled = np.flatnonzero(~np.all(is_blank, axis=0))
-        yield _Hashes(hashes[filled], start + filled)
+        yield Hashes(hashes[filled], start + filled)
         start += len(hashes)
