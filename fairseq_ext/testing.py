@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from fairseq.data import FairseqDataset, data_utils
 
-from fairseq_ext.core.lengths import NO_TENSOR, longest
+from fairseq_ext.core.lengths import NO_TENSOR, evenly, longest
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.seeding import seeded
@@ -38,7 +38,7 @@ def _doing(what: str) -> Iterator[None]:
         raise AssertionError(f"{what} failed: {error!r}") from error
 
 
-class _Pickler(pickle.Pickler):
+class _StrictPickler(pickle.Pickler):
     """As strict as a spawned worker's, except that a dataset's class may be local."""
 
     def reducer_override(self, value: Any) -> Any:
@@ -49,7 +49,7 @@ class _Pickler(pickle.Pickler):
 
 def _pickled_copy(dataset: Any) -> Any:
     buffer = io.BytesIO()
-    _Pickler(buffer).dump(dataset)
+    _StrictPickler(buffer).dump(dataset)
     return pickle.loads(buffer.getvalue())
 
 
@@ -115,7 +115,7 @@ def _check_epoch(dataset: Any, epoch: int, max_rows: int) -> str:
     with _doing("collating an empty batch, as a short shard needs,"):
         empty = dataset.collater([])
     _require(isinstance(empty, dict) and not empty, "collater([]) must return {}")
-    rows = np.linspace(0, size - 1, min(size, max_rows), dtype=int).tolist()
+    rows = evenly(size, max_rows).tolist()
     samples = _read(dataset, rows, 0)
     content = digest(samples)
     dataset.set_epoch(epoch)

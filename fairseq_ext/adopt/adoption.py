@@ -17,10 +17,11 @@ from fairseq_ext.adopt import inputs, model_flags, symbols, trimming, writing
 from fairseq_ext.adopt.additions import Additions, languages_in
 from fairseq_ext.adopt.embeddings import Vocabulary, rewrite_rows
 from fairseq_ext.adopt.released import read_released
+from fairseq_ext.formats.dictionary import dictionary_file
 from fairseq_ext.recipe.nodes import Pair
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks.mixin import RecipeTask
-from fairseq_ext.tasks.text.translation import infer_pair
+from fairseq_ext.tasks.text.translation import required_pair
 
 SIDES = ("source", "target")
 MODEL, SCRIPT = "model.pt", "train.sh"
@@ -61,7 +62,8 @@ class Adoption:
                 "--task must take recipes of text, as ext_translation does"
             )
         self._takes_prepend_bos = "prepend_bos" in schema.options
-        self._pair = None if schema.dictionary_files else self._default_pair()
+        given = self._recipe, args.source_lang, args.target_lang
+        self._pair = None if schema.dictionary_files else required_pair(*given)
         self._additions = Additions(self._recipe, self._pair, dict(args.like))
         self._sides = self._completed_vocabularies()
         #: The dictionary files to write, each with its side.
@@ -69,17 +71,6 @@ class Adoption:
         if self._pair is not None:
             self._files = self._files_by_language(self._pair)
             self._check_layout()
-
-    def _default_pair(self) -> Pair:
-        source, target = infer_pair(None, self._recipe) or (None, None)
-        source = self._args.source_lang or source
-        target = self._args.target_lang or target
-        if source is None or target is None:
-            raise ValueError(
-                "give --source-lang and --target-lang, or for a model that does not "
-                "translate, --task"
-            )
-        return source, target
 
     def _completed_vocabularies(self) -> dict[str, Vocabulary]:
         """Return each side's vocabulary; with one dictionary, they are one object."""
@@ -209,7 +200,7 @@ class Adoption:
 
     def _set_up_task(self, folder: Path, argv: list[str]) -> tuple[RecipeTask, Any]:
         """Write the dictionaries as they are now; return a task and its config."""
-        texts = {id(v): v.lines().encode() for v in self._vocabularies}
+        texts = {id(v): dictionary_file(v.dictionary) for v in self._vocabularies}
         for name, side in self._files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(texts[id(self._sides[side])])

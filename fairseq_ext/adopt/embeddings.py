@@ -42,16 +42,6 @@ class Vocabulary:
         self.dictionary = new
         self.rows = np.concatenate([self.rows[: old.nspecial], self.rows[kept]])
 
-    def lines(self) -> str:
-        """Return the text of the dictionary's file."""
-        dictionary, seen, lines = self.dictionary, set(), []
-        for symbol, count in zip(dictionary.symbols, dictionary.count, strict=True):
-            # fairseq refuses a repeated symbol unless its line has this flag.
-            flag = " #fairseq:overwrite" if symbol in seen else ""
-            lines.append(f"{symbol} {count}{flag}\n")
-            seen.add(symbol)
-        return "".join(lines[dictionary.nspecial :])
-
 
 def rewrite_rows(
     weights: dict[str, Any], names: list[str], vocabulary: Vocabulary, scratch: Path

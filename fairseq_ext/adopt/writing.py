@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import errno
 import os
 import shutil
 import signal
@@ -20,11 +19,10 @@ from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 from torch.overrides import TorchFunctionMode
 
-from fairseq_ext.cache.folder import CacheError
+from fairseq_ext.cache.folder import NO_ROOM, CacheError
 from fairseq_ext.tasks.mixin import RecipeTask
 
 _STAGING_PREFIX = ".adopt"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _StayOnMeta(TorchFunctionMode):
@@ -109,7 +107,7 @@ def staging_folder(dest: Path) -> Iterator[Path]:
         ):
             yield Path(name)
     except OSError as error:
-        if error.errno not in _NO_ROOM or isinstance(error, CacheError):
+        if error.errno not in NO_ROOM or isinstance(error, CacheError):
             raise
         raise OSError(
             f"cannot write in {dest} ({error.strerror}), and nothing was changed. "

@@ -8,13 +8,14 @@ import itertools
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
+from fairseq_ext.formats.dictionary import dictionary_file, dictionary_of
 from fairseq_ext.recipe import vocabulary
 from fairseq_ext.recipe.building.class_labels import infer_classes
 from fairseq_ext.recipe.building.schema import Schema
@@ -25,7 +26,7 @@ from fairseq_ext.recipe.nodes.maps import SwapStep
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.recipe.tags import languages_of
 from fairseq_ext.recipe.training_text import FieldText, training_text
-from fairseq_ext.tasks.text.translation import infer_pair
+from fairseq_ext.tasks.text.translation import required_pair
 from fairseq_ext.tokenizers import TokenizerSpec
 
 
@@ -109,17 +110,6 @@ def _schema(task: str) -> type[Schema]:
     return readers[task]
 
 
-def _pair(args: argparse.Namespace, recipe: Recipe) -> Pair:
-    source, target = infer_pair(None, recipe) or (None, None)
-    source, target = args.source_lang or source, args.target_lang or target
-    if source is None or target is None:
-        raise ValueError(
-            "give --source-lang and --target-lang, or for a task that does not "
-            "translate, --task"
-        )
-    return source, target
-
-
 def _spec(text: FieldText) -> TokenizerSpec:
     return (spec_of(text.node) or TokenizerSpec()).side(text.field)
 
@@ -183,15 +173,6 @@ def _dictionaries(
     }
 
 
-def _lines(symbols: Sequence[str], counts: Sequence[int]) -> bytes:
-    for symbol in symbols:
-        if "\n" in symbol or "\r" in symbol:
-            raise ValueError(
-                f"the token {symbol!r} has a line break, which no dictionary can hold"
-            )
-    return "".join(f"{s} {n}\n" for s, n in zip(symbols, counts, strict=True)).encode()
-
-
 def _check_new(paths: Iterable[Path], force: bool) -> None:
     for path in paths:
         if path.exists() and not force:
@@ -213,9 +194,8 @@ def _write_label_dictionaries(args: argparse.Namespace, root: Node) -> int:
         for path, kind in paths.items()
     }
     for path, words in made.items():
-        first = words.nspecial
         with atomic_write(path) as file:
-            file.write(_lines(words.symbols[first:], words.count[first:]))
+            file.write(dictionary_file(words))
         print(f"wrote {path} ({len(words):,} symbols)")
     return 0
 
@@ -231,7 +211,8 @@ def main(argv: list[str]) -> int:
     root = recipe.splits[args.train_subset]
     if schema.reads_label_files:
         return _write_label_dictionaries(args, root)
-    pair = None if schema.dictionary_files else _pair(args, recipe)
+    languages = args.source_lang, args.target_lang
+    pair = None if schema.dictionary_files else required_pair(recipe, *languages)
     dictionaries = _dictionaries(args, recipe, schema, pair)
     texts = training_text(recipe, args.train_subset, schema, pair, args.seed)
     if not texts and not any(isinstance(node, BinarizedNode) for node in root.walk()):
@@ -244,9 +225,8 @@ def main(argv: list[str]) -> int:
         with contextlib.suppress(ValueError):  # Scores have no classes.
             # The stock task needs this file in order to load the checkpoints.
             if classes := infer_classes(recipe, schema):
-                files[args.dest / "label" / "dict.txt"] = _lines(
-                    classes.names, [1] * len(classes.names)
-                )
+                labels = dictionary_file(dictionary_of(classes.names))
+                files[args.dest / "label" / "dict.txt"] = labels
     _check_new(files, args.force)
 
     tokenizers, sizes = Tokenizers(), {}
@@ -257,8 +237,7 @@ def main(argv: list[str]) -> int:
         words = vocabulary.build_dictionary(
             recipe, root, pair, counts, args.spare, sides
         )
-        content = _lines(words.symbols[words.nspecial :], words.count[words.nspecial :])
-        files.update(dict.fromkeys(paths, content))
+        files.update(dict.fromkeys(paths, dictionary_file(words)))
         sizes.update(dict.fromkeys(paths, f" ({len(words):,} symbols)"))
     for path, data in files.items():
         with atomic_write(path) as file:

@@ -76,8 +76,6 @@ def map_file(path: PathLike) -> np.ndarray:
         size = os.fstat(file.fileno()).st_size
         if size == 0:
             return np.empty(0, np.uint8)
-        if os.name != "posix":
-            return np.asarray(np.memmap(file, mode="r"))
         address = _libc().mmap(
             None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0
         )

@@ -14,13 +14,13 @@ _MAX_BYTES = 1 << 26
 
 
 @printable_errors()
-def read_label_names(path: PathLike, *, encoding: str | None = None) -> list[str]:
+def read_label_names(path: PathLike) -> list[str]:
     """Return the names in a JSON list, or in a file with one name a line.
 
     A name's position is its class, so a blank or repeated name is an error. Spaces
     around a name and blank lines at the end are ignored.
     """
-    text = read_text(path, encoding=encoding, max_bytes=_MAX_BYTES).rstrip()
+    text = read_text(path, max_bytes=_MAX_BYTES).rstrip()
     # A first line such as [NEUTRAL] is a class name, and not the start of a JSON list.
     if plain_suffix(path) == ".json" or re.match(
         r'\s*(\[\s*["\'\d\]]|\[\s*\n|\{)', text

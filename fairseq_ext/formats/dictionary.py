@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from fairseq.data import Dictionary
 
 from fairseq_ext.core.errors import printable_errors
@@ -12,13 +14,13 @@ _OVERWRITE = " #fairseq:overwrite"
 
 
 @printable_errors()
-def load_dictionary(path: PathLike, *, encoding: str | None = None) -> Dictionary:
+def load_dictionary(path: PathLike) -> Dictionary:
     """Do as ``Dictionary.load`` does, but with errors that name the line.
 
     A byte-order mark, CRLF, spaces around a symbol and blank lines at the end make
     no difference.
     """
-    lines = [line.rstrip() for line in read_lines(path, encoding=encoding)]
+    lines = [line.rstrip() for line in read_lines(path)]
     while lines and not lines[-1]:
         lines.pop()
     dictionary = Dictionary()
@@ -43,6 +45,28 @@ def load_dictionary(path: PathLike, *, encoding: str | None = None) -> Dictionar
         indices[symbol] = len(symbols)
         symbols.append(symbol)
     return dictionary
+
+
+def dictionary_of(symbols: Iterable[str]) -> Dictionary:
+    """Return the special symbols, and then an id for each of these, even a repeat."""
+    dictionary = Dictionary()
+    for symbol in symbols:
+        dictionary.add_symbol(symbol, overwrite=True)
+    return dictionary
+
+
+def dictionary_file(dictionary: Dictionary) -> bytes:
+    """Return the content of a dictionary's file."""
+    seen, lines = set(), []
+    for symbol, count in zip(dictionary.symbols, dictionary.count, strict=True):
+        if "\n" in symbol or "\r" in symbol:
+            raise ValueError(
+                f"the token {symbol!r} has a line break, which no dictionary can hold"
+            )
+        # fairseq refuses a repeated symbol unless its line has this flag.
+        lines.append(f"{symbol} {count}{_OVERWRITE if symbol in seen else ''}\n")
+        seen.add(symbol)
+    return "".join(lines[dictionary.nspecial :]).encode()
 
 
 def _repeat_error(path: PathLike, symbol: str, earlier: int, line: int) -> ValueError:

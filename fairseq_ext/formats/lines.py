@@ -41,13 +41,13 @@ def read_lines(path: PathLike, *, encoding: str | None = None) -> Iterator[str]:
         yield from without_cr(block)[:-1].split("\n")
 
 
-def read_text(path: PathLike, *, encoding: str | None = None, max_bytes: int) -> str:
+def read_text(path: PathLike, *, max_bytes: int) -> str:
     """Return a small file's text, with LF after every line.
 
     Reading stops as soon as the text, as UTF-8, is longer than ``max_bytes``.
     """
     blocks, size = [], 0
-    for block in read_blocks(path, encoding=encoding):
+    for block in read_blocks(path):
         size += len(block.encode())
         if size > max_bytes:
             raise ValueError(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_ext.core.lengths import blocks
+from fairseq_ext.core.lengths import blocks, evenly
 from fairseq_ext.corpus.record import record_of
 from fairseq_ext.corpus.steps import Step
 from fairseq_ext.corpus.uses import Uses
@@ -46,9 +46,7 @@ def effects_of(
 
 
 def _sampled(indices: np.ndarray, most: int) -> np.ndarray:
-    if len(indices) <= most:
-        return indices.astype(np.int64)
-    return indices[np.linspace(0, len(indices) - 1, most).astype(int)].astype(np.int64)
+    return indices[evenly(len(indices), most)].astype(np.int64)
 
 
 def _effects(

@@ -17,10 +17,9 @@ EpochFigures = dict[str, Any]
 _LENGTH_BINS = 48
 
 
-def corpus_figures(iterator: RecipeIterator, shuffle: bool = True) -> Figures:
+def planned_figures(iterator: RecipeIterator, shuffle: bool = True) -> Figures:
     """Return each corpus's figures, without the batches that the epoch skips."""
-    position = iterator.start(shuffle)
-    return iterator.planner.figures(iterator.plan, position.queue()[position.used :])
+    return iterator.planner.figures(iterator.plan, iterator.start(shuffle).skipped())
 
 
 def epoch_figures(
@@ -29,7 +28,7 @@ def epoch_figures(
     """Return the figures of the epoch that an iterator has planned."""
     plan, view, ranks = iterator.plan, iterator.planner.view, iterator.num_shards
     queue = iterator.start(shuffle).remaining(ranks)
-    corpora = corpus_figures(iterator, shuffle)
+    corpora = planned_figures(iterator, shuffle)
     figures: EpochFigures = {
         "epoch": plan.epoch,
         "batches": len(queue),

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import yaml
 
 from fairseq_ext.core.errors import printable
+from fairseq_ext.core.lengths import evenly
 from fairseq_ext.core.plain_text import aligned
 
 #: The figures that are logged by corpus, and how each is printed.
@@ -107,8 +107,7 @@ class History:
 
 def _table(series: Series, form: str) -> str:
     updates = sorted({update for values in series.values() for update in values})
-    places = np.linspace(0, len(updates) - 1, _MOST_COLUMNS).astype(int)
-    shown = sorted({updates[place] for place in places})
+    shown = [updates[at] for at in evenly(len(updates), _MOST_COLUMNS)]
     rows = [
         [name, *(form.format(values[at]) if at in values else "-" for at in shown)]
         for name, values in series.items()

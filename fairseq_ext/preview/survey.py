@@ -13,7 +13,7 @@ from fairseq.utils import resolve_max_positions
 from fairseq_ext.cache.folder import CacheError
 from fairseq_ext.epochs.iterator import RecipeIterator
 from fairseq_ext.preview import plot
-from fairseq_ext.preview.figures import EpochFigures, corpus_figures, epoch_figures
+from fairseq_ext.preview.figures import EpochFigures, epoch_figures, planned_figures
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import split_kind
 from fairseq_ext.tasks.checks.leaks import count_shared
@@ -84,7 +84,7 @@ class Survey:
             unit = "epoch"
             last = limits.max_epoch or max(_PLOTTED_EPOCHS, self._epochs[-1] + 2)
             shares = {
-                epoch: corpus_figures(self._iterator(self._train, epoch))
+                epoch: planned_figures(self._iterator(self._train, epoch))
                 for epoch in self._epochs
                 if epoch <= last
             }

@@ -102,7 +102,10 @@ def add_flags(parser: argparse.ArgumentParser, options: Options) -> None:
         kind = kinds.get(name, {"action": "store_true"})
         if name in refused:
             reason = f"{command} cannot honour it, as {refused[name]}"
-            kind, text = {"action": _Refused, "const": reason, "nargs": 0}, "not here"
+            kind, text = (
+                {"action": _Refusing, "const": reason, "nargs": 0},
+                "not here",
+            )
         parser.add_argument(flag_of(name), help=text, **{"default": default, **kind})
     if parser.get_default("valid_subset") == "valid":
         parser.set_defaults(valid_subset=_Default("valid"))
@@ -153,7 +156,7 @@ class _Calling(argparse.Action):
         self._call(namespace, values)
 
 
-class _Refused(argparse.Action):
+class _Refusing(argparse.Action):
     """Ends the command, with ``const`` as the reason."""
 
     def __call__(self, parser: Any, *_: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.core.lengths import longest
+from fairseq_ext.core.lengths import evenly, longest
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.datasets.subset import stretch_of
@@ -80,7 +80,7 @@ class HeldOutCheck:
             return None
         if rows.traits.rows_vary or not rows.supports_fetch_outside_dataloader:
             return rows.checksum(1)
-        picked = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS), dtype=int)
+        picked = evenly(len(rows), _MOST_ROWS)
         step = 1 + int(longest(rows.lengths(picked, 1)).sum()) // _MOST_LENGTH
         # Decoded audio may differ in its last bit between machines.
         floats = not self._splits.schema.units_per_second

@@ -16,6 +16,7 @@ from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.building.dictionaries import check_same_ids
+from fairseq_ext.recipe.building.preprocessed import check_is_folder
 from fairseq_ext.recipe.building.schema import BuildInputs, Schema
 from fairseq_ext.recipe.building.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair
@@ -185,10 +186,3 @@ class TaskSchema(Schema):
     ) -> Iterator[TrainedDictionary]:
         """Yield the dictionaries that the stock task itself saves in checkpoints."""
         yield from ()
-
-
-def check_is_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        raise FileNotFoundError(
-            f"the folder {folder} does not exist. Paths are relative to the recipe"
-        )

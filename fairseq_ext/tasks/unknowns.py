@@ -125,21 +125,12 @@ def warnings_for(
     name: str,
     corpus: DatasetView,
     found: Unknowns,
+    most: float | None = None,
 ) -> list[str]:
-    """Return a warning if the rate is high."""
-    is_high = found.worst[0] > schema.high_unknown_rate
-    return [describe_unknowns(schema, split, name, corpus, found)] if is_high else []
-
-
-def describe_unknowns(
-    schema: TaskSchema,
-    split: str | None,
-    name: str,
-    corpus: DatasetView,
-    found: Unknowns,
-) -> str:
-    """Give a corpus's highest rate of ``<unk>``, and its likely cause."""
+    """Give a rate of ``<unk>`` over ``most``, or the schema's limit, and its cause."""
     rate, field = found.worst
+    if rate <= (most or schema.high_unknown_rate):
+        return []
     cause = schema.cause_of_unknowns(corpus, field)
     if cause is None:
         recipe = schema.settings.recipe_if_present
@@ -149,7 +140,7 @@ def describe_unknowns(
         node = next((node for node in nodes if node.name == name), None)
         cause = _text_cause(node, schema.dictionary(field), schema.tokenizers.flags)
     where = f"corpus {name!r}" if split in (name, None) else f"{split}, corpus {name!r}"
-    return printable(f"{where}: {rate:.1%} of its {field} is <unk>. {cause}")
+    return [printable(f"{where}: {rate:.1%} of its {field} is <unk>. {cause}")]
 
 
 def _text_cause(

@@ -1,19 +1,13 @@
 """Tokenizers, and the encoder that turns their tokens into cached ids."""
 
 from fairseq_ext.tokenizers.base import UNKNOWN, WORD_START, Tokenizer
-from fairseq_ext.tokenizers.plain import (
-    DelimiterTokenizer,
-    FunctionTokenizer,
-    SpaceTokenizer,
-)
+from fairseq_ext.tokenizers.plain import SpaceTokenizer
 from fairseq_ext.tokenizers.sentencepiece import SentencePieceTokenizer
 from fairseq_ext.tokenizers.spec import TokenizerSpec, make_tokenizer
 
 __all__ = [
     "UNKNOWN",
     "WORD_START",
-    "DelimiterTokenizer",
-    "FunctionTokenizer",
     "SentencePieceTokenizer",
     "SpaceTokenizer",
     "Tokenizer",

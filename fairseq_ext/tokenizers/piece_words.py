@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.splicing import spliced
 from fairseq_ext.tokenizers.base import UNKNOWN, WORD_START, WordTokens
 from fairseq_ext.tokenizers.unigram_margins import UnigramMargins
 
@@ -72,10 +73,8 @@ class PieceWords:
                 tokens, whole[at] = [UNKNOWN], True
             others += tokens
             lengths[number] = len(tokens)
-        order = np.arange(len(words))
-        order[again] = len(words) + np.arange(len(again))
         spelt = Ragged(len(self._is_ambiguous) + np.arange(len(others)), lengths)
-        pieces = Ragged.concatenate([pieces, spelt]).take(order).packed()
+        pieces = spliced(pieces, again, spelt).packed()
 
         cost, slack = np.zeros(len(words)), np.full(len(words), np.inf)
         if self._margins:

@@ -98,8 +98,7 @@ def _entry(
             blocks = _numbered(text.blocks(bar.update), first_row)
             _write(folder, blocks, encoder, first_row, text.locate, workers)
 
-    content = [text.content, first_row] if first_row else text.content
-    key = encoder.key and digest(TOKENS_VERSION, content, encoder.key)
+    key = encoder.key and digest(TOKENS_VERSION, text.content, first_row, encoder.key)
     return TokenEntry(cached_entry("tokens", key, build, [text.file]))
 
 

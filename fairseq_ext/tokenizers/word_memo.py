@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.splicing import spliced
 from fairseq_ext.tokenizers.base import WordTokens
 from fairseq_ext.tokenizers.word_table import CHUNK, WordTable
 
@@ -80,10 +81,7 @@ class WordMemo:
         unsure = np.flatnonzero(np.minimum.reduceat(slack, firsts) <= cost)
         if not len(unsure):
             return ids
-        order = np.arange(len(ids))
-        order[unsure] = len(ids) + np.arange(len(unsure))
-        whole = self._tokenize_lines(lines.take(unsure))
-        return Ragged.concatenate([ids, whole]).take(order).packed()
+        return spliced(ids, unsure, self._tokenize_lines(lines.take(unsure))).packed()
 
     def _recall(
         self, text: np.ndarray, starts: np.ndarray, sizes: np.ndarray

@@ -45,19 +45,27 @@ def labels(task, split):
 def test_integer_labels_keep_their_numbers(classifier):
     task = classifier([5, 5, 5, 0, 2], [2, "5.0"])
     assert (labels(task, "train"), labels(task, "valid")) == ([5, 5, 5, 0, 2], [2, 5])
-    assert task.class_count() == 6
+    assert task.ext_schema.class_count() == 6
     check_dataset(task.dataset("train"))
 
 
 def test_names_are_numbered_in_sorted_order_or_as_listed(classifier):
     task = classifier(["pos", "neg", "pos "], ["neg"])
-    assert (labels(task, "train"), labels(task, "valid"), task.class_count()) == (
+    assert (
+        labels(task, "train"),
+        labels(task, "valid"),
+        task.ext_schema.class_count(),
+    ) == (
         [1, 0, 1],
         [0],
         2,
     )
     task = classifier(["pos", "neg"], [2, 0], more="labels: [pos, neg, no]")
-    assert (labels(task, "train"), labels(task, "valid"), task.class_count()) == (
+    assert (
+        labels(task, "train"),
+        labels(task, "valid"),
+        task.ext_schema.class_count(),
+    ) == (
         [0, 1],
         [2, 0],
         3,
@@ -79,7 +87,7 @@ def test_scores_need_the_regression_flag(classifier):
     with pytest.raises(ValueError, match="line 2.*--regression-target"):
         classifier([0.5, -1], [2]).load_dataset("train")
     task = classifier([0.5, -1], [2], "--regression-target")
-    assert (labels(task, "train"), task.class_count()) == ([0.5, -1], 1)
+    assert (labels(task, "train"), task.ext_schema.class_count()) == ([0.5, -1], 1)
 
 
 def test_a_wrong_class_count_is_refused(classifier):

@@ -4,7 +4,6 @@ pip 24.1 and later reject omegaconf 2.0.5 and 2.0.6, the only ones that fairseq 
 use, for the invalid requirement ``PyYAML>=5.1.*``.
 """
 
-import os
 import re
 import shutil
 import subprocess
@@ -62,6 +61,4 @@ def _install_without_pip(scratch: Path) -> list[str]:
             f"{sys.executable} has no pip and could not create an environment with "
             "one. Install pip or uv, and run this again."
         )
-    return _pip_install(
-        str(helper / ("Scripts" if os.name == "nt" else "bin") / "python")
-    )
+    return _pip_install(str(helper / "bin" / "python"))

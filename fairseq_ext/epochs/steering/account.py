@@ -7,7 +7,7 @@ import logging
 import numpy as np
 import torch
 
-from fairseq_ext.core.lengths import BLOCK_ROWS
+from fairseq_ext.core.lengths import BLOCK_ROWS, evenly
 from fairseq_ext.core.plain_text import plural
 from fairseq_ext.core.quotas import When
 from fairseq_ext.core.ragged import offsets_of
@@ -47,7 +47,7 @@ class Account:
                 epoch = drawing.epoch if member.traits.rows_vary else 1
                 own[0] = quota, round(member.token_moments(epoch)[0] * quota / size)
             elif quota:  # A slice of a mix. Go by some of its rows.
-                rows = np.linspace(0, size - 1, min(size, BLOCK_ROWS), dtype=np.int64)
+                rows = evenly(size, BLOCK_ROWS)
                 found = count_rows(member, rows, drawing.epoch)
                 own[:] = (found * (quota / len(rows))).round()
         return counts

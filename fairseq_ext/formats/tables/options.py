@@ -155,8 +155,7 @@ def file_key(
 ) -> str:
     """Return the key of one file's entry, whose fields are widened to ``types``."""
     parts = _features_text(features), _options_text(options), _rules_text(rules)
-    settings = f"({', '.join(parts)}, {dict(types)!r})"
-    return digest(_FILE_KEY_VERSION, file_hash, settings)
+    return digest(_FILE_KEY_VERSION, file_hash, parts, repr(dict(types)))
 
 
 def _options_text(options: TableOptions) -> str:

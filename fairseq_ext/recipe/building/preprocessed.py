@@ -121,14 +121,18 @@ def _dictionary_at(path: Path) -> Dictionary:
     return _recent[content]
 
 
+def check_is_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise FileNotFoundError(
+            f"the folder {folder} does not exist. Paths are relative to the recipe"
+        )
+
+
 def _missing(
     folder: Path, split: str, pair: Pair | None, side: int
 ) -> FileNotFoundError:
     name = f"{split}.{pair[0]}-{pair[1]}.{pair[side]}" if pair else split
-    if not folder.is_dir():
-        return FileNotFoundError(
-            f"the folder {folder} does not exist. Paths are relative to the recipe"
-        )
+    check_is_folder(folder)
     present = sorted(n[:-4] for n in os.listdir(folder) if n.endswith(".idx"))
     return FileNotFoundError(
         f"{folder / name}.idx does not exist; the folder has "

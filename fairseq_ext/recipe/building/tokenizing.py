@@ -20,11 +20,6 @@ logger = logging.getLogger(__name__)
 _SAMPLED_LINES, _COMPARED_LINES = 1000, 100
 
 
-def tokenizer_of(setting: TokenizerSetting | TokenizerSpec | None) -> Tokenizer:
-    """Return the tokenizer for a value of the recipe's key ``tokenizer``."""
-    return TokenizerSpec.of(setting).build(resolve)
-
-
 def spec_of(node: Node) -> TokenizerSpec | None:
     """Return a corpus's tokenizer, or None if the recipe gives it none."""
     setting = node.tokenizer if isinstance(node, (FilesNode, PythonNode)) else None
@@ -110,7 +105,7 @@ class Tokenizers:
 
     def _side(self, spec: TokenizerSpec, field: str, language: str | None) -> Tokenizer:
         if spec not in self._built:
-            self._built[spec] = tokenizer_of(spec)
+            self._built[spec] = spec.build(resolve)
         key = spec, field, language
         if key not in self._sides:
             self._sides[key] = self._built[spec].side(field, language)

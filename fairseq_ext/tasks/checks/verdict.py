@@ -15,7 +15,7 @@ from fairseq_ext.recipe.nodes import Recipe, split_kind
 from fairseq_ext.tasks.checks.directions import untagged_directions
 from fairseq_ext.tasks.checks.leaks import find_leaks, is_comparable
 from fairseq_ext.tasks.splits import Splits
-from fairseq_ext.tasks.unknowns import describe_unknowns
+from fairseq_ext.tasks.unknowns import warnings_for
 
 logger = logging.getLogger(__name__)
 
@@ -111,10 +111,9 @@ class Checks:
             for name, corpus in corpora.items():
                 if name not in unused and self._is_readable(corpus):
                     found = rates.of(name, corpus, len(corpora), epoch)
-                    if found.worst[0] > _MOST_UNKNOWN:
-                        yield describe_unknowns(
-                            self._schema, split, name, corpus, found
-                        )
+                    yield from warnings_for(
+                        self._schema, split, name, corpus, found, _MOST_UNKNOWN
+                    )
 
     def _untagged_directions(self) -> Iterator[str]:
         if self._schema.pair:

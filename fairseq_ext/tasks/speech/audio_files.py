@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_ext.core.lengths import Lengths
+from fairseq_ext.core.lengths import Lengths, evenly
 from fairseq_ext.corpus.filtering import Criterion
 from fairseq_ext.corpus.record import record_of
 from fairseq_ext.corpus.view import DatasetView
@@ -18,11 +18,6 @@ from fairseq_ext.tasks.schema import TaskSchema
 _CHECKED_FILES = 32
 #: A compressed file's header may give its length only roughly.
 _LENGTH_TOLERANCE = 0.05
-
-
-def spread(rows: int) -> list[int]:
-    """Return a few row numbers from all over a corpus."""
-    return [int(row) for row in np.linspace(0, rows - 1, min(rows, _CHECKED_FILES))]
 
 
 def _is_audio_file(path: str) -> bool:
@@ -37,7 +32,7 @@ def _header(path: str) -> Any:
 
 def check_sample_rate(paths: Sequence[str], expected: int) -> None:
     """Check some files' headers. fairseq would only fail on reading such a file."""
-    for path in (paths[row] for row in spread(len(paths))):
+    for path in (paths[row] for row in evenly(len(paths), _CHECKED_FILES)):
         if _is_audio_file(path) and (rate := _header(path).samplerate) != expected:
             raise ValueError(
                 f"{path} has a sample rate of {rate}, but the task's is "
@@ -59,7 +54,7 @@ def _listed_files(dataset: Any) -> dict[str, int]:
 
     else:
         return {}
-    rows = spread(len(dataset))
+    rows = evenly(len(dataset), _CHECKED_FILES).tolist()
     return {os.path.join(root, name_of(r)): int(dataset.sizes[r]) for r in rows}
 
 

@@ -9,6 +9,7 @@ from fairseq.data import Dictionary, HubertDataset
 from fairseq.tasks.hubert_pretraining import HubertPretrainingTask
 
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.dictionary import dictionary_of
 from fairseq_ext.formats.manifests import read_manifest
 from fairseq_ext.tasks.registration import register_recipe_task
 from fairseq_ext.tasks.speech.audio_labels import Clips, Labels
@@ -87,10 +88,7 @@ class HubertPretraining(LabelledSpeech, HubertPretrainingTask):
 
 
 def _units(size: int) -> Dictionary:
-    dictionary = Dictionary()
-    for unit in range(size - len(dictionary)):
-        dictionary.add_symbol(str(unit))
-    return dictionary
+    return dictionary_of(map(str, range(size - Dictionary().nspecial)))
 
 
 register_recipe_task("ext_hubert_pretraining", HubertPretraining)

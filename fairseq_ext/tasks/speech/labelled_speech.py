@@ -15,10 +15,11 @@ from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.building.dictionaries import check_same_ids
+from fairseq_ext.recipe.building.preprocessed import check_is_folder
 from fairseq_ext.recipe.building.speech_labels import label_file
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, TaskNode
 from fairseq_ext.tasks.mixin import RecipeTask
-from fairseq_ext.tasks.schema import TrainedDictionary, check_is_folder
+from fairseq_ext.tasks.schema import TrainedDictionary
 from fairseq_ext.tasks.settings import RunSettings
 from fairseq_ext.tasks.speech.audio_files import AudioSchema
 from fairseq_ext.tasks.speech.audio_labels import (

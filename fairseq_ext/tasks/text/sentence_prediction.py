@@ -19,7 +19,7 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.formats.dictionary import load_dictionary
+from fairseq_ext.formats.dictionary import dictionary_of, load_dictionary
 from fairseq_ext.recipe.building import class_labels
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe, RecordsNode
@@ -219,24 +219,14 @@ class SentencePrediction(RecipeTask, SentencePredictionTask):
         return cls(cfg, dictionary, found)
 
     @property
-    def classes(self) -> class_labels.Classes:
-        return self.ext_schema.classes
-
-    def class_count(self) -> int:
-        return self.ext_schema.class_count()
-
-    @property
     def label_dictionary(self) -> Dictionary:
         """Class n is symbol ``nspecial + n``, as fairseq's examples expect."""
         if self._label_dictionary is None or self.ext_schema.knows_classes:
-            dictionary = Dictionary()
-            for name in self.classes.names:
-                dictionary.add_symbol(name, overwrite=True)
-            return dictionary
+            return dictionary_of(self.ext_schema.classes.names)
         return self._label_dictionary
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        self.class_count()
+        self.ext_schema.class_count()
         return super().build_model(cfg, from_checkpoint)
 
 

@@ -43,6 +43,18 @@ def infer_pair(folder: str | None, recipe: Recipe | None) -> Pair | None:
     return None
 
 
+def required_pair(recipe: Recipe, source: str | None, target: str | None) -> Pair:
+    """Return the languages of a command's -s and -t, or else the recipe's."""
+    inferred = infer_pair(None, recipe) or (None, None)
+    source, target = source or inferred[0], target or inferred[1]
+    if source is None or target is None:
+        raise ValueError(
+            "give --source-lang and --target-lang, or for a task that does not "
+            "translate, --task"
+        )
+    return source, target
+
+
 def _trained_pair(cfg: Any) -> Pair | None:
     """Return the languages of the checkpoint that is about to be decoded, if one is."""
     paths = run.setting(cfg, "common_eval", "path")
@@ -93,10 +105,6 @@ class Translation(RecipeTask, TranslationTask):
     def load_dictionary(cls, filename: str) -> Dictionary:
         return load_dictionary(filename)
 
-    @property
-    def language_tags(self) -> list[str]:
-        return self.ext_schema.language_tags
-
     def build_bpe(self, args: Any) -> Any:
         bpe = super().build_bpe(args)
         is_joined = run.setting(self.cfg, "common_eval", "post_process")
@@ -134,7 +142,7 @@ class Translation(RecipeTask, TranslationTask):
         tag_ids, dictionary = self.ext_schema.target_tag_ids(), self.tgt_dict
         if not tag_ids:
             return decode(sample, prefix_tokens, constraints)
-        layout, pad = self.language_tags, dictionary.pad()
+        layout, pad = self.ext_schema.language_tags, dictionary.pad()
         default_tag = dictionary.index(spelt(self.cfg.target_lang, layout, dictionary))
         if self.ext_schema.prepends_bos:
             default_tag = dictionary.bos()
