@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.datasets.subset import stretch_of
 from fairseq_ext.recipe.building.builder import RecipeBuilder
+from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.nodes import FilesNode, Filter, Node
 from fairseq_ext.recipe.nodes.kinds import FolderNode
 from fairseq_ext.resume.saved import SavedHeldOut, SavedSlice
@@ -93,17 +95,32 @@ class HeldOutCheck:
         train = self._settings.get("dataset", "train_subset", "train")
         if recipe is None or train not in recipe.splits:
             return {}
-        trained, found = _files(recipe.splits[train], train), {}
+        trained, found = cache(partial(self._files, recipe.splits[train], train)), {}
         for split in recipe.splits.keys() - {train}:
             root = splits.node_of(split)
             for node in root.walk() if root else ():
                 keys = node.slice.set_keys() if node.slice else {}
-                if keys and "by" not in keys and trained & _files(node, split):
+                if keys and "by" not in keys and trained() & self._files(node, split):
                     bare = dataclasses.replace(node, slice=None, filter=Filter())
                     corpora = RecipeBuilder(splits.schema).corpora(split, bare)
                     whole = ConcatDataset([corpus.rows for corpus in corpora])
                     found[f"{split}/{node.name}"] = _SharedSlice(node, keys, whole)
         return dict(sorted(found.items()))
+
+    def _files(self, root: Node, split: str) -> set[str]:
+        """Return a name for each set of rows that a node's corpora are read from."""
+        schema, found = self._splits.schema, set()
+        reader = TextReader(type(schema), schema.pair, split)
+        for node in root.corpora():
+            if isinstance(node, FolderNode):
+                found.add(f"{node.folder} {node.split or reader.split_kind}")
+            elif isinstance(node, FilesNode):
+                where = node.set_keys().get("where")
+                # A test split's files need not exist yet.
+                with contextlib.suppress(FileNotFoundError):
+                    for _, files in reader.by_files(node):
+                        found |= {f"{file.resolve()} {where}" for file in files}
+        return found
 
 
 @dataclasses.dataclass
@@ -150,17 +167,6 @@ class _SharedSlice:
             "new run, use `slice: {by: content}`, which keeps each row on its side. "
             "`allow: [leaks]` overrules this check"
         )
-
-
-def _files(root: Node, split: str) -> set[str]:
-    """Return a name for each set of rows that a node's corpora are read from."""
-    found = set()
-    for node in root.corpora():
-        if isinstance(node, FolderNode):
-            found.add(f"{node.folder} {node.split or split}")
-        elif isinstance(node, FilesNode):
-            found |= {f"{path} {node.set_keys().get('where')}" for path in node.paths}
-    return found
 
 
 def _digest(view: DatasetView, rows: np.ndarray, *, floats: bool = False) -> str:

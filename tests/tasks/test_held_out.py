@@ -68,6 +68,33 @@ def test_a_slice_never_moves_onto_trained_rows(tmp_path, slices, new):
     assert ("best" in resumed["extra_state"]) == (now == before)
 
 
+def named(prefix):
+    return f"{{source: {prefix}.de, target: {prefix}.en}}"
+
+
+@pytest.mark.parametrize(
+    ("trained", "held", "is_shared"),
+    [
+        ("part*", "part5", True),
+        (named("part5"), "part5", True),
+        (named("other"), named("part5"), False),
+    ],
+)
+def test_shared_files_are_found_however_they_are_named(
+    tmp_path, trained, held, is_shared
+):
+    recipe = sliced(SHUFFLED, held).replace("part*", trained)
+    write_part(tmp_path, "other", range(400, 600))
+    write_part(tmp_path, "part5", range(200))
+    saved = launch(tmp_path, recipe)
+    write_part(tmp_path, "part5", range(300))
+    if is_shared:
+        with pytest.raises(ValueError, match="had 200 rows and now have 300"):
+            launch(tmp_path, recipe, saved)
+    else:
+        assert launch(tmp_path, recipe, saved)
+
+
 def test_new_rows_as_a_corpus_of_their_own_change_nothing(tmp_path):
     write_part(tmp_path, "part5", range(200))
     saved = launch(tmp_path, sliced(SHUFFLED))
