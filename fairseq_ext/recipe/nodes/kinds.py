@@ -72,6 +72,7 @@ class Node(Settings):
     weight: Schedule | None = key(read_schedule, cached=False)
     epoch_size: int | None = key(Value.integer, cached=False)
     pair: Pair | None = key(read_pair, inherited=True)
+    language: str | None = key(Value.text, inherited=True, cached=False)
     slice: Slice | None = key(read_slice, cached=False)
     filter: Filter = key(read_filter, Filter(), cached=False)
     steps: Sequence[MapStep] = key(read_maps, (), name="map", cached=False)
