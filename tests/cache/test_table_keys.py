@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from fairseq_ext import Feature, ImageFeature, RecordDataset
-from fairseq_ext.datasets.sources import records
+from fairseq_ext.corpus.sources import records
 from fairseq_ext.formats.tables.options import TableOptions
 
 TYPED = {"t": Feature("text", str), "s": Feature(1, float, (), default=0)}

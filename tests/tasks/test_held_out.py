@@ -83,7 +83,7 @@ def named(prefix):
 def test_shared_files_are_found_however_they_are_named(
     tmp_path, trained, held, is_shared
 ):
-    recipe = sliced(SHUFFLED, held).replace("part*", trained)
+    recipe = sliced(HEAD, held).replace("part*", trained)
     write_part(tmp_path, "other", range(400, 600))
     write_part(tmp_path, "part5", range(200))
     saved = launch(tmp_path, recipe)
