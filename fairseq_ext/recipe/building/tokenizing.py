@@ -60,7 +60,7 @@ class Tokenizers:
         self._built: dict[TokenizerSpec, Tokenizer] = {}
         self._sides: dict[tuple[TokenizerSpec, str, str | None], Tokenizer] = {}
         self._agreeing: set[Tokenizer] = set()
-        self._chosen: dict[tuple[str, str, str], Tokenizer] = {}
+        self._chosen: dict[tuple[str, str], Tokenizer] = {}
 
     def add(self, spec: TokenizerSetting | TokenizerSpec, tokenizer: Tokenizer) -> None:
         """Let a tokenizer stand for a spec whose file has not been written yet."""
@@ -96,12 +96,12 @@ class Tokenizers:
                     "`tokenizer`. Remove one or the other"
                 )
             self._agreeing.add(tokenizer)
-        self._chosen[node.where, node.name, field] = tokenizer
+        self._chosen[node.identity, field] = tokenizer
         return tokenizer
 
     def chosen(self, node: Node, field: str) -> Tokenizer | None:
         """Return the tokenizer that was chosen for a field; None if it was not text."""
-        return self._chosen.get((node.where, node.name, field))
+        return self._chosen.get((node.identity, field))
 
     def _side(self, spec: TokenizerSpec, field: str, language: str | None) -> Tokenizer:
         if spec not in self._built:

@@ -85,6 +85,11 @@ class Node(Settings):
         """The beginning of a message about this node."""
         return f"{self.where}: corpus {self.name!r}"
 
+    @property
+    def identity(self) -> str:
+        """Equal for corpora that differ only in name and share. They are read once."""
+        return repr(dataclasses.replace(self, name="", where="", ratio=1, weight=None))
+
     def line_of(self, name: str) -> str:
         """Return the file and line of a key, or of the node if the key is unset."""
         return self.lines.get(name, self.where)
