@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fairseq_ext.formats.streams import matching_files
@@ -45,7 +45,7 @@ def check_binarized_data(recipe: Recipe, dest: Path, *, trims: bool) -> None:
 
 
 def check_outputs(
-    outputs: Sequence[Path], inputs: Iterable[Path], *, force: bool
+    outputs: Iterable[Path], inputs: Iterable[Path] = (), *, force: bool
 ) -> None:
     """Raise if an output is one of the inputs, or exists and ``force`` is not set."""
     existing = [path for path in outputs if path.exists()]
@@ -59,5 +59,5 @@ def check_outputs(
     if existing and not force:
         raise FileExistsError(
             f"{existing[0]} exists, and models trained with it depend on it. Choose "
-            "another --dest, or pass --force"
+            "another place, or pass --force"
         )

@@ -8,11 +8,11 @@ import itertools
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 
 from fairseq.tasks import TASK_REGISTRY
 
+from fairseq_ext.adopt.inputs import check_outputs
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.formats.dictionary import dictionary_file, dictionary_of
@@ -173,22 +173,13 @@ def _dictionaries(
     }
 
 
-def _check_new(paths: Iterable[Path], force: bool) -> None:
-    for path in paths:
-        if path.exists() and not force:
-            raise FileExistsError(
-                f"{path} exists, and models trained with it depend on it. Choose "
-                "another place, or pass --force"
-            )
-
-
 def _write_label_dictionaries(args: argparse.Namespace, root: Node) -> int:
     """Write a dictionary for each kind of label. A spare slot would be a class."""
     if args.sentencepiece is not None:
         raise ValueError("--sentencepiece is for text; labels are read as they are")
     kinds = re.findall(r"[\w.-]+", args.labels) or ["ltr"]  # Also hydra's ["km"].
     paths = {args.dest / f"dict.{kind}.txt": kind for kind in kinds}
-    _check_new(paths, args.force)
+    check_outputs(paths, force=args.force)
     made = {
         path: label_dictionary(root, args.train_subset, kind, args.threshold)
         for path, kind in paths.items()
@@ -227,7 +218,7 @@ def main(argv: list[str]) -> int:
             if classes := infer_classes(recipe, schema):
                 labels = dictionary_file(dictionary_of(classes.names))
                 files[args.dest / "label" / "dict.txt"] = labels
-    _check_new(files, args.force)
+    check_outputs(files, force=args.force)
 
     tokenizers, sizes = Tokenizers(), {}
     files.update({path: _train(own, args, tokenizers) for path, own in models.items()})

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from fairseq_ext.core.lengths import blocks
 from fairseq_ext.core.permutation import positions_in
 from fairseq_ext.core.plain_text import plural
 from fairseq_ext.mix.record import Mix
@@ -99,9 +98,7 @@ class Cursors:
         size = int(self.sizes[member])
         cursor = int(self.positions[member]) % size
         # If nothing were owed, the rows before the cursor would be one use ahead.
-        is_ahead = np.zeros(len(rows), bool)
-        for steps in blocks(0, cursor):
-            is_ahead |= np.isin(rows, self._mix.windows.drawn(member, steps))
+        is_ahead = positions_in(rows, size, self._mix.windows.keys[member]) < cursor
         uses = is_ahead - missing
         if is_ahead.sum() < cursor:
             most = 1

@@ -49,7 +49,8 @@ def load_recipe(path: PathLike) -> Recipe:
         inherited["tokenizer"] = _Given(tokenizer, entry.where)
     if "language_tags" in entries:
         language_tags = _read_language_tags(entries.pop("language_tags"))
-    allowed = _read_allowed(entries.pop("allow")) if "allow" in entries else []
+    checks = entries.pop("allow").items() if "allow" in entries else []
+    allowed = [check.choice(CHECKS) for check in checks]
     for name, value in entries.items():
         if split_kind(name) is None or not re.fullmatch(r"[\w.-]+", name):
             raise value.error(
@@ -83,10 +84,6 @@ def _read_language_tags(value: Value) -> list[str]:
     if len(set(sides)) < len(sides):
         raise value.error("`language_tags` names a side twice")
     return sides
-
-
-def _read_allowed(value: Value) -> list[str]:
-    return [check.choice(CHECKS) for check in value.items()]
 
 
 def _read_node(
