@@ -21,10 +21,11 @@ from fairseq_ext.corpus.sources.stream_window import StreamWindow
 from fairseq_ext.corpus.streaming import Stream
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.view import DatasetView, Ticket
+from fairseq_ext.samples.columns import lent
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Sample, Samples
-from fairseq_ext.samples.trees import measure, private_copy
+from fairseq_ext.samples.trees import measure
 
 #: After dropping so many rows in succession, we give up on filling an epoch.
 _MAX_DROPPED_IN_A_ROW = 1_000_000
@@ -42,7 +43,8 @@ class Criterion(NamedTuple):
     def of_samples(self, samples: Samples) -> np.ndarray:
         """Return a mask of the samples to drop."""
         if self.by_lengths is None:
-            return np.array([not self.keeps(private_copy(s)) for s in samples], bool)
+            with lent(samples) as copies:
+                return np.array([not self.keeps(sample) for sample in copies], bool)
         marks = self.by_lengths(measure(samples))
         return np.zeros(len(samples), bool) if marks is None else marks
 

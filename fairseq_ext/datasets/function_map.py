@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fairseq_ext.core.rules import count, flag
 from fairseq_ext.datasets.declared_lengths import DeclaredLengths
+from fairseq_ext.samples.columns import lent, packed, packed_column
 from fairseq_ext.samples.portable import Portable
-from fairseq_ext.samples.rows import Sample, Samples
-from fairseq_ext.samples.trees import private_copy, rebuilt
+from fairseq_ext.samples.rows import Column, Rows, Sample, Samples
+from fairseq_ext.samples.trees import rebuilt
 
 #: The key or position of a sample's column, or several of them.
 Columns = Hashable | Sequence[Hashable]
@@ -66,47 +67,85 @@ class FunctionMap(DeclaredLengths):
         super().__init__(name, options.lengths, written[0])
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
-        rngs = [
-            None if self.seed is None else np.random.default_rng([key, row])
-            for row in rows.tolist()
-        ]
-        if not self._batched:
-            pairs = zip(samples, rngs, strict=True)
-            return [self._nested(sample, self._depth, rng) for sample, rng in pairs]
+        if not len(rows):
+            return []
+        rngs = []
+        if self.seed is not None:
+            rngs = [np.random.default_rng([key, row]) for row in rows.tolist()]
+        if not self._depth:
+            return self._mapped(samples, rngs)
+        # The items of all the samples are mapped together, and then put back.
         samples = list(samples)
-        if not samples:
-            return samples
-        columns = zip(*map(self._arguments, samples), strict=True)
-        results = self._run([list(column) for column in columns], rngs)
-        if isinstance(results, Mapping | str) or len(results) != len(samples):
-            raise ValueError(
-                f"batched map {self.name} must return one result for each of the "
-                f"{len(samples)} samples, in a list. Use a filter to drop rows"
-            )
-        return [self._placed(s, r) for s, r in zip(samples, results, strict=True)]
+        items: list[list[Any]] = [[] for _ in samples]
+        for sample, own in zip(samples, items, strict=True):
+            self._nested(own.append, sample, self._depth)
+        rngs = [rng for rng, own in zip(rngs, items, strict=False) for _ in own]
+        results = iter(self._mapped([item for own in items for item in own], rngs))
+        return [self._nested(lambda _: next(results), s, self._depth) for s in samples]
 
-    def _nested(self, data: Any, depth: int, rng: np.random.Generator | None) -> Any:
-        """Apply the function ``depth`` lists deep, or innermost if that is -1."""
+    def _nested(self, change: Callable[[Any], Any], data: Any, depth: int) -> Any:
+        """Apply ``change`` so many lists deep, or innermost if ``depth`` is -1."""
         if depth and isinstance(data, list):
-            return [self._nested(item, max(depth - 1, -1), rng) for item in data]
+            return [self._nested(change, item, max(depth - 1, -1)) for item in data]
         if depth > 0:
             raise IndexError(
                 f"nesting_level {self._depth} of map {self.name} is deeper than the "
                 f"sample's {self._depth - depth} levels of lists"
             )
-        return self._placed(data, self._run(self._arguments(data), rng))
+        return change(data)
 
-    def _run(self, arguments: list[Any], rng: object) -> Any:
+    def _mapped(self, samples: Samples, rngs: list[np.random.Generator]) -> Samples:
+        """Map the samples. Those that came as columns leave as columns, if they can."""
+        if self._inputs is None:
+            with lent(samples) as copies:
+                results = self._results([list(copies)], rngs)
+            return packed(results) if isinstance(samples, Rows) else results
+        if isinstance(samples, Rows) and not samples.bare:
+            # A dict of columns is read and edited as one sample would be.
+            results = self._results_of(self._arguments(samples.columns), rngs)
+            return Rows(self._placed(samples.columns, packed_column(results)))
+        samples = list(samples)
+        columns = zip(*map(self._arguments, samples), strict=True)
+        results = self._results_of(list(map(list, columns)), rngs) if samples else []
+        return [self._placed(s, r) for s, r in zip(samples, results, strict=True)]
+
+    def _results_of(
+        self, columns: list[Column], rngs: list[np.random.Generator]
+    ) -> list[Any]:
+        """Call the function on copies of the columns that ``input_col`` names."""
+        named = dict(zip(self._inputs or (), columns, strict=True))
+        with lent(Rows(named)) as copies:
+            return self._results(list(cast(Any, copies).columns.values()), rngs)
+
+    def _results(
+        self, arguments: list[list[Any]], rngs: list[np.random.Generator]
+    ) -> list[Any]:
+        """Return a result for each row, given a list for each argument."""
         fn, args, kwargs = self._call.value
-        if self.seed is not None:
-            kwargs = {**kwargs, "rng": rng}
-        return fn(*arguments, *args, **kwargs)
+        calls: Iterable[Sequence[Any]] = zip(*arguments, strict=True)
+        each_rng: Sequence[Any] = rngs
+        size = len(arguments[0])
+        if self._batched:
+            calls, each_rng = [arguments], [rngs]
+        if self.seed is None:
+            results = [fn(*given, *args, **kwargs) for given in calls]
+        else:
+            results = [
+                fn(*given, *args, **{**kwargs, "rng": rng})
+                for given, rng in zip(calls, each_rng, strict=True)
+            ]
+        if not self._batched:
+            return results
+        if isinstance(results[0], Mapping | str) or len(results[0]) != size:
+            raise ValueError(
+                f"batched map {self.name} must return one result for each of the "
+                f"{size} samples, in a list. Use a filter to drop rows"
+            )
+        return list(results[0])
 
     def _arguments(self, sample: Sample) -> list[Any]:
-        if self._inputs is None:
-            return [private_copy(sample)]
         try:
-            return [private_copy(sample[column]) for column in self._inputs]
+            return [sample[column] for column in self._inputs or ()]
         except (LookupError, TypeError) as error:
             has = list(sample) if isinstance(sample, Mapping) else repr(sample)[:60]
             raise type(error)(
@@ -116,9 +155,7 @@ class FunctionMap(DeclaredLengths):
 
     def _placed(self, sample: Sample, result: Any) -> Sample:
         """Return a copy of ``sample`` with ``result`` in its output column."""
-        if self._inputs is None:
-            return result
-        inputs = self._inputs
+        inputs = self._inputs or []
         edited: Any
         if isinstance(sample, Mapping):
             is_mutable = isinstance(sample, MutableMapping)

@@ -41,7 +41,13 @@ class Rows(Sequence[Sample]):
         return len(next(iter(self.columns.values())))
 
     def __iter__(self) -> Iterator[Sample]:
-        return (self[index] for index in range(len(self)))
+        if self.bare:
+            return iter(values_of(BARE, self.columns[BARE]))
+        samples: list[dict[str, Any]] = [{} for _ in range(len(self))]
+        for name, column in self.columns.items():
+            for sample, value in zip(samples, values_of(name, column), strict=True):
+                sample[name] = value
+        return iter(samples)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice | np.ndarray):
@@ -55,14 +61,24 @@ class Rows(Sequence[Sample]):
         return Rows({**self.columns, name: column}, bare=self.bare)
 
 
+def widened(values: np.ndarray) -> torch.Tensor:
+    """Return a new tensor of the values, in int64 if they are integers."""
+    dtype = np.int64 if values.dtype.kind in "iu" else values.dtype
+    return torch.from_numpy(values.astype(dtype))
+
+
+def values_of(name: str, column: Column) -> list[Any]:
+    """Return what each sample holds of a column."""
+    if isinstance(column, list):
+        return column
+    return [_value(name, column, index) for index in range(len(column))]
+
+
 def _value(name: str, column: Column, index: int) -> Any:
     if isinstance(column, list):
         return column[index]
     if isinstance(column, Ragged):
-        row = column.row(index)
-        return torch.from_numpy(
-            row.astype(np.int64 if row.dtype.kind in "iu" else row.dtype)
-        )
+        return widened(column.row(index))
     if name == "id":
         return column[index].item()
     return torch.from_numpy(np.array(column[index]))
@@ -102,7 +118,7 @@ def _join(name: str, columns: list[Any]) -> Column:
     arrays = all(isinstance(column, np.ndarray) for column in columns)
     if arrays and len({(column.shape[1:], column.dtype) for column in columns}) == 1:
         return np.concatenate(columns)
-    return [_value(name, c, i) for c in columns for i in range(len(c))]
+    return [value for column in columns for value in values_of(name, column)]
 
 
 def as_rows(samples: Samples) -> Rows:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,11 +21,16 @@ def reseed(key: int) -> None:
 @contextlib.contextmanager
 def seeded(key: int) -> Iterator[None]:
     """Seed the global generators within the block, and restore them afterwards."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    python_state, torch_state = random.getstate(), torch.get_rng_state()
+    numpy_state: Any = np.random.get_state(legacy=False)
     reseed(key)
     try:
         yield
     finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+        random.setstate(python_state)
+        # NumPy reads the words one by one: from a list, 50 times as fast.
+        inner = numpy_state["state"]
+        if "key" in inner:
+            inner["key"] = inner["key"].tolist()
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

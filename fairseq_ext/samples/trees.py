@@ -14,7 +14,7 @@ import torch
 
 from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
-from fairseq_ext.samples.rows import Rows, Samples
+from fairseq_ext.samples.rows import Column, Rows, Samples
 
 _ATOMS = (str, bytes, int, float, complex, type(None), np.generic)
 
@@ -85,28 +85,64 @@ def _has_length(value: Any) -> bool:
     return all(isinstance(end, numbers.Number | list) for end in (first, last))
 
 
+def are_atoms(values: list[Any]) -> bool:
+    """Say whether all are numbers, texts or None, which have no parts to edit."""
+    return all(issubclass(kind, _ATOMS) for kind in set(map(type, values)))
+
+
+def transposed(samples: list[Any]) -> dict[str, list[Any]] | None:
+    """Return the columns of plain dicts that have the same names, in the same order."""
+    if set(map(type, samples)) != {dict}:
+        return None
+    names, *others = set(map(tuple, samples))
+    if others or set(map(type, names)) != {str}:
+        return None
+    return {name: [sample[name] for sample in samples] for name in names}
+
+
 def measure(samples: Samples) -> Lengths:
     """Return the first dimensions of each sample's tensors and lists of numbers.
 
     A sample that holds none has a length of 1.
     """
+    columns: Mapping[str, Column]
     if isinstance(samples, Rows):
-        columns = samples.columns.items()
-        if all(isinstance(c, Ragged) or getattr(c, "ndim", 0) == 1 for _, c in columns):
-            ragged = {name: c.lengths for name, c in columns if isinstance(c, Ragged)}
-            return ragged or {NO_TENSOR: np.ones(len(samples), np.int64)}
+        columns = {"": samples.columns[BARE]} if samples.bare else samples.columns
+    elif not len(samples):
+        return {BARE: np.zeros(0, np.int64)}
+    else:
+        columns = transposed(list(samples)) or {"": list(samples)}
     lengths: Lengths = {}
-    for row, sample in enumerate(samples):
-        found = [
-            (path or BARE, len(leaf))
-            for path, leaf in leaves(sample, is_leaf=_has_length)
-            if _has_length(leaf)
-        ]
-        for field, length in found or [(NO_TENSOR, 1)]:
-            if field not in lengths:
-                lengths[field] = np.zeros(len(samples), np.int64)
-            lengths[field][row] = length
-    return lengths or {BARE: np.zeros(0, np.int64)}
+    first_rows: dict[str, int] = {}
+    has_length = np.zeros(len(samples), bool)
+    for name, column in columns.items():
+        for path, (rows, values) in _lengths_in(column, str(name)).items():
+            field = path or BARE
+            lengths.setdefault(field, np.zeros(len(samples), np.int64))[rows] = values
+            first_rows[field] = 0 if isinstance(rows, slice) else rows[0]
+            has_length[rows] = True
+    if not (lengths and has_length.all()):
+        others = lengths.get(NO_TENSOR, 0)
+        lengths[NO_TENSOR] = np.where(has_length, others, 1).astype(np.int64)
+        first_rows[NO_TENSOR] = int(has_length.argmin()) if len(samples) else 0
+    # Batches are sorted by the fields in the order in which the samples show them.
+    return {field: lengths[field] for field in sorted(lengths, key=first_rows.__getitem__)}
+
+
+def _lengths_in(column: Column, name: str) -> dict[str, tuple[list[int] | slice, Any]]:
+    """Return, by dotted path, the rows that have a length there, and those lengths."""
+    if isinstance(column, Ragged):
+        return {name: (slice(None), column.lengths)}
+    if isinstance(column, np.ndarray):
+        return {name: (slice(None), column.shape[1])} if column.ndim > 1 else {}
+    found: dict[str, Any] = {}
+    for row, value in enumerate([] if are_atoms(column) else column):
+        for path, leaf in leaves(value, name, is_leaf=_has_length):
+            if _has_length(leaf):
+                rows, lengths = found.setdefault(path, ([], []))
+                rows.append(row)
+                lengths.append(len(leaf))
+    return found
 
 
 def digest(samples: Any, *, floats: bool = True) -> str:
