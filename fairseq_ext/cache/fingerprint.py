@@ -7,12 +7,15 @@ import dis
 import functools
 import hashlib
 import json
+import numbers
 import re
 import sys
 import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 # Modules whose functions depend only on their arguments and on Python's version.
 _PURE_MODULES = frozenset(
@@ -22,15 +25,35 @@ _PURE_MODULES = frozenset(
 _IMPURE_BUILTINS = frozenset(
     {"__import__", "eval", "exec", "globals", "hash", "id", "input", "open", "vars"}
 )
+_MAX_SCANNED_ITEMS = 10_000
 
 
 class _OpaqueError(Exception):
     """A function may depend on state that no key can cover."""
 
 
+class _Seen(dict[int, int]):
+    """By ``id``, the numbers of the functions that have been met so far."""
+
+    def __init__(self, *, is_for_scan: bool = False) -> None:
+        super().__init__()
+        self.is_for_scan = is_for_scan
+
+
 def digest(*parts: object) -> str:
     """Return a key for values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def joint_key(settings: object, *keys: str | None) -> str | None:
+    """Return a key for ``settings`` and other keys, or None if one of those is None."""
+    return None if None in keys else digest(settings, keys)
+
+
+def hash_array(array: np.ndarray) -> str:
+    """Return a key for an array's type, shape and values."""
+    values = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+    return digest(array.dtype.str, array.shape, values)
 
 
 def hash_file(path: Path) -> str:
@@ -49,17 +72,34 @@ def function_key(function: object) -> str | None:
     a module other than a few of the standard library. If the function has a
     ``cache_key`` attribute, that text stands for all that the function reaches.
     """
+    return _key(function, _Seen())
+
+
+def scan_key(function: object) -> str | None:
+    """Return a stricter ``function_key``, for a filter or a map, which may have state.
+
+    Beside a ``cache_key`` it covers the numbers that the function holds, and the sizes
+    of its sets and dicts. A large collection has no key, as the key is worked out
+    before and after the scan of each corpus.
+    """
+    return _key(function, _Seen(is_for_scan=True))
+
+
+def _key(function: object, seen: _Seen) -> str | None:
     try:
-        return digest(sys.version, _describe(function, {}))
+        return digest(sys.version, _describe(function, seen))
     except (_OpaqueError, RecursionError, ValueError):  # Such as an unset closure.
         return None
 
 
-def _describe(value: Any, seen: dict[int, int]) -> object:
-    """Return ``value`` as JSON values. ``seen`` numbers the functions met so far."""
+def _describe(value: Any, seen: _Seen) -> object:
+    """Return ``value`` as JSON values."""
     kind = type(value)
     if value is None or value is ... or kind in (bool, int, float, complex, str, bytes):
         return repr(value)
+    is_collection = kind in (list, tuple, set, frozenset, dict)
+    if seen.is_for_scan and is_collection and len(value) > _MAX_SCANNED_ITEMS:
+        raise _OpaqueError
     if kind in (list, tuple):
         return kind.__name__, [_describe(item, seen) for item in value]
     if kind in (set, frozenset):
@@ -80,10 +120,11 @@ def _describe(value: Any, seen: dict[int, int]) -> object:
     return _describe_callable(value, seen)
 
 
-def _describe_callable(value: Any, seen: dict[int, int]) -> object:
+def _describe_callable(value: Any, seen: _Seen) -> object:
     kind = type(value)
     if isinstance(getattr(value, "cache_key", None), str):
-        return "declared", value.cache_key, _identity(value, set())
+        state = [_state_of(value)] if seen.is_for_scan else []
+        return "declared", value.cache_key, _identity(value, set()), *state
     if kind is functools.partial:
         return "partial", _describe((value.func, value.args, value.keywords), seen)
     if kind is types.FunctionType:
@@ -91,6 +132,8 @@ def _describe_callable(value: Any, seen: dict[int, int]) -> object:
     if kind is types.MethodDescriptorType:
         return value.__name__, _describe(value.__objclass__, seen)
     if kind is types.BuiltinFunctionType and value.__name__ not in _IMPURE_BUILTINS:
+        if seen.is_for_scan and value.__self__ is None and value.__module__:
+            raise _OpaqueError  # torch's functions have no module as their owner.
         owner = None if value.__self__ is builtins else value.__self__
         return value.__qualname__, _describe(owner, seen)
     if kind is type and value.__module__ in {"builtins", *_PURE_MODULES}:
@@ -117,14 +160,35 @@ def _identity(value: Any, seen: set[int]) -> object:
         closure = [cell.cell_contents for cell in value.__closure__ or ()]
         given = value.__defaults__, *(value.__kwdefaults__ or {}).items(), *closure
         name = value.__module__, value.__qualname__
-        return name, _describe(value.__code__, {}), _identity(given, seen)
+        return name, _describe(value.__code__, _Seen()), _identity(given, seen)
     # An object's numbers may be counters, but its texts are settings.
     attributes = getattr(value, "__dict__", {}).values()
     texts = [str(text) for text in attributes if isinstance(text, (str, Path))]
     return type(value).__module__, type(value).__qualname__, texts
 
 
-def _describe_function(function: types.FunctionType, seen: dict[int, int]) -> object:
+def _state_of(value: Any) -> list[object]:
+    """Return the thresholds that a function holds, and how much it has remembered."""
+    if isinstance(value, functools.partial):
+        held = [*value.args, *value.keywords.values()]
+        return [_state_of(value.func), *map(_extent, held)]
+    if isinstance(value, types.MethodType):
+        return [_state_of(value.__func__), _state_of(value.__self__)]
+    held = list(getattr(value, "__dict__", {}).values())
+    if isinstance(value, types.FunctionType):
+        held += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        held += [cell.cell_contents for cell in value.__closure__ or ()]
+        held += map(value.__globals__.get, value.__code__.co_names)
+    return list(map(_extent, held))
+
+
+def _extent(value: object) -> object:
+    if isinstance(value, set | dict):
+        return len(value)
+    return repr(value) if isinstance(value, numbers.Number) else None
+
+
+def _describe_function(function: types.FunctionType, seen: _Seen) -> object:
     module = function.__globals__.get("__name__")
     if module in _PURE_MODULES and not function.__closure__:
         return module, function.__qualname__

@@ -49,6 +49,10 @@ class Watch:
         finally:
             _collecting.reset(token)
 
+    def is_unchanged(self) -> bool:
+        """Say whether each path still leads to the file that was mapped, as it was."""
+        return all(_stamp(path) == before for path, before in self.stamps.items())
+
     def check(self, start_method: str | None = None) -> None:
         """Raise if a file that will still be read has changed since it was mapped.
 

@@ -314,6 +314,10 @@ class Source(FairseqDataset, Generic[View]):
         # Decoded audio may differ in its last bit between machines.
         return f"{len(self)}:{digest(samples, floats=False)}"
 
+    def samples_key(self) -> str | None:
+        """Return a cache key that changes whenever a sample would, if it has one."""
+        return None
+
     def file_hashes(self) -> list[str]:
         """Return the hashes of its files of text, which the cache has worked out."""
         return [found for part in self.below for found in part.file_hashes()]

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairseq_ext.cache.fingerprint import joint_key, scan_key
+from fairseq_ext.cache.scans import cached_scan
 from fairseq_ext.core.lengths import BLOCK_ROWS, Lengths, blocks, counted, join_lengths
 from fairseq_ext.corpus.contract import Drop, LengthTest
 from fairseq_ext.corpus.lineage import NO_ROWS
@@ -52,17 +54,28 @@ class Criterion(NamedTuple):
         """Filter a corpus of fixed rows. It is returned as it is if all pass."""
         # Each row is judged on its own. A `join` then takes only rows that passed, and
         # no more of them than the test of lengths allows.
-        single, test, dropped = corpus.each_row_alone(), self.by_lengths, [NO_ROWS]
-        for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
-            if test:
-                marks = test(single.max_lengths(rows))
-            else:
-                marks = self.of_samples(single.fetch(rows, 1))
-            if marks is not None:
-                dropped.append(rows[marks])
+        single, test = corpus.each_row_alone(), self.by_lengths
+
+        def scan() -> dict[str, np.ndarray]:
+            dropped = [NO_ROWS]
+            for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
+                if test:
+                    marks = test(single.max_lengths(rows))
+                else:
+                    marks = self.of_samples(single.fetch(rows, 1))
+                if marks is not None:
+                    dropped.append(rows[marks])
+            return {"dropped": np.concatenate(dropped)}
+
+        def key() -> str | None:
+            if test or (code := scan_key(self.keeps)) is None:
+                return None
+            return joint_key("filter", code, single.samples_key())
+
+        dropped = cached_scan(key, scan)["dropped"]
         if test:
             corpus = corpus.restricting_joins(None, test)
-        return corpus.without(np.concatenate(dropped), self.reason)
+        return corpus.without(dropped, self.reason)
 
 
 def filtered(dataset: Corpus, criterion: Criterion, refill: bool = True) -> Corpus:

@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from fairseq_ext.cache.fingerprint import joint_key
 from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths, blocks, longest
@@ -314,6 +315,14 @@ class Corpus(Routed):
             else:
                 found = Lineage.whole(choice.size)
         return found
+
+    def samples_key(self) -> str | None:
+        if self.traits.samples_vary or self.traits.has_joins:
+            return None
+        if (source := self.source.samples_key()) is None:
+            return None
+        layout = [c.rows_key for c in self.rows], [step.depth for step in self.steps]
+        return joint_key(layout, source, *(s.transform.code_key() for s in self.steps))
 
     def checksum(self, epoch: int) -> str:
         value = self.source.checksum(epoch)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.cache.fingerprint import digest, hash_array
 from fairseq_ext.core.permutation import permute
 from fairseq_ext.corpus.contract import Drop
 from fairseq_ext.corpus.lineage import NO_ROWS
@@ -24,6 +25,11 @@ class Choice:
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         """Return the numbers that some of the chosen rows had before."""
+        raise NotImplementedError
+
+    @cached_property
+    def rows_key(self) -> str:
+        """A cache key that changes whenever ``take`` would give other rows."""
         raise NotImplementedError
 
     def dropped(self) -> np.ndarray:
@@ -49,6 +55,10 @@ class Stretch(Choice):
         rows = indices + self.start
         return rows if self.key is None else permute(rows, self.whole, self.key)
 
+    @cached_property
+    def rows_key(self) -> str:
+        return digest("stretch", repr(self))
+
 
 class Listed(Choice):
     """The rows of a list, which may repeat."""
@@ -58,6 +68,10 @@ class Listed(Choice):
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self._rows.array.take(indices)
+
+    @cached_property
+    def rows_key(self) -> str:
+        return hash_array(self._rows.array)
 
 
 class Without(Choice):
@@ -85,6 +99,12 @@ class Without(Choice):
         if self._lists_kept:
             return self._table.array.take(indices)
         return indices + self._table.array.searchsorted(indices, side="right")
+
+    @cached_property
+    def rows_key(self) -> str:
+        return digest(
+            "without", len(self._before), self.size, hash_array(self._table.array)
+        )
 
     def dropped(self) -> np.ndarray:
         table = self._table.array

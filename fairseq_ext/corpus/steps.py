@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from fairseq_ext.cache.fingerprint import function_key, joint_key
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.corpus.contract import LengthTest
 from fairseq_ext.corpus.measured import MeasuredLengths, measured
-from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.traits import Traits, comes_from
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.padding import Collator
@@ -44,6 +46,12 @@ class Transform:
 
     def step(self, before: DatasetView, depth: int, salt: int) -> Step:
         return Step(self, before, depth, salt)
+
+    def code_key(self) -> str | None:
+        """Return a cache key for all that it does to samples, if there is one."""
+        if not comes_from(type(self), "fairseq_ext.transforms"):
+            return None
+        return function_key((type(self).__name__, vars(self)))
 
     def check_corpus(self, corpus: DatasetView) -> None:
         """Raise now, and not in some batch, if a corpus's rows cannot be joined."""
@@ -140,9 +148,13 @@ class Step:
         if self.traits.varies_by_use and not uses.are_usual:
             return measured(mapped, len(rows))
         usual = Uses(uses.epoch if self.traits.samples_vary else 1)
-        return self._measured.take(
-            rows, usual.epoch, lambda r: self._unchecked(r, usual), len(self.before)
-        )
+        read, size = partial(self._unchecked, uses=usual), len(self.before)
+        return self._measured.take(rows, usual.epoch, read, size, self._lengths_key)
+
+    def _lengths_key(self) -> str | None:
+        if self.traits.samples_vary or (code := self.transform.code_key()) is None:
+            return None
+        return joint_key("lengths", code, self.before.samples_key())
 
     def max_lengths(self, rows: np.ndarray) -> Lengths:
         if self.transform.is_measured:

@@ -33,6 +33,13 @@ class Traits(NamedTuple):
     #: ``lengths`` leaves out target tokens that the loss ignores, such as a prompt's.
     #: Measuring the samples would count them.
     omits_padding: bool = False
+    #: Samples are Python objects, whose lengths do not tell how much memory they take.
+    has_objects: bool = False
+
+    @property
+    def fetches_one_batch(self) -> bool:
+        """Whether each batch must be fetched alone."""
+        return self.runs_user_code or self.has_objects
 
     def __or__(self, other: "Traits") -> "Traits":
         return Traits(*map(operator.or_, self, other))

@@ -32,7 +32,7 @@ from fairseq_ext.corpus.nesting import check_holders
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.samples.labelling import Labelled, are_ids, corpora_in_batch, ids_in
 from fairseq_ext.samples.padding import Collator, pad_collate
-from fairseq_ext.samples.rows import Sample, Samples
+from fairseq_ext.samples.rows import Rows, Sample, Samples
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -232,7 +232,7 @@ class DatasetView(Source["DatasetView"]):
         # `collater` gets no indices. It finds a sample's corpus from its id or, if
         # the id is not the index, from a label put on it here.
         ids = None if labelled or self.traits.own_ids else ids_in(samples)
-        if ids is not None and np.array_equal(ids, rows):
+        if ids is rows or (ids is not None and np.array_equal(ids, rows)):
             return samples
         return Labelled.each(samples, self.corpus_of(rows, self.epoch))
 
@@ -245,7 +245,12 @@ class DatasetView(Source["DatasetView"]):
         rows = self._checked(indices)
         if type(self).__getitem__ is not DatasetView.__getitem__ or not len(rows):
             return [self[row] for row in rows.tolist()]
-        return self._read(rows, labelled=False)
+        samples = self._read(rows, labelled=False)
+        # torch hands these to any collate_fn, which may sort or edit a map's results.
+        is_ours = (
+            self._is_batched_by_fairseq and type(self).collater is DatasetView.collater
+        )
+        return list(samples) if self.traits.runs_user_code and not is_ours else samples
 
     def __bool__(self) -> bool:
         return self.traits.unsized or len(self) > 0
@@ -268,6 +273,8 @@ class DatasetView(Source["DatasetView"]):
         """Collate the samples fetched at ``indices``, and add a mix's ``corpus``."""
         if not len(samples):
             return {}
+        if indices is None and self.mixed and isinstance(samples, Rows):
+            indices = self._indices_of(samples)
         collator = self.collator
         if isinstance(collator, CorpusCollators):
             collator = collator.of(self._corpora_of(samples, indices, epoch))
@@ -302,11 +309,16 @@ class DatasetView(Source["DatasetView"]):
         if indices is not None:
             return self.corpus_of(indices, epoch)
         corpora = Labelled.corpora(samples)
-        if corpora is None and not self.traits.own_ids:
-            ids = ids_in(samples)  # `fetch` has set these to the indices.
-            if ids is not None and 0 <= ids.min() <= ids.max() < len(self):
-                return self.corpus_of(ids, epoch)
+        if corpora is None and (ids := self._indices_of(samples)) is not None:
+            return self.corpus_of(ids, epoch)
         return corpora
+
+    def _indices_of(self, samples: Samples) -> np.ndarray | None:
+        """Return the samples' ids, if ``fetch`` has set those to the indices."""
+        ids = None if self.traits.own_ids else ids_in(samples)
+        return (
+            ids if ids is not None and 0 <= ids.min() <= ids.max() < len(self) else None
+        )
 
     def _lengths_of(self, indices: Iterable[int]) -> Lengths:
         rows = self._checked(indices)

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from fairseq_ext.cache.fingerprint import joint_key
 from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.lengths import BARE, NO_TENSOR, Lengths
 from fairseq_ext.corpus.contract import Drop, LengthTest
@@ -100,6 +101,10 @@ class Zip(_Fields, Routed):
         each = [field.token_files() or {} for field in self.children]
         is_plain = all(list(files) == [BARE] for files in each) and not self._as_tuples
         return self._named(each) if is_plain and self.fields != [BARE] else None
+
+    def samples_key(self) -> str | None:
+        keys = (field.samples_key() for field in self.children)
+        return joint_key(["zip", repr(self.fields), self._as_tuples], *keys)
 
     def raw_texts(self) -> Mapping[str, RawText | None]:
         each = [field.raw_texts() for field in self.children]

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fairseq_ext.cache.fingerprint import scan_key
 from fairseq_ext.core.rules import count, flag
 from fairseq_ext.datasets.declared_lengths import DeclaredLengths
 from fairseq_ext.samples.columns import lent, packed, packed_column
@@ -65,6 +73,10 @@ class FunctionMap(DeclaredLengths):
         written = outputs or self._inputs or [None]
         name = getattr(fn, "__name__", None) or repr(fn)
         super().__init__(name, options.lengths, written[0])
+
+    def code_key(self) -> str | None:
+        options = self._inputs, self._output, self._depth, self._batched, self.seed
+        return scan_key((self._call.value, options))
 
     def apply(self, samples: Samples, rows: np.ndarray, key: int) -> Samples:
         if not len(rows):

@@ -126,7 +126,9 @@ def measure(samples: Samples) -> Lengths:
         lengths[NO_TENSOR] = np.where(has_length, others, 1).astype(np.int64)
         first_rows[NO_TENSOR] = int(has_length.argmin()) if len(samples) else 0
     # Batches are sorted by the fields in the order in which the samples show them.
-    return {field: lengths[field] for field in sorted(lengths, key=first_rows.__getitem__)}
+    return {
+        field: lengths[field] for field in sorted(lengths, key=first_rows.__getitem__)
+    }
 
 
 def _lengths_in(column: Column, name: str) -> dict[str, tuple[list[int] | slice, Any]]:

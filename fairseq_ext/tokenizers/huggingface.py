@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.tokenizers import schemes, white_space
@@ -52,8 +54,13 @@ class HuggingFaceTokenizer(Tokenizer):
         return dict(self._model.get_vocab())
 
     @cached_property
-    def _tokens(self) -> dict[int, str]:
-        return {number: token for token, number in self._ids.items()}
+    def _spellings(self) -> pa.Array:
+        """By id, the tokens that are written for it: mostly just its own."""
+        tokens = {number: [token] for token, number in self._ids.items()}
+        rows = [tokens.get(number, []) for number in range(max(tokens) + 1)]
+        if white_space.LINE_BREAK_BYTE in self._ids:
+            rows = list(map(white_space.line_breaks_as_bytes, rows))
+        return pa.array(rows, pa.large_list(pa.large_string()))
 
     @cached_property
     def _space(self) -> str | None:
@@ -79,13 +86,16 @@ class HuggingFaceTokenizer(Tokenizer):
     @cached_property
     def writes_white_space(self) -> bool:
         try:
-            [tokens] = self._encoded(self._model, [white_space.PROBE])
+            [tokens] = self._encoded(self._model, [white_space.PROBE]).to_pylist()
         except Exception:  # A model without an unknown token raises for what it lacks.
             return False
         return white_space.spells_probe(tokens)
 
     def split(self, lines: list[str]) -> list[list[str]]:
-        return self._encoded(self._model, [line.strip() for line in lines])
+        return self._encoded(self._model, [line.strip() for line in lines]).to_pylist()
+
+    def split_array(self, lines: pa.Array) -> pa.Array:
+        return self._encoded(self._model, list(map(str.strip, lines.to_pylist())))
 
     def split_exactly(
         self, texts: list[str], *, continues: bool = False
@@ -93,15 +103,17 @@ class HuggingFaceTokenizer(Tokenizer):
         if not self.writes_white_space:
             return self.split(texts)
         model = self._model_within_row if continues else self._model
-        return self._encoded(model, texts)
+        return self._encoded(model, texts).to_pylist()
 
-    def _encoded(self, model: Any, texts: list[str]) -> list[list[str]]:
+    def _encoded(self, model: Any, texts: list[str]) -> pa.Array:
         # Text by text: a batch would start threads, which a forked worker lacks.
-        encoded = (model.encode(text, add_special_tokens=False) for text in texts)
-        rows = [list(map(self._tokens.__getitem__, row.ids)) for row in encoded]
-        if white_space.LINE_BREAK_BYTE in self._ids:
-            return list(map(white_space.line_breaks_as_bytes, rows))
-        return rows
+        encode = model.encode
+        rows = [encode(text, add_special_tokens=False).ids for text in texts]
+        ids = pa.array(rows, pa.large_list(pa.int64()))
+        spelt = self._spellings.take(ids.values)
+        return pa.LargeListArray.from_arrays(
+            spelt.offsets.take(ids.offsets), spelt.values
+        )
 
     def join(self, tokens: list[str]) -> str:
         lines = (line for part in self._decoded(tokens) for line in part.splitlines())

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.cache.file_digests import file_digest
+from fairseq_ext.cache.fingerprint import digest, hash_array
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.indexed import IndexedFile
@@ -57,6 +61,17 @@ class BinarizedDataset(DatasetView):
 
     def locate(self, index: int, epoch: int) -> str:
         return f"line {index + 1} of {self.file.prefix}"
+
+    def samples_key(self) -> str | None:
+        watch = cast(Watch, self.file_watch)
+        try:
+            hashes = [file_digest(Path(path)) for path in watch.stamps]
+            # They are hashed by name, so they must still be the files that are mapped.
+            is_mapped = watch.is_unchanged()
+        except OSError:
+            return None
+        remap = None if self._remap is None else hash_array(self._remap.array)
+        return digest("binarized", hashes, remap) if is_mapped else None
 
     def checksum(self, epoch: int) -> str:
         return f"{len(self)}:{self._tokens.checksum:x}"

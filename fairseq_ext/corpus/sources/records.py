@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from fairseq_ext.cache.fingerprint import joint_key, scan_key
 from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
@@ -152,12 +153,21 @@ class RecordDataset(DatasetView):
     def checksum(self, epoch: int) -> str:
         return f"{len(self)}:{self._table.key}"
 
+    def samples_key(self) -> str | None:
+        # An image may be a file of its own, which the table's key does not cover.
+        if any(isinstance(f, ImageFeature) for f in self._features.values()):
+            return None
+        layout = self._table.entries, self._fields, repr(self._features)
+        return joint_key(layout, *map(scan_key, self._transforms.value))
+
     def drops(self, epoch: int) -> list[Drop]:
         return [Drop(why, rows, 0) for why, rows in self._table.dropped.items() if rows]
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        rows = Rows({f: self._cells(name, indices) for f, name in self._fields.items()})
-        samples: Samples = rows
+        taken, fields = self._table.take(indices), self._fields.items()
+        samples: Samples = Rows(
+            {f: self._column(name, taken.field(name), indices) for f, name in fields}
+        )
         for transform in self._transforms.value:
             samples = [transform(sample) for sample in samples]
             if any(sample is None for sample in samples):
@@ -174,23 +184,23 @@ class RecordDataset(DatasetView):
         for field, name in self._fields.items():
             if name in images:
                 lengths[field] = np.full(len(indices), images[name].size[0])
-            elif self._table.shape_of(name):
+            elif self._table.shapes[name]:
                 lengths[field] = self._table.list_lengths(name, indices)
         return lengths or {NO_TENSOR: np.ones(len(indices), np.int64)}
 
-    def _cells(self, name: str, indices: np.ndarray) -> Column:
+    def _column(self, name: str, cells: pa.Array, indices: np.ndarray) -> Column:
         feature = self._features.get(name)
         if isinstance(feature, ImageFeature):
             return list(
-                map(torch.from_numpy, self._table.images(name, feature, indices))
+                map(torch.from_numpy, self._table.images(cells, feature, indices))
             )
-        cells, shape = self._table.take(name, indices), self._table.shape_of(name)
+        shape = self._table.shapes[name]
         if shape is None:
             return list(cells.to_pylist())
         flat = cells
         for _ in shape:
             flat = flat.flatten()
-        values = np.array(flat)
+        values = flat.to_numpy(zero_copy_only=False, writable=True)
         if None not in shape:
             return values.reshape(len(indices), *shape)
         lengths = np.array(cells.value_lengths())

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.cache.fingerprint import hash_array
 from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
@@ -82,6 +83,9 @@ class ScalarDataset(DatasetView):
 
     def locate(self, index: int, epoch: int) -> str:
         return self._origin(index)
+
+    def samples_key(self) -> str | None:
+        return hash_array(self._values.array)
 
     def checksum(self, epoch: int) -> str:
         return f"{len(self)}:{zlib.crc32(self._values.array.data):x}"

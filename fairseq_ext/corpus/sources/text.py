@@ -14,6 +14,7 @@ import torch
 from fairseq.data import Dictionary
 
 from fairseq_ext.cache.file_digests import file_digest
+from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.hashing import key_of
@@ -207,6 +208,11 @@ class _CachedTokens(ByUse):
     def checksum(self, epoch: int) -> str:
         each = (f"{files.checksum:x}" for files in self._variants)
         return f"{key_of(':'.join([str(len(self)), *each])):x}"
+
+    def samples_key(self) -> str | None:
+        # An entry is named after all that its tokens follow from, or after the tokens.
+        entries = [Path(file.prefix).parts[-2:] for file in self._tokens.files]
+        return digest("tokens", entries)
 
     def file_hashes(self) -> list[str]:
         return self._file_hashes

@@ -53,6 +53,7 @@ class Table:
 
     Attributes:
         key: Changes whenever the rows do. It is part of saved positions.
+        entries: The names of its entries in the cache.
         dropped: For each reason, how many rows of the files were left out.
     """
 
@@ -70,6 +71,7 @@ class Table:
         self.key = table_key(hashes, formats, features, options, rules)
         self._parts = _parts(sources, features)
         self._features, self.fields = features or {}, self._parts[0].schema.names
+        self.entries = [part.folder.name for part in self._parts]
         self.origin = Origin(
             files,
             [len(part) for part in self._parts],
@@ -100,7 +102,8 @@ class Table:
         return sum(self.origin.counts)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "columns"}
+        mapped = "columns", "_chunks"
+        return {name: value for name, value in vars(self).items() if name not in mapped}
 
     @cached_property
     def columns(self) -> dict[str, pa.ChunkedArray]:
@@ -124,8 +127,12 @@ class Table:
     def type_of(self, field: str) -> pa.DataType:
         return self._filled[0].schema.field(field).type
 
-    def shape_of(self, field: str) -> tuple[int | None, ...] | None:
-        """Return the shape of a field's tensors, or None if it holds objects."""
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int | None, ...] | None]:
+        """The shape of each field's tensors, or None if it holds objects."""
+        return {field: self._shape_of(field) for field in self.fields}
+
+    def _shape_of(self, field: str) -> tuple[int | None, ...] | None:
         kind, depth = self.type_of(field), 0
         while pa.types.is_large_list(kind):
             kind, depth = kind.value_type, depth + 1
@@ -134,9 +141,9 @@ class Table:
         return shape if is_number(kind) and None not in shape[1:] else None
 
     def images(
-        self, field: str, feature: ImageFeature, rows: np.ndarray
+        self, cells: pa.Array, feature: ImageFeature, rows: np.ndarray
     ) -> Iterator[np.ndarray]:
-        for cell, row in zip(self.take(field, rows), rows.tolist(), strict=True):
+        for cell, row in zip(cells, rows.tolist(), strict=True):
             try:
                 yield feature.decode(
                     cell.as_py(), Path(self.origin.file_of(row)).parent
@@ -145,17 +152,22 @@ class Table:
                 where = f"{self.origin(row)}, column {feature.column!r}"
                 raise ValueError(f"{where}: {error}") from None
 
-    def take(self, field: str, rows: np.ndarray) -> pa.Array:
-        """Return some cells. Arrow's own ``take`` would first join all the chunks."""
-        column = self.columns[field]
+    def take(self, rows: np.ndarray) -> pa.StructArray:
+        """Return some rows. Arrow's own ``take`` would first join all the chunks."""
         if not len(rows):
-            return pa.array([], column.type)
+            return pa.array([], pa.struct(list(self._filled[0].schema)))
         groups = list(by_part(self._chunk_starts, rows))
-        cells = [column.chunk(number).take(inner) for number, _, inner in groups]
-        if len(cells) == 1:
-            return cells[0]
+        taken = [self._chunks[number].take(inner) for number, _, inner in groups]
+        if len(taken) == 1:
+            return taken[0]
         order = np.concatenate([places for _, places, _ in groups])
-        return pa.concat_arrays(cells).take(order.argsort())
+        return pa.concat_arrays(taken).take(order.argsort())
+
+    @cached_property
+    def _chunks(self) -> list[pa.StructArray]:
+        """The columns' chunks, side by side, so that one call takes from them all."""
+        chunks = zip(*(column.chunks for column in self.columns.values()), strict=True)
+        return [pa.StructArray.from_arrays(own, self.fields) for own in chunks]
 
     @cached_property
     def _chunk_starts(self) -> np.ndarray:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.cache.arrays import StoredArray
+from fairseq_ext.cache.fingerprint import hash_array
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.traits import Traits
@@ -53,6 +54,9 @@ class LabelColumn(DatasetView):
 
     def locate(self, index: int, epoch: int) -> str:
         return self._origin(index)
+
+    def samples_key(self) -> str | None:
+        return hash_array(self._values.array)
 
     def checksum(self, epoch: int) -> str:
         return digest([self._values.array])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +12,6 @@ import numpy as np
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import map_file
-from fairseq_ext.core.lengths import blocks
 from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.formats.row_hashes import TextHashes
 from fairseq_ext.formats.texts import Text
@@ -46,10 +44,8 @@ class Original:
 
     def key(self, corpus: Corpus) -> str:
         """Return a cache key for those of the rows that are left in ``corpus``."""
-        numbers = hashlib.sha256()
-        for rows in blocks(0, len(corpus) if corpus.rows else 0):
-            numbers.update(corpus.source_rows(rows).tobytes())
-        return digest(self._content_key, len(corpus), numbers.hexdigest())
+        choices = [choice.rows_key for choice in corpus.rows]
+        return digest(self._content_key, len(corpus), choices)
 
 
 def cached_integers(
