@@ -26,7 +26,7 @@ PARTS = (
     "unique",
     "waiting",
 )
-SLOW_PARTS = ("augment", "quality", "robustness", "steering", "tables")
+SLOW_PARTS = ("augment", "interfaces", "quality", "robustness", "steering", "tables")
 NEED_DATA = ("augment", "padding", "quality", "robustness", "steering", "subwords")
 
 

@@ -17,10 +17,6 @@ from omegaconf import OmegaConf
 from fairseq_ext.compat import require_fairseq
 from fairseq_ext.compat.patches import apply_patches
 
-checked_loading = pytest.mark.skipif(
-    torch.__version__ < "2.6", reason="this torch loads checkpoints unchecked"
-)
-
 
 def save(path, payload):
     history = {"criterion_name": "", "optimizer_name": "", "num_updates": 0}
@@ -48,7 +44,6 @@ def rename_module(path, old, new):
     return path
 
 
-@checked_loading
 @pytest.mark.parametrize(
     "payload", [fractions.Fraction(1, 3), np.array([None], dtype=object)], ids=repr
 )
@@ -57,7 +52,6 @@ def test_a_checkpoint_with_an_unlisted_type_is_refused(tmp_path, payload):
         load(save(tmp_path / "model.pt", payload))
 
 
-@checked_loading
 def test_the_allow_list_is_left_as_the_user_set_it(tmp_path, request):
     path = save(tmp_path / "model.pt", [argparse.Namespace(), fractions.Fraction(1)])
     # The block below removes Namespace from the list, and later tests need it there.
