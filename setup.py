@@ -79,6 +79,7 @@ setup(
         "sentencepiece",
         "torch>=2.6",  # Earlier ones run any code that a checkpoint holds.
         "tqdm",
+        "typing_extensions>=4.5",
         "xopen>=2.1",
         "xxhash>=3.2",
     ],

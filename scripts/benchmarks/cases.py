@@ -38,7 +38,10 @@ def by_task(task: Any, dataset: Any, max_tokens: int) -> Feed:
             epoch=1 + workers,  # So that no plan is used twice.
             disable_iterator_cache=True,
         )
-        return iterator.next_epoch_itr()
+        steps = iterator.next_epoch_itr()
+        yield from steps
+        # fairseq stops one call early, and its workers then take five seconds to end.
+        next(steps._itr, None)
 
     return Feed(epoch)
 

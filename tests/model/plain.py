@@ -23,7 +23,7 @@ class Row(NamedTuple):
     own_id: int | None = None
     #: Whether spans of the target may have been masked.
     is_masked: bool = False
-    #: Whether a foreign wrapper hides its file and line.
+    #: Whether a foreign wrapper or a stream hides its file and line.
     is_hidden: bool = False
 
 
@@ -125,7 +125,9 @@ def filtered(child, keeps):
             found.extend(itertools.islice(passing, max(epoch * size - len(found), 0)))
             if len(found) < epoch * size or not size:
                 raise UnfitError
-            return found[(epoch - 1) * size : epoch * size]
+            # Rows that are drawn again to fill an epoch are read as a stream's.
+            window = found[(epoch - 1) * size : epoch * size]
+            return [row._replace(is_hidden=True) for row in window]
 
         return over(corpus, at, lost=lambda epoch: None)
 

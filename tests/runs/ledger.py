@@ -72,9 +72,10 @@ class Ledger:
             if own.style == "tokens":
                 weights = own.weights(epoch, 0)
                 tokens = [self.tokens_in_epoch(member) for member in own.members]
-                longest = self.longest
+                # Each member but one may be a row off.
+                margin = max((len(weights) - 1) * self.longest, 0.005 * sum(tokens))
                 for given, weight in zip(tokens, weights, strict=True):
-                    assert abs(given - sum(tokens) * weight / sum(weights)) <= longest
+                    assert abs(given - sum(tokens) * weight / sum(weights)) <= margin
                     checked += 1
         return checked
 

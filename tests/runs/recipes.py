@@ -201,7 +201,9 @@ def mixes(draw, numbers, nests=True):
     steering = epoch_size = None
     if style != "ratios":
         steering = draw(st.sampled_from([None, "adapt", "updates", "epochs", "adapt"]))
-        epoch_size = draw(st.sampled_from([None, 30, 70]))
+        # Only in a long epoch is a share of tokens more than a matter of rounding.
+        is_long = style == "tokens" and steering is None
+        epoch_size = draw(st.sampled_from([None, 30, 400 if is_long else 70]))
     members = [draw(corpora(next(numbers))) for _ in range(draw(st.integers(2, 3)))]
     if nests and draw(st.integers(0, 2)) == 2:
         members[-1] = draw(mixes(numbers, nests=False))
