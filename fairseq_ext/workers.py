@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from fairseq.utils import apply_to_sample
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from fairseq_ext.core.errors import explained
@@ -76,6 +77,10 @@ class _Joint:
     def __iter__(self) -> Iterator[Any]:
         batches = divided(self._batch, Cuts([size for size in self._sizes if size]))
         return (next(batches) if size else {} for size in self._sizes)
+
+    def pin_memory(self) -> list[Any]:
+        """Called by torch's loader, where there is a GPU."""
+        return [apply_to_sample(torch.Tensor.pin_memory, batch) for batch in self]
 
 
 def make_batches(dataset: DatasetView, job: Job) -> list[Any]:
@@ -149,13 +154,12 @@ def job_of(tickets: Sequence[Ticket], epoch: int, seed: int) -> Job:
 
 
 class _Runner(Dataset[Any]):
-    def __init__(self, dataset: DatasetView, is_pinned: bool) -> None:
-        self._dataset, self._is_pinned = Portable(dataset), is_pinned
+    def __init__(self, dataset: DatasetView) -> None:
+        self._dataset = Portable(dataset)
 
     def __getitem__(self, job: Job) -> Any:
         dataset = self._dataset.value
-        # torch pins the tensors that it finds in a list.
-        batches = (make_batches if self._is_pinned else _made)(dataset, job)
+        batches = _made(dataset, job)
         if not dataset.traits.runs_user_code and get_worker_info():
             return Parcel(batches, shared=True)
         return batches
@@ -236,7 +240,7 @@ class Workers:
 
     def _new_loader(self) -> DataLoader[Any]:
         return DataLoader(
-            _Runner(self._dataset, self._options["pin_memory"]),
+            _Runner(self._dataset),
             batch_size=None,
             sampler=_Jobs(),
             collate_fn=_unchanged,
