@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
-from fairseq_ext.corpus.traits import comes_from
 from fairseq_ext.samples.joint import Cuts, can_join, divided
 from fairseq_ext.samples.rows import Rows, Samples, as_rows
 
@@ -25,7 +24,8 @@ class JointCollator(ABC):
     def joins(self, samples: Samples) -> bool:
         """Say whether it may be called with ``cuts`` for these samples."""
         # A user's subclass that overrides the call expects one batch at a time.
-        return can_join(samples) and comes_from(type(self).__call__, "fairseq_ext")
+        is_ours = type(self).__call__.__module__.startswith("fairseq_ext.")
+        return is_ours and can_join(samples)
 
     def __call__(
         self, samples: Samples, *, cuts: Cuts | None = None, **options: Any

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fairseq_ext.core.indexed import IndexedFile
-from fairseq_ext.core.ragged import Ragged, by_part, offsets_of, ranges
+from fairseq_ext.core.ragged import Ragged, by_part, offsets_of, part_of, ranges
 
 #: Tokens are copied in aligned pieces of this size, the largest for which NumPy's
 #: ``take`` has a fast loop. A piece never crosses a page, so all of it is readable.
@@ -86,7 +86,10 @@ class TokenFiles:
         ]
         return pieces, lengths, pointers, np.array(table)
 
-    def read(self, rows: np.ndarray) -> Ragged:
+    def read(
+        self, rows: np.ndarray, spans: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> Ragged:
+        """Read rows or, with ``spans``, so many tokens from such a place in each."""
         if not len(rows):
             return Ragged(np.empty(0, self.dtype), np.empty(0, np.int64))
         if rows.min() < 0 or rows.max() >= len(self):
@@ -94,11 +97,13 @@ class TokenFiles:
                 f"{self.files[0].prefix} was asked for a row that it lacks"
             )
         pieces, all_lengths, all_pointers, table = self._memory
-        numbers = self._starts[1:-1].searchsorted(rows, "right")
+        numbers = part_of(self._starts, rows)
         tokens, lengths, pointers, room = table.take(numbers, axis=1)
         lengths = all_lengths[lengths + 4 * rows].view("<i4").astype(np.int64)
         starts = all_pointers[pointers + 8 * rows].view("<i8")
         starts >>= self.dtype.itemsize.bit_length() - 1
+        if spans is not None:
+            starts, lengths = starts + spans[0], spans[1]
         # An OR of numbers is negative if any of them is.
         signs = starts | lengths | (room - starts - lengths)
         if signs.min() < 0:

@@ -9,6 +9,8 @@ import numpy as np
 
 #: A pass over so many tokens costs less than choosing some of them.
 _SMALL_TOKENS = 1 << 15
+#: The size of the table in which ``part_of`` looks rows up.
+_BUCKETS = 1 << 12
 
 
 def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
@@ -24,6 +26,21 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     positions = (starts - offsets[:-1]).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
+
+
+def part_of(starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the part that each row lies in, given where each starts, then the end."""
+    ends = starts[1:]
+    if len(rows) < _BUCKETS:
+        return ends.searchsorted(rows, "right")
+    # A search costs many times a look-up, and few stretches of rows span two parts.
+    shift = (int(starts[-1]) // _BUCKETS).bit_length()
+    firsts = ends.searchsorted(np.arange(_BUCKETS + 1) << shift, "right")
+    table = np.where(firsts[:-1] == firsts[1:], firsts[:-1], -1)
+    parts: np.ndarray = table.take(rows >> shift)
+    [unsure] = (parts < 0).nonzero()
+    parts[unsure] = ends.searchsorted(rows[unsure], "right")
+    return parts
 
 
 def by_part(

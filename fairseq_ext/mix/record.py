@@ -151,13 +151,19 @@ class Mix(Routed):
         """By field, all corpora's files and each one's first row, if they are alike."""
         each = [corpus.source.token_files() or {} for corpus in self.children]
         forms = {tuple((name, f.dtype) for name, f in own.items()) for own in each}
+        is_alike = len(forms) == 1 and len(self._stock_pairs) in (0, len(each))
         return {
             field: (
                 TokenFiles([file for own in each for file in own[field].files]),
                 offsets_of([len(own[field]) for own in each]),
             )
-            for field in (each[0] if len(forms) == 1 else ())
+            for field in (each[0] if is_alike else ())
         }
+
+    @cached_property
+    def _stock_pairs(self) -> list[DatasetView]:
+        sources = (corpus.source for corpus in self.children)
+        return [s for s in sources if getattr(s, "is_stock_pairs", False)]
 
     @cached_property
     def _adds_ids(self) -> bool | None:
@@ -194,10 +200,13 @@ class Mix(Routed):
         columns = {
             f: files.read(rows + starts[corpora]) for f, (files, starts) in fields
         }
+        if self._stock_pairs:
+            return Rows({"id": rows, **columns})
         return Rows(dict(columns), bare=list(columns) == [BARE])
 
     def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
-        if not (self._token_files and len(indices)):
+        are_plain = all(source.token_files() for source in self._stock_pairs)
+        if not (self._token_files and are_plain and len(indices)):
             return super().fetch_uses(indices, uses)
         epoch = uses.epoch
         if self._adds_ids is not None:

@@ -13,7 +13,7 @@ import numpy as np
 from fairseq_ext.core.lengths import blocks, counted, evenly
 from fairseq_ext.core.permutation import permute, positions_in
 from fairseq_ext.core.quotas import Branch, Meter, When
-from fairseq_ext.core.ragged import offsets_of
+from fairseq_ext.core.ragged import offsets_of, part_of
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
     def owners(self, indices: np.ndarray) -> np.ndarray:
         """Return the number of the corpus that serves each index."""
-        return self.corpora.take(self.bounds[1:].searchsorted(indices, "right"))
+        return self.corpora.take(part_of(self.bounds, indices))
 
     def quotas(self) -> np.ndarray:
         quotas = np.zeros_like(self.cursors)

@@ -19,6 +19,8 @@ _NARROWED_ITEMS = 512
 _PIPED_BYTES = 1 << 18
 #: Room in /dev/shm to leave for NCCL and others. Docker gives it 64 MiB in all.
 _SPARED_BYTES = 1 << 25
+#: Arrays are read where they lie in a block, so each starts at a multiple of this.
+_ALIGNMENT = 16
 _in_cloudpickle = ContextVar("in_cloudpickle", default=False)
 
 
@@ -63,18 +65,23 @@ class _Pickler(pickle.Pickler):
         return _tensor, (sent.tobytes(), sent.dtype.str, array.dtype.str, array.shape)
 
 
-def to_bytes(value: Any) -> bytes:
-    """Pickle, many times faster than usual where ``value`` holds small tensors."""
-    buffer = io.BytesIO()
+def to_bytes(value: Any, buffers: list[pickle.PickleBuffer] | None = None) -> bytes:
+    """Pickle, many times faster than usual where ``value`` holds small tensors.
+
+    With ``buffers``, the memory of arrays is added to that list, and not to the result.
+    """
+    file, keep = io.BytesIO(), None if buffers is None else buffers.append
     try:
-        _Pickler(buffer, protocol=5).dump(value)
+        _Pickler(file, protocol=5, buffer_callback=keep).dump(value)
     except (pickle.PicklingError, AttributeError):  # An instance of a local class.
         return bytes(cloudpickle.dumps(value))
-    return buffer.getvalue()
+    return file.getvalue()
 
 
-def _from_tensor(data: torch.Tensor) -> Any:
-    return pickle.loads(data.numpy().data)
+def _unpacked(data: bytearray | torch.Tensor, spans: list[slice]) -> Any:
+    block = memoryview(data if isinstance(data, bytearray) else data.numpy().data)
+    pickled, *buffers = (block[span] for span in spans)
+    return pickle.loads(pickled, buffers=buffers)
 
 
 def _has_room(size: int) -> bool:
@@ -84,22 +91,35 @@ def _has_room(size: int) -> bool:
         return True
 
 
+def _new_block(size: int, shared: bool) -> bytearray | torch.Tensor:
+    # Python reads a long message from a pipe in quadratic time, so the pipe is only for
+    # short ones, and for when shared memory is short.
+    if shared and size > _PIPED_BYTES and _has_room(size):
+        with contextlib.suppress(RuntimeError):  # Another worker took the room.
+            # As torch's own collation does, since share_memory_ would make a copy.
+            storage = torch.UntypedStorage._new_shared(size)
+            return torch.empty(0, dtype=torch.uint8).set_(storage)
+    return bytearray(size)
+
+
 class Parcel:
-    """Unpickles as its contents, which travel as one string of bytes.
+    """Unpickles as its contents, which travel as one block of bytes.
 
     torch would otherwise give every tensor a shared-memory file of its own, which
     for batches of text costs more than making them.
     """
 
     def __init__(self, contents: Any, *, shared: bool = False) -> None:
-        self._data: bytes | torch.Tensor = to_bytes(contents)
-        # Python reads a long message from a pipe in quadratic time, so the pipe is only
-        # for short ones, and for when shared memory is short.
-        if shared and len(self._data) > _PIPED_BYTES and _has_room(len(self._data)):
-            array = np.frombuffer(self._data, np.uint8).copy()
-            with contextlib.suppress(RuntimeError):  # Another worker took the room.
-                self._data = torch.from_numpy(array).share_memory_()
+        buffers: list[pickle.PickleBuffer] = []
+        parts = [memoryview(to_bytes(contents, buffers)), *(b.raw() for b in buffers)]
+        self._spans, size = [], 0
+        for part in parts:
+            self._spans.append(slice(size, size + len(part)))
+            size += len(part) + -len(part) % _ALIGNMENT
+        self._data = _new_block(size, shared)
+        block = np.asarray(self._data)
+        for part, span in zip(parts, self._spans, strict=True):
+            block[span] = part
 
-    def __reduce__(self) -> tuple[Any, tuple[Any]]:
-        load = pickle.loads if isinstance(self._data, bytes) else _from_tensor
-        return load, (self._data,)
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        return _unpacked, (self._data, self._spans)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from fairseq.data import LRUCacheDataset
 
+from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.corpus.contract import Drop
@@ -21,6 +22,7 @@ from fairseq_ext.corpus.foreign.introspection import (
 )
 from fairseq_ext.corpus.foreign.layouts import collating_part
 from fairseq_ext.corpus.foreign.lengths import declared_lengths
+from fairseq_ext.corpus.foreign.plain import PlainCollator, PlainReader, plain_reader
 from fairseq_ext.corpus.measured import measured
 from fairseq_ext.corpus.record import Corpus, record_of
 from fairseq_ext.corpus.routed import SameRows
@@ -46,7 +48,8 @@ def as_view(dataset: Any, *, seed: int = 1) -> DatasetView:
     if not isinstance(dataset, str | bytes | Mapping):
         indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         if indexed and not isinstance(dataset, torch.utils.data.IterableDataset):
-            return Adapter(dataset, seed)
+            reader = plain_reader(dataset)
+            return PlainAdapter(reader, seed) if reader else Adapter(dataset, seed)
         if isinstance(dataset, Iterable):
             return StreamDataset(dataset)
     raise TypeError(
@@ -204,6 +207,35 @@ class Adapter(DatasetView):
         if skipped := len(getattr(self.dataset, "skipped_indices", ())):
             return [*drops, Drop("min_sample_size", skipped, 0)]
         return drops
+
+
+class PlainAdapter(Adapter):
+    """One of fairseq's plainest datasets, whose rows are read from its token files."""
+
+    own_traits = Traits()
+
+    def __init__(self, reader: PlainReader, seed: int = 1) -> None:
+        super().__init__(reader.dataset, seed)
+        self._reader = reader
+        #: If so, each row has an id beside the fields of ``token_files``, and a user
+        #: may yet set an option with which those are no longer its rows.
+        self.is_stock_pairs = reader.is_pairs
+
+    def token_files(self) -> dict[str, TokenFiles] | None:
+        return self._reader.token_files()
+
+    def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
+        rows = self._reader.read(indices)
+        return super().fetch_uses(indices, uses) if rows is None else rows
+
+    @cached_property
+    def collator(self) -> Collator | None:
+        is_bare = collating_part(self.dataset) is None
+        return None if is_bare else PlainCollator(self._reader)
+
+    def checksum(self, epoch: int) -> str:
+        # Saved positions hold the hash of the samples as the dataset itself makes them.
+        return Adapter(self.dataset, self._seed).checksum(epoch)
 
 
 class Subclassed(SameRows):
