@@ -57,7 +57,7 @@ def jobs_of(
     batches, size = iter(batches), 1
     while group := list(itertools.islice(batches, size)):
         yield Job(epoch, seed, group)
-        if not dataset.traits.runs_user_code:
+        if not dataset.traits.fetches_one_batch:
             # A batch's tokens are estimated from a few rows of a few batches.
             rows = np.concatenate(group[:8])
             tokens = sum(int(c.sum()) for c in dataset.max_lengths(rows[:8]).values())
@@ -160,7 +160,7 @@ class _Runner(Dataset[Any]):
     def __getitem__(self, job: Job) -> Any:
         dataset = self._dataset.value
         batches = _made(dataset, job)
-        if not dataset.traits.runs_user_code and get_worker_info():
+        if not dataset.traits.fetches_one_batch and get_worker_info():
             return Parcel(batches, shared=True)
         return batches
 
@@ -228,8 +228,8 @@ class Workers:
         self._persistent = persistent and count > 0 and not dataset.traits.holds_rows
         self._options: dict[str, Any] = {"pin_memory": pin_memory}
         if count:
-            # A job has one batch if the dataset runs a user's code, and otherwise many.
-            jobs = max(2, -(-buffer_size // count) * dataset.traits.runs_user_code)
+            # `buffer_size` counts batches, so it matters only where a job has one.
+            jobs = max(2, -(-buffer_size // count) * dataset.traits.fetches_one_batch)
             self._options.update(
                 prefetch_factor=jobs, multiprocessing_context=start_method
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from fairseq_ext.samples.joint import Cuts, can_join, divided
@@ -27,11 +28,18 @@ class JointCollator(ABC):
         is_ours = type(self).__call__.__module__.startswith("fairseq_ext.")
         return is_ours and can_join(samples)
 
-    def __call__(
-        self, samples: Samples, *, cuts: Cuts | None = None, **options: Any
-    ) -> dict[str, Any]:
-        if not len(samples):
-            return {}
-        own = cuts or Cuts([len(samples)])
-        joint = self.joint(as_rows(samples), own, **options)
-        return joint if cuts else next(divided(joint, own))
+    def __call__(self, samples: Samples, *, cuts: Cuts | None = None) -> dict[str, Any]:
+        return collated(self.joint, samples, cuts)
+
+
+def collated(
+    joint: Callable[[Rows, Cuts], dict[str, Any]], samples: Samples, cuts: Cuts | None
+) -> dict[str, Any]:
+    """Return the samples' joint batch or, without ``cuts``, their one batch."""
+    if not len(samples):
+        return {}
+    if cuts:
+        return joint(as_rows(samples), cuts)
+    whole = Cuts([len(samples)])
+    batch: dict[str, Any] = next(divided(joint(as_rows(samples), whole), whole))
+    return batch

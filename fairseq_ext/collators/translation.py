@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq.data import Dictionary, language_pair_dataset
 
-from fairseq_ext.collators.base import JointCollator
+from fairseq_ext.collators.base import JointCollator, collated
 from fairseq_ext.collators.columns import has_field, ids_of
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.samples.joint import Cuts, Padded
@@ -63,7 +64,8 @@ class TranslationCollator(JointCollator):
     ) -> dict[str, Any]:
         rows = as_rows(samples)
         if not _has_rare_fields(rows):
-            return super().__call__(rows, cuts=cuts, pad_to_length=pad_to_length)
+            joint = partial(self.joint, pad_to_length=pad_to_length)
+            return collated(joint if pad_to_length else self.joint, rows, cuts)
         options = {name: getattr(self, name) for name in _STOCK_OPTIONS}
         start = None if self.start_with_last else self.eos
         listed = list(with_ids(rows, ids_of(rows), add=True))

@@ -52,9 +52,11 @@ def by_part(
     """
     parts = starts.searchsorted(rows, "right") - 1
     order = parts.argsort(kind="stable")
-    numbers, firsts = np.unique(parts[order], return_index=True)
-    for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
-        yield int(number), places, rows[places] - starts[number]
+    counts, stop = np.bincount(parts), 0
+    for number in counts.nonzero()[0].tolist():
+        start, stop = stop, stop + counts[number]
+        places = order[start:stop]
+        yield number, places, rows[places] - starts[number]
 
 
 def slices(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:

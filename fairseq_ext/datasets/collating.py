@@ -11,9 +11,10 @@ from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.foreign.layouts import layout_of
 from fairseq_ext.corpus.steps import Transform
+from fairseq_ext.samples.joint import can_join
 from fairseq_ext.samples.padding import Collator, makes_joint_batches, pad_collate
 from fairseq_ext.samples.portable import Portable
-from fairseq_ext.samples.rows import Rows, Samples, with_ids
+from fairseq_ext.samples.rows import Samples, with_ids
 from fairseq_ext.samples.trees import private_copy
 
 
@@ -42,8 +43,8 @@ class _BoundCollator:
         function, args, kwargs = self._call.value
         if not self.reads_rows:
             # A user's function may sort its list, or edit the samples, in place.
-            # ``Rows`` makes new samples as it is read, so those need no copy.
-            is_fresh = isinstance(samples, Rows)
+            # Arrays make new samples as they are read, so those need no copy.
+            is_fresh = can_join(samples)
             samples = list(samples) if is_fresh else private_copy(list(samples))
         return function(samples, *args, **{**kwargs, **extra_args})
 

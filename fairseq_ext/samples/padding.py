@@ -101,12 +101,13 @@ def _check_keys(samples: list[Mapping[Any, Any]]) -> None:
 
 def _stack(tensors: list[torch.Tensor], value: float, left: bool) -> torch.Tensor:
     """Stack tensors, padding each dimension. ``left`` applies to the first alone."""
-    shapes = {tuple(tensor.shape) for tensor in tensors}
+    shapes = {tensor.shape for tensor in tensors}
     if len(shapes) == 1:
         return torch.stack(list(tensors))
     if len({len(shape) for shape in shapes}) > 1:
         raise ValueError(
-            f"cannot pad tensors with different numbers of dimensions: {sorted(shapes)}"
+            "cannot pad tensors with different numbers of dimensions: "
+            f"{sorted(map(tuple, shapes))}"
         )
     shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
     # Promote the dtypes as torch.cat does. An empty list made a float tensor: skip it.

@@ -16,6 +16,7 @@ from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.corpus.contract import Drop
 from fairseq_ext.corpus.foreign.introspection import (
     is_deterministic,
+    is_storage,
     own_planning,
     reads_batches,
     uses_epoch,
@@ -105,6 +106,8 @@ class Adapter(DatasetView):
         self.supports_prefetch = bool(getattr(dataset, "supports_prefetch", False))
         # fairseq's own datasets seed their noise themselves, by the index.
         is_stock = comes_from(type(dataset), "fairseq")
+        if is_storage(dataset):
+            self.own_traits = Traits(has_objects=True)
         self.own_traits |= Traits(
             holds_rows=self.supports_prefetch or not self._is_stable,
             varies_by_use=self._is_random and not (is_stock or self._is_batched),

@@ -9,7 +9,14 @@ from fairseq.data.indexed_dataset import IndexedDataset, MMapIndexedDataset
 
 from fairseq_ext.corpus.traits import comes_from
 
-_STORAGE = (list, tuple, range, np.ndarray, torch.Tensor)
+_STORAGE = (
+    list,
+    tuple,
+    range,
+    np.ndarray,
+    torch.Tensor,
+    torch.utils.data.TensorDataset,
+)
 #: Classes whose ``ordered_indices`` is known to list each row once. Others are tried.
 _PLAIN_ORDERS = (
     "ConcatDataset",
@@ -24,11 +31,16 @@ _PLAIN_ORDERS = (
 )
 
 
+def is_storage(dataset: Any) -> bool:
+    """Say whether reading and collating its rows runs no code of a user's."""
+    return type(dataset) in _STORAGE
+
+
 def is_deterministic(dataset: Any) -> bool:
     """Say whether a dataset is known not to use the global random generators."""
     if type(dataset) is data.LanguagePairDataset:
         return all(s is None or is_deterministic(s) for s in (dataset.src, dataset.tgt))
-    return type(dataset) in _STORAGE or isinstance(
+    return is_storage(dataset) or isinstance(
         dataset, MMapIndexedDataset | IndexedDataset
     )
 
