@@ -17,7 +17,7 @@ from fairseq_ext.core.ragged import offsets_of, part_of
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 
-#: So many rows show whether noise changes the tokens that a corpus's share counts.
+#: So many uses show how far noise changes the tokens that a corpus's share counts.
 _TRIED_ROWS = 2048
 
 
@@ -62,7 +62,7 @@ class Windows:
         #: The key of each corpus's permutation.
         self.keys = keys
         self.sizes = np.array([max(len(corpus), 1) for corpus in corpora])
-        self._is_noisy: dict[int, bool] = {}
+        self._noise: dict[int, float] = {}
         self._layouts: dict[int, Layout] = {}
         # The epochs whose layouts are never forgotten. Validation may share the mix,
         # and always asks for epoch 1.
@@ -163,8 +163,8 @@ class Windows:
                 sums.setdefault(number, np.zeros(1, np.int64))
             # `total` holds for the noise of the very first pass, and for no other's.
             has_new_noise = not is_new and (epoch > 1 or cursors[number] + rows > size)
-            is_doubtful = math.sqrt(variance * rows * (1 + rows / size)) > tolerance
-            if is_doubtful and self._has_noisy_tokens(number):
+            spread = rows * (1 + rows / size)
+            if tolerance < math.inf and spread * self._noise_of(number) > tolerance**2:
                 sums.setdefault(number, np.zeros(1, np.int64))
                 if has_new_noise:
                     return read(number, rows, math.inf)
@@ -176,16 +176,23 @@ class Windows:
 
         return meter
 
-    def _has_noisy_tokens(self, number: int) -> bool:
-        """Say whether noise changes the lengths of the field that a share counts."""
+    def _noise_of(self, number: int) -> float:
+        """Return the variance of a corpus's tokens, or 0 if noise changes none."""
         corpus = self._corpora[number]
         if corpus.traits.rows_vary or not corpus.traits.lengths_vary:
-            return False
-        if number not in self._is_noisy:
+            return 0.0
+        if number not in self._noise:
             rows = evenly(len(corpus), _TRIED_ROWS)
-            first, second = (counted(corpus.lengths(rows, epoch)) for epoch in (1, 2))
-            self._is_noisy[number] = not np.array_equal(first, second)
-        return self._is_noisy[number]
+            # The rows of a small corpus are tried in several uses each.
+            repeats = np.arange(_TRIED_ROWS) // len(rows)
+            rows = np.resize(rows, _TRIED_ROWS)
+            first, second = (
+                counted(corpus.lengths_of_uses(rows, Uses(epoch, repeats, repeats)))
+                for epoch in (1, 2)
+            )
+            is_noisy = not np.array_equal(first, second)
+            self._noise[number] = float(np.var([first, second])) * is_noisy
+        return self._noise[number]
 
     def drawn(self, number: int, places: np.ndarray) -> np.ndarray:
         """Return the rows at some places of a corpus's endlessly repeated order."""
