@@ -12,6 +12,8 @@ from typing import Any
 
 from fairseq import data
 
+import fairseq_ext
+
 from . import setups
 
 ROWS = 300_000
@@ -29,6 +31,13 @@ def _stock_edits(column: Any) -> Any:
     tag = setups.WORDS - 1
     column = data.TruncateDataset(column, 100)
     return data.AppendTokenDataset(data.PrependTokenDataset(column, tag), tag)
+
+
+def _of_stock_pairs(folders: list[Path], concatenate: Any) -> Any:
+    task = setups.stock(folders)
+    members = [setups.pairs(task, [folder]) for folder in folders]
+    task.datasets["train"] = concatenate(members)
+    return task
 
 
 def rows_per_second(task: Any, batches: int | None = None, **arguments: Any) -> float:
@@ -75,3 +84,8 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
         own_task = setups.stock(folders)
         own_task.datasets = setups.ours(folders).datasets
         yield compared(f"{work}, our dataset in fairseq's iterator", plain, own_task)
+        yield compared(
+            f"{work}, ConcatDataset of LanguagePairDatasets in fairseq's iterator",
+            _of_stock_pairs(folders, data.ConcatDataset),
+            _of_stock_pairs(folders, fairseq_ext.ConcatDataset),
+        )
