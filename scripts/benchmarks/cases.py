@@ -40,8 +40,9 @@ def by_task(task: Any, dataset: Any, max_tokens: int) -> Feed:
         )
         steps = iterator.next_epoch_itr()
         yield from steps
-        # fairseq stops one call early, and its workers then take five seconds to end.
-        next(steps._itr, None)
+        # Left to the garbage collector, stock's workers take five seconds to end.
+        if hasattr(steps._itr, "_shutdown_workers"):
+            steps._itr._shutdown_workers()
 
     return Feed(epoch)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow as pa
 import tokenizers
 import torch
 from fairseq import data
+from fairseq.data.encoders.gpt2_bpe_utils import bytes_to_unicode
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 from fairseq.data.multilingual.sampled_multi_dataset import SampledMultiDataset
 from torch.utils.data import DataLoader, IterableDataset
@@ -197,11 +198,24 @@ def _opening(suffix: str, folder: Path, rows: int) -> Feeds:
 def _tokenizing(folder: Path, rows: int) -> Feeds:
     lines = _sentences(folder, rows).to_pylist()
     (text := folder / f"{rows}.txt").write_text("\n".join(lines), encoding="utf-8")
-    model = tokenizers.ByteLevelBPETokenizer()
-    model.train_from_iterator(itertools.islice(lines, 2000), 2000, show_progress=False)
-    model.save(path := str(folder / f"{rows}-tokenizer.json"))
+    # Merges that spell each of the commonest words from its start, as GPT-2's might.
+    letters = bytes_to_unicode()
+    common = Counter(word for line in lines[:2000] for word in line.split())
+    spelt = [
+        "".join(letters[byte] for byte in f" {word}".encode())
+        for word, _ in common.most_common(1000)
+    ]
+    merges = {w[: n + 1]: [w[:n], w[n]] for w in spelt for n in range(1, len(w))}
+    symbols = [*letters.values(), *merges]
+    level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    ids = {symbol: number for number, symbol in enumerate(symbols)}
+    bpe = {"type": "BPE", "vocab": ids, "merges": list(merges.values())}
+    parts = {"pre_tokenizer": level, "decoder": level, "model": bpe}
+    path = folder / f"{rows}-tokenizer.json"
+    path.write_text(json.dumps({"version": "1.0", "added_tokens": [], **parts}))
+    model = tokenizers.Tokenizer.from_file(str(path)).compile()
     words = data.Dictionary()
-    for symbol in json.loads(Path(path).read_text("utf-8"))["model"]["vocab"]:
+    for symbol in symbols:
         words.add_symbol(symbol)
     ours = _once(lambda: fx.TextDataset(text, words, tokenizer=path))
     theirs = _once(lambda: [row.ids for row in model.encode_batch(lines)])
