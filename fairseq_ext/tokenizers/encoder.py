@@ -123,14 +123,9 @@ class Encoder:
         code = [self._tokenizer.key, *map(function_key, self._transforms)]
         if None in code:
             return None
-        sampling = self._sampling
-        options: list[object] = [astuple(self._shape)]
-        if sampling:
-            options.append((sampling.alpha, sampling.variants, sampling.seed))
-        if self._split_lines:
-            options.append("lines")
-        if self._is_exact:
-            options.append(self._kind.name)
+        sampling = self._sampling and astuple(self._sampling)
+        kind = self._kind.name if self._is_exact else None
+        options = astuple(self._shape), sampling, self._split_lines, kind
         return self._symbols.key(code, options)
 
     def encode(self, rows: pa.Array, first_row: int) -> Encoded:

@@ -32,7 +32,31 @@ from fairseq_ext.samples.rows import Rows
 _TYPES = {"int": "int32", "float": "float32", "int32": "int32", "float32": "float32"}
 
 
-class ScalarDataset(DatasetView):
+class Numbers(DatasetView):
+    """A number, or a vector of them, for each row of some files."""
+
+    own_traits = Traits()
+
+    def __init__(self, values: np.ndarray, origin: Origin) -> None:
+        self._values, self._origin = StoredArray(values), origin
+
+    def __len__(self) -> int:
+        return len(self._values.array)
+
+    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
+        return Rows.of(self._values.array.take(indices, axis=0))
+
+    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
+        return {NO_TENSOR: np.ones(len(indices), np.int64)}
+
+    def locate(self, index: int, epoch: int) -> str:
+        return self._origin(index)
+
+    def samples_key(self) -> str | None:
+        return hash_array(self._values.array)
+
+
+class ScalarDataset(Numbers):
     """One number for every line, as a tensor with no dimensions.
 
     Args:
@@ -44,8 +68,6 @@ class ScalarDataset(DatasetView):
     Example:
         >>> labels = ScalarDataset("train.label", int)  # doctest: +SKIP
     """
-
-    own_traits = Traits()
 
     @printable_errors()
     def __init__(
@@ -65,27 +87,11 @@ class ScalarDataset(DatasetView):
         check_decimal(decimal)
         paths, kind = list_files(files), np.dtype(_TYPES[name])
         parts = [_read_numbers(p, kind, encoding, decimal) for p in paths]
-        self._origin = Origin(paths, [len(part) for part in parts])
-        self._values = StoredArray(np.concatenate(parts))
+        super().__init__(np.concatenate(parts), Origin(paths, list(map(len, parts))))
 
     @property
     def files(self) -> list[Path]:
         return [Path(file) for file in self._origin.files]
-
-    def __len__(self) -> int:
-        return len(self._values.array)
-
-    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
-        return Rows.of(self._values.array.take(indices))
-
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return {NO_TENSOR: np.ones(len(indices), np.int64)}
-
-    def locate(self, index: int, epoch: int) -> str:
-        return self._origin(index)
-
-    def samples_key(self) -> str | None:
-        return hash_array(self._values.array)
 
     def checksum(self, epoch: int) -> str:
         return f"{len(self)}:{zlib.crc32(self._values.array.data):x}"

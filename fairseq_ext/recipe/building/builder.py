@@ -115,7 +115,7 @@ class _SplitBuilder:
     def _open(self, node: Node) -> RecipeCorpus:
         if not isinstance(node, (FilesNode, BinarizedNode)):
             return self._sources.open(node)  # Not shared: its name seeds its rows.
-        key = repr(replace(node, name="", where="", ratio=1, weight=None))
+        key = node.identity
         if key not in self._opened:
             self._opened[key] = self._sources.open(node)
         return replace(self._opened[key], node=node)

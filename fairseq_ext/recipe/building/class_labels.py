@@ -9,19 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fairseq_ext.cache.arrays import StoredArray
-from fairseq_ext.cache.fingerprint import hash_array
-from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.corpus.sources.records import RecordDataset
-from fairseq_ext.corpus.traits import Traits
-from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.corpus.sources.scalar import Numbers
 from fairseq_ext.formats.class_names import read_label_names
 from fairseq_ext.recipe.building.files import open_records
 from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.building.slice_hashes import table_slice
 from fairseq_ext.recipe.nodes import Recipe, RecordsNode
-from fairseq_ext.samples.rows import Rows
 from fairseq_ext.samples.trees import digest
 
 _MAX_CLASSES = 1 << 20
@@ -35,28 +30,8 @@ class Classes(NamedTuple):
     unseen: list[int]
 
 
-class LabelColumn(DatasetView):
+class LabelColumn(Numbers):
     """One class number, or a vector of targets, for each row."""
-
-    own_traits = Traits()
-
-    def __init__(self, values: np.ndarray, table: RecordDataset) -> None:
-        self._values, self._origin = StoredArray(values), table.origin
-
-    def __len__(self) -> int:
-        return len(self._values.array)
-
-    def fetch(self, indices: np.ndarray, epoch: int) -> Rows:
-        return Rows.of(self._values.array.take(indices, axis=0))
-
-    def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        return {NO_TENSOR: np.ones(len(indices), np.int64)}
-
-    def locate(self, index: int, epoch: int) -> str:
-        return self._origin(index)
-
-    def samples_key(self) -> str | None:
-        return hash_array(self._values.array)
 
     def checksum(self, epoch: int) -> str:
         return digest([self._values.array])

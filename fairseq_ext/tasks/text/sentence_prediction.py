@@ -78,7 +78,7 @@ class ClassificationSchema(TaskSchema):
                     f"it has {values.shape[1]} label columns, but the task predicts "
                     f"{cfg.num_classes}. Check `fields` and --num-classes"
                 )
-        return class_labels.LabelColumn(values, records)
+        return class_labels.LabelColumn(values, records.origin)
 
     def label_text(self, label: Any) -> str:
         if self.cfg.regression_target:
