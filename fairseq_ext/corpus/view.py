@@ -214,12 +214,15 @@ class DatasetView(Source["DatasetView"]):
             raise TypeError(f"indices must be integers, not {rows.dtype}")
         rows = rows.astype(np.int64, copy=False)
         low, high = rows.min(), rows.max()
-        if not self.traits.unsized and (high >= len(self) or low < -len(self)):
-            raise IndexError(
-                f"index {high if high >= len(self) else low} is out of range for "
-                f"{type(self).__name__} of {len(self):,} rows"
-            )
+        self._check_range(low, high)
         return np.where(rows < 0, rows + len(self), rows) if low < 0 else rows
+
+    def _check_range(self, low: int, high: int) -> None:
+        if not self.traits.unsized and not -(size := len(self)) <= low <= high < size:
+            raise IndexError(
+                f"index {high if high >= size else low} is out of range for "
+                f"{type(self).__name__} of {size:,} rows"
+            )
 
     def _read(self, rows: np.ndarray, *, labelled: bool) -> Samples:
         """Fetch for fairseq's or torch's hooks, which do not pass the epoch."""
@@ -238,7 +241,10 @@ class DatasetView(Source["DatasetView"]):
 
     def __getitem__(self, index: int) -> Sample:
         self._follow_main_process()
-        return self._read(self._checked([operator.index(index)]), labelled=True)[0]
+        row = operator.index(index)
+        self._check_range(row, row)
+        rows = np.array([row + len(self) if row < 0 else row], np.int64)
+        return self._read(rows, labelled=True)[0]
 
     def __getitems__(self, indices: Iterable[int]) -> Samples:
         self._follow_main_process()
@@ -246,11 +252,20 @@ class DatasetView(Source["DatasetView"]):
         if type(self).__getitem__ is not DatasetView.__getitem__ or not len(rows):
             return [self[row] for row in rows.tolist()]
         samples = self._read(rows, labelled=False)
-        # torch hands these to any collate_fn, which may sort or edit a map's results.
-        is_ours = (
-            self._is_batched_by_fairseq and type(self).collater is DatasetView.collater
-        )
-        return list(samples) if self.traits.runs_user_code and not is_ours else samples
+        if isinstance(samples, Rows) and (samples.bare or not self._collates_itself()):
+            return list(
+                samples
+            )  # torch's collation needs a list; a user's may edit it.
+        return samples
+
+    def _collates_itself(self) -> bool:
+        """Say whether a torch loader is meant to pass samples to our ``collater``."""
+        if type(self).collater is not DatasetView.collater:
+            return False
+        try:
+            return self._is_batched_by_fairseq or self.collator is not None
+        except ValueError:  # The members of a mix collate differently.
+            return False
 
     def __bool__(self) -> bool:
         return self.traits.unsized or len(self) > 0

@@ -90,3 +90,21 @@ def test_fields_are_measured_in_the_order_in_which_they_first_occur():
     samples = [{"a": None, "b": None}, {"a": None, "b": [1]}, {"a": [1, 2], "b": [1]}]
     found = [(field, column.tolist()) for field, column in measure(samples).items()]
     assert found == [("row", [1, 0, 0]), ("b", [0, 1, 1]), ("a", [0, 0, 2])]
+
+
+def test_torchs_own_collation_takes_bare_tensors(tmp_path):
+    (tmp_path / "numbers").write_text("1\n2\n3\n")
+    numbers = fx.ScalarDataset(tmp_path / "numbers")
+    for rows in numbers, numbers.collate(), fx.ConcatDataset([numbers]):
+        rows.batch_by_size(np.arange(3), max_sentences=3)
+        assert next(iter(torch.utils.data.DataLoader(rows, 3))).tolist() == [1, 2, 3]
+
+
+def test_a_collate_fn_keeps_its_edits_of_unmapped_samples():
+    def collate(samples):
+        for sample in samples:
+            sample["label"] += 1
+        return [int(sample["label"]) for sample in samples]
+
+    loader = torch.utils.data.DataLoader(Columns(), batch_size=4, collate_fn=collate)
+    assert list(loader) == [[1, 2, 3, 4]]

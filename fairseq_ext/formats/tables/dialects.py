@@ -5,12 +5,17 @@ from __future__ import annotations
 import csv
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fairseq_ext.formats.lines import MAX_LINE_CHARACTERS, without_cr
 from fairseq_ext.formats.tables.column_names import bare
 from fairseq_ext.formats.tables.reading import Reading
-from fairseq_ext.formats.tables.splitting import Dialect, blocks_of, quoted_rows
+from fairseq_ext.formats.tables.splitting import (
+    Dialect,
+    QuoteError,
+    blocks_of,
+    quoted_rows,
+)
 
 SAMPLE_LINES = 100
 _DELIMITERS = ",;\t|"
@@ -80,7 +85,7 @@ def _sample_rows(sample: list[str], delimiter: str) -> list[list[str]]:
         try:
             csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
             rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
+        except QuoteError:
             return []
     # The sample may end in the middle of a row.
     rows = rows[:-1] if len(sample) >= SAMPLE_LINES - 1 and len(rows) > 1 else rows
@@ -112,7 +117,7 @@ def _spreadsheet_quoted(reading: Reading, skip: int) -> bool:
             line += block.count("\n")
             continue
         try:
-            for cells, typed in quoted_rows(block, blocks, Dialect("\t", True)):
+            for cells, typed in _tabbed_rows(block, blocks):
                 if typed[0].strip():
                     rows, width = rows + 1, width or typed[0].count("\t")
                     is_header = rows == 1 and reading.options.header is not False
@@ -135,6 +140,15 @@ def _spreadsheet_quoted(reading: Reading, skip: int) -> bool:
             "enclose cells, or `quoting: false` if they are just text"
         )
     return bool(shown)
+
+
+def _tabbed_rows(
+    block: str, more: Iterator[str]
+) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield each row's cells and its lines as typed, taking quotes to enclose cells."""
+    for rows, bounds, typed in quoted_rows(block, more, Dialect("\t", True)):
+        lines = (typed[start:stop] for start, stop in itertools.pairwise(bounds))
+        yield from zip(rows.to_pylist(), lines, strict=True)
 
 
 def _signs(cells: list[str], typed: list[str], width: int, header: bool) -> list[str]:

@@ -13,8 +13,8 @@ from fairseq_ext.formats.tables.reading import Batches, Reading
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
-# A batch's size is estimated from the first rows, and later ones may be far larger.
-_MAX_BATCH_ROWS = 1024
+# A batch's size is only estimated, and some of its rows may be far larger.
+_MAX_BATCH_ROWS = 4096
 _MEASURED_ROWS = 16
 
 
@@ -42,10 +42,12 @@ def _batches(file: ParquetFile, reading: Reading) -> Batches:
         next(file.iter_batches(_MEASURED_ROWS, columns=wanted.names)), 1
     )
     size = sum(cells.nbytes for cells in head.columns.values()) // len(head.lines)
-    step = int(np.clip(4 * BLOCK_BYTES // max(size, 1), 1, _MAX_BATCH_ROWS))
     share = reading.path.stat().st_size / file.metadata.num_rows
     # One reader for the whole file would keep every row group's buffers in memory.
     for group in range(file.num_row_groups):
+        stated = file.metadata.row_group(group)
+        row_bytes = max(size, stated.total_byte_size // max(stated.num_rows, 1), 1)
+        step = int(np.clip(4 * BLOCK_BYTES // row_bytes, 1, _MAX_BATCH_ROWS))
         for rows in file.iter_batches(step, [group], wanted.names, use_threads=False):
             yield wanted.batch(rows, row)
             row += len(rows)

@@ -8,8 +8,8 @@ that is never closed.
 from __future__ import annotations
 
 import csv
-from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from fairseq_ext.formats.lines import (
     without_cr,
     without_lines,
 )
-from fairseq_ext.formats.streams import BLOCK_BYTES, Progress
+from fairseq_ext.formats.streams import Progress
 from fairseq_ext.formats.tables.cell_types import TEXT
 from fairseq_ext.formats.tables.reading import Reading
 
@@ -47,6 +47,22 @@ class Cells(NamedTuple):
     empty_cells: Sequence[int] = ()
 
 
+class Quoted(NamedTuple):
+    """Rows as lists of cells. Row ``i`` is ``typed[bounds[i] : bounds[i + 1]]``."""
+
+    rows: pa.Array
+    bounds: np.ndarray
+    typed: list[str]
+
+
+class QuoteError(Exception):
+    """A row cannot be split. It starts so many lines after the rows given so far."""
+
+    def __init__(self, lines_before: int) -> None:
+        super().__init__(lines_before)
+        self.lines_before = lines_before
+
+
 def blocks_of(
     reading: Reading, skip: int, progress: Progress | None = None
 ) -> Iterator[str]:
@@ -67,60 +83,56 @@ def read_cells(
             yield Cells(rows, np.arange(line, line + len(rows)))
             line += len(rows)
             continue
-        lines: list[int] = []
-        empty: list[int] = []
-        rows, size = [], 0
         try:
-            for cells, typed in quoted_rows(block, blocks, dialect):
-                if size > BLOCK_BYTES:
-                    yield Cells(_cell_lists(rows), np.array(lines), empty)
-                    rows, lines, empty, size = [], [], [], 0
-                if len(cells) == 1 and typed[0].strip() == '""':
-                    empty.append(line)
-                rows.append(cells)
-                lines.append(line)
-                line, size = line + len(typed), size + sum(map(len, typed)) + 8
-        except csv.Error as error:
-            is_cr = "new-line" in str(error)
+            for rows, bounds, typed in quoted_rows(block, blocks, dialect):
+                starts, widths = bounds[:-1], np.asarray(rows.value_lengths())
+                single = starts[widths == 1].tolist()
+                empty = [line + at for at in single if typed[at].strip() == '""']
+                yield Cells(rows, line + starts, empty)
+                line += len(typed)
+        except QuoteError as error:
+            is_cr = "new-line" in str(error.__cause__)
             raise ValueError(
-                f"{reading.at(line)}: this row has a stray "
+                f"{reading.at(line + error.lines_before)}: this row has a stray "
                 f"{'CR' if is_cr else 'or unclosed quote'}. Put the cell in quotes and "
                 "double the quotes inside it, or give `quoting: false` if quotes are "
                 "just text"
             ) from None
-        yield Cells(_cell_lists(rows), np.array(lines), empty)
 
 
-def _cell_lists(rows: list[list[str]]) -> pa.Array:
-    return pa.array(rows, pa.list_(TEXT))
-
-
-def quoted_rows(
-    block: str, more: Iterator[str], dialect: Dialect
-) -> Iterator[tuple[list[str], list[str]]]:
-    """Yield each row's cells and its lines as typed, until a row ends a block.
+def quoted_rows(block: str, more: Iterator[str], dialect: Dialect) -> Iterator[Quoted]:
+    """Yield the rows, about a block of them at a time, until a row ends a block.
 
     A quoted cell that runs over the end of ``block`` takes another from ``more``.
     """
-    pending, typed = deque(block[:-1].split("\n")), []
+    typed: list[str] = []
 
-    def lines() -> Iterator[str]:
-        while True:
-            if not pending:
-                if (following := next(more, None)) is None:
-                    return
-                pending.extend(following[:-1].split("\n"))
-            typed.append(pending.popleft())
-            yield typed[-1] + "\n"
+    def lines_of(text: str) -> list[str]:
+        lines = text[:-1].split("\n")
+        typed.extend(lines)
+        return [line + "\n" for line in lines]
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    for cells in csv.reader(
-        lines(),
+    reader = csv.reader(
+        chain(lines_of(block), chain.from_iterable(map(lines_of, more))),
         delimiter=dialect.delimiter,
         skipinitialspace=dialect.spaced,
         strict=True,
-    ):
-        yield cells, typed
-        typed = []
-        if not pending:
-            return
+    )
+    while typed:
+        cells: list[str] = []
+        cell_bounds, line_bounds = [0], [reader.line_num]
+        block_end = reader.line_num + len(typed)
+        try:
+            for row in reader:
+                cells += row
+                cell_bounds.append(len(cells))
+                line_bounds.append(reader.line_num)
+                if reader.line_num >= block_end:
+                    break
+        except csv.Error as error:
+            raise QuoteError(line_bounds[-1] - line_bounds[0]) from error
+        bounds = np.array(line_bounds) - line_bounds[0]
+        rows = pa.ListArray.from_arrays(cell_bounds, pa.array(cells, TEXT))
+        yield Quoted(rows, bounds, typed[: bounds[-1]])
+        del typed[: bounds[-1]]
