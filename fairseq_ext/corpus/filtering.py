@@ -31,8 +31,6 @@ from fairseq_ext.samples.trees import measure
 
 #: After dropping so many rows in succession, we give up on filling an epoch.
 _MAX_DROPPED_IN_A_ROW = 1_000_000
-#: How many rows of tokens a predicate is given from one read.
-_SCANNED_ROWS = 1024
 
 
 class Criterion(NamedTuple):
@@ -57,11 +55,10 @@ class Criterion(NamedTuple):
         # Each row is judged on its own. A `join` then takes only rows that passed, and
         # no more of them than the test of lengths allows.
         single, test = corpus.each_row_alone(), self.by_lengths
-        step = FETCHED_ROWS if single.traits.fetches_one_batch else _SCANNED_ROWS
 
         def scan() -> dict[str, np.ndarray]:
             dropped = [NO_ROWS]
-            for rows in blocks(0, len(corpus), BLOCK_ROWS if test else step):
+            for rows in blocks(0, len(corpus), BLOCK_ROWS if test else FETCHED_ROWS):
                 if test:
                     marks = test(single.max_lengths(rows))
                 else:

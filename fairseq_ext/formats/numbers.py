@@ -82,18 +82,20 @@ class Notation:
     def see(self, cells: pa.Array) -> None:
         """Count the kinds of number in some cells of text, which have no nulls."""
         text = _trimmed(cells)
-        fits = {mark: _matches(text, _pattern(mark)) for mark in _MARKS}
+        # An integer is plain, and fits both marks. So each pattern gets fewer cells.
+        is_integer = _matches(text, _INTEGER)
+        integers, others = text.filter(is_integer), text.filter(~is_integer)
+        fits = {mark: _matches(others, _pattern(mark)) for mark in _MARKS}
         numeric = fits["."] | fits[","]
-        numbers = text.filter(numeric)
-        kinds = {
-            **fits,
-            "numeric": numeric,
-            "absent": _matches(text, _ABSENT),
-            "plain": _matches(numbers, _PLAIN),
-            "integer": _matches(numbers, _INTEGER),
-            "code": _matches(numbers, r"0\d+|-?\d{19,}"),
-        }
-        self._counts.update({k: int(v.sum()) for k, v in kinds.items()}, all=len(text))
+        plain = _matches(others.filter(fits["."]), _PLAIN)
+        for kind, marks in {**fits, "numeric": numeric, "plain": plain}.items():
+            self._counts[kind] += len(integers) + int(marks.sum())
+        self._counts.update(
+            integer=len(integers),
+            code=int(_matches(integers, r"0\d+|-?\d{19,}").sum()),
+            absent=int(_matches(others.filter(~numeric), _ABSENT).sum()),
+            all=len(text),
+        )
 
     def _verdict_so_far(self) -> Verdict:
         counts, marks = self._counts, self._marks
@@ -126,9 +128,7 @@ class Notation:
         text, marks = _trimmed(cells), self.verdict.marks
         if not _matches(text, _INTEGER).all():
             self._check(cells, text, marks)
-            text = pc.replace_substring_regex(
-                text, f"[{_MARKS[marks[0]]}{_THOUSANDS_GAPS}]", ""
-            )
+            text = _replaced(text, f"[{_MARKS[marks[0]]}{_THOUSANDS_GAPS}]", "")
             text = pc.replace_substring(text, marks[0], ".")
         try:
             return np.asarray(text.cast(pa.int64()))
@@ -173,7 +173,14 @@ def narrow(values: np.ndarray, dtype: np.dtype, cells: pa.Array) -> np.ndarray:
 
 def _trimmed(cells: pa.Array) -> pa.Array:
     text = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
-    return pc.replace_substring_regex(text, r"^\+([\d.,])", r"\1")
+    return _replaced(text, r"^\+([\d.,])", r"\1")
+
+
+def _replaced(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """Look before replacing, which is slow even where there is no match."""
+    if not pc.any(pc.match_substring_regex(text, pattern)).as_py():
+        return text
+    return pc.replace_substring_regex(text, pattern, replacement)
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

@@ -33,7 +33,8 @@ def lent(samples: Samples) -> Iterator[Samples]:
     for name, column in samples.columns.items():
         if isinstance(column, Ragged):
             lengths = column.lengths.tolist()
-            tensors = widened(column.flat()).split_with_sizes(lengths)
+            # "Unsafe" only for autograd, which has no history here.
+            tensors = torch.unsafe_split_with_sizes(widened(column.flat()), lengths)
             views.append((tensors, lengths))
             columns[name] = list(tensors)
         elif isinstance(column, list):
@@ -42,7 +43,8 @@ def lent(samples: Samples) -> Iterator[Samples]:
             columns[name] = values_of(name, column)
     yield Rows(columns, bare=samples.bare)
     for tensors, lengths in views:
-        if any(map(operator.gt, map(torch.Tensor.numel, tensors), lengths)):
+        now = list(map(torch.Tensor.numel, tensors))
+        if now != lengths and any(map(operator.gt, now, lengths)):
             raise ValueError(
                 "the function made a tensor longer in place, as resize_ does, which "
                 "writes over the next row. Make a new tensor, as torch.cat does"

@@ -71,6 +71,12 @@ def values_of(name: str, column: Column) -> list[Any]:
     """Return what each sample holds of a column."""
     if isinstance(column, list):
         return column
+    if isinstance(column, np.ndarray) and column.ndim == 1:
+        return (
+            column.tolist()
+            if name == "id"
+            else list(torch.from_numpy(column.copy()).unbind())
+        )
     return [_value(name, column, index) for index in range(len(column))]
 
 

@@ -33,7 +33,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         for key, value in tree.items():
             result[key] = map_leaves(function, value)
         return result
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, (list, tuple)):
         return rebuilt(tree, [map_leaves(function, value) for value in tree])
     return function(tree)
 

@@ -205,3 +205,18 @@ def test_a_slices_key_reads_no_row_numbers():
     huge = [(0, 2**50, 2**51, None), (1, 2**50, 2**51, None), (0, 2**50, 2**51, 7)]
     choices = [*(Stretch(*part) for part in huge), Listed(np.arange(3))]
     assert len({choice.rows_key for choice in choices}) == 4
+
+
+def test_a_recipes_filter_is_cached(folder, task_for):
+    (folder / "scanned_once.py").write_text("def f(s): return len(s['source']) % 2\n")
+    sizes = []
+    for name in "aab":
+        task = task_for(
+            f"train: {{binarized: {name}, filter: {{python: 'scanned_once:f'}}}}"
+        )
+        task.load_dataset("train")
+        lengths = [len(sample["source"]) for sample in task.dataset("train")]
+        assert all(length % 2 for length in lengths)
+        sizes.append(len(lengths))
+    assert sizes[0] == sizes[1] > sizes[2]
+    assert len(list((folder / "cache").glob("*/scans/*/values.npy"))) == 2

@@ -67,8 +67,6 @@ class RecordDataset(DatasetView):
         >>> rows = RecordDataset("test.csv", features)  # doctest: +SKIP
     """
 
-    own_traits = Traits(runs_user_code=True, own_ids=True)
-
     @printable_errors()
     def __init__(
         self,
@@ -106,6 +104,13 @@ class RecordDataset(DatasetView):
         self._fields = {prefix + name: name for name in self._table.fields}
         steps = [transforms] if callable(transforms) else list(transforms)
         self._transforms = Portable(steps)
+        self.own_traits = Traits(
+            runs_user_code=bool(steps or self._images), has_objects=True, own_ids=True
+        )
+
+    @property
+    def _images(self) -> dict[str, ImageFeature]:
+        return {n: f for n, f in self._features.items() if isinstance(f, ImageFeature)}
 
     @property
     def origin(self) -> Origin:
@@ -155,7 +160,7 @@ class RecordDataset(DatasetView):
 
     def samples_key(self) -> str | None:
         # An image may be a file of its own, which the table's key does not cover.
-        if any(isinstance(f, ImageFeature) for f in self._features.values()):
+        if self._images:
             return None
         layout = self._table.entries, self._fields, repr(self._features)
         return joint_key(layout, *map(scan_key, self._transforms.value))
@@ -175,9 +180,7 @@ class RecordDataset(DatasetView):
         return samples
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
-        images = {
-            n: f for n, f in self._features.items() if isinstance(f, ImageFeature)
-        }
+        images = self._images
         if self._transforms.value or not all(i.size for i in images.values()):
             return super().lengths(indices, epoch)
         lengths: Lengths = {}

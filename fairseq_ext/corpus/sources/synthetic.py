@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ class SyntheticDataset(Generated):
                     "leaves must be tensors, or callables of the index"
                 )
         super().__init__(num_samples, epoch_size)
-        self._spec = Portable(map_leaves(lambda leaf: _made(leaf, None), sample_spec))
+        self._spec = Portable(map_leaves(partial(_made, None), sample_spec))
         self._is_declared = lengths is not None
         if lengths is None and not any(callable(leaf) for _, leaf in found):
             lengths = {f: int(n[0]) for f, n in measure([sample_spec]).items()}
@@ -90,10 +91,8 @@ class SyntheticDataset(Generated):
         self._is_planned = False
 
     def fetch(self, indices: np.ndarray, epoch: int) -> Samples:
-        samples = [
-            map_leaves(lambda leaf, n=number: _made(leaf, n), self._spec.value)  # type: ignore[misc]
-            for number in self._numbers(indices, epoch).tolist()
-        ]
+        spec, numbers = self._spec.value, self._numbers(indices, epoch).tolist()
+        samples = [map_leaves(partial(_made, number), spec) for number in numbers]
         if self._is_planned and self._is_declared and samples:
             true = longest(measure(samples))
             declared = longest(self.lengths(indices, epoch))
@@ -111,9 +110,9 @@ class SyntheticDataset(Generated):
         return _evaluated(self._lengths.value, self._numbers(indices, epoch), BARE)
 
 
-def _made(leaf: Any, number: int | None) -> Any:
+def _made(number: int | None, leaf: Any) -> Any:
     """Return a leaf's value in sample ``number``. With None, only copy tensors."""
-    if isinstance(leaf, torch.Tensor):
+    if not callable(leaf):
         return leaf.clone()
     return leaf if number is None else leaf(number)
 
