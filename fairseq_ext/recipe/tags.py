@@ -31,6 +31,14 @@ def languages_of(
     return list(dict.fromkeys(both[side] for both in pairs for side in sides))
 
 
+def mbart_tags(recipe: Recipe, known: Container[str]) -> list[str]:
+    """Return the tags that end the blocks of corpora which have a ``language``."""
+    if recipe.language_tags != MBART:
+        return []
+    languages = dict.fromkeys(node.language for node in recipe.corpora())
+    return [spelt(language, MBART, known) for language in languages if language]
+
+
 def mapped_onto_targets(recipe: Recipe, pair: Pair) -> Iterator[tuple[TagStep, str]]:
     """Yield each language tag that a map puts on a target, with that map."""
     tags = {tag for name in languages_of(recipe, pair) for tag in spellings(name)}

@@ -18,7 +18,7 @@ from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.building.preprocessed import dictionary_path
 from fairseq_ext.recipe.building.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import BinarizedNode, Node, Pair, Recipe
-from fairseq_ext.recipe.tags import languages_of, spelt
+from fairseq_ext.recipe.tags import languages_of, mbart_tags, spelt
 from fairseq_ext.recipe.training_text import FieldText, each_once
 from fairseq_ext.tokenizers import Tokenizer
 
@@ -127,6 +127,8 @@ def build_dictionary(
     if pair and recipe.language_tags:
         layout, languages = recipe.language_tags, languages_of(recipe, pair)
         tags = [*(spelt(language, layout, dictionary) for language in languages), *tags]
+    elif not pair:
+        tags = [*mbart_tags(recipe, dictionary), *tags]
     for tag in (*tags, "<mask>"):
         dictionary.add_symbol(tag, 0)
     names = (f"madeupword{number:04d}" for number in itertools.count())

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import evenly
+from fairseq_ext.corpus.steps import Step
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.mix.record import Mix
@@ -86,7 +87,9 @@ def check_uses(mix: Mix, epoch: int, cursors: np.ndarray, quotas: np.ndarray) ->
     for number, corpus in enumerate(mix.children):
         places = cursors[number] + evenly(int(quotas[number]), _COMPARED_ROWS)
         uses = mix.windows.uses_at(number, places, epoch, cursors[number])
-        if uses.are_usual:
+        # Masked LM and denoising go on with the same blocks, under other masks.
+        transforms = (step.transform for step in _steps(corpus))
+        if uses.are_usual or any(hasattr(t, "is_task_noise") for t in transforms):
             continue
         rows, hashes = mix.windows.drawn(number, places), set()
         for own in (uses, Uses(epoch)):
@@ -103,8 +106,7 @@ def check_uses(mix: Mix, epoch: int, cursors: np.ndarray, quotas: np.ndarray) ->
 
 def check_words(dataset: DatasetView, epoch: int) -> None:
     """Raise if an epoch's noise differs now that each piece of Chinese is a word."""
-    records = (part.own_record for part in dataset.descendants())
-    for step in (step for own in records for step in getattr(own, "steps", ())):
+    for step in _steps(dataset):
         words, rows = getattr(step.transform, "words", None), step.before
         if words is None or rows.traits.unsized or not len(rows):
             continue
@@ -116,6 +118,12 @@ def check_words(dataset: DatasetView, epoch: int) -> None:
                 "release 0.3.0 or earlier. Since then each piece of such text is a word"
             )
             raise changed(epoch, [cause])
+
+
+def _steps(dataset: DatasetView) -> Iterator[Step]:
+    """Yield the steps of a dataset, and of all that it is made of."""
+    for part in dataset.descendants():
+        yield from getattr(part.own_record, "steps", ())
 
 
 def _to_version_3(saved: SavedPosition) -> None:

@@ -242,11 +242,17 @@ class Splits:
         """Build a split from a node. For decoding, rows keep their line numbers."""
         recipe, described = self.settings.recipe, node.describe()
         if recipe and recipe.language_tags:
-            if self.schema.pair is None:
+            if not self.schema.takes_tags(recipe.language_tags):
                 raise ValueError(
-                    f"{recipe.path}: `language_tags` is for translation. Remove it"
+                    f"{recipe.path}: `language_tags` is for translation, and its value "
+                    "mbart for ext_denoising too. Remove it"
                 )
             described["`language_tags`"] = str(recipe.language_tags)
+        if self.schema.pair and (named := [n for n in node.walk() if n.language]):
+            raise ValueError(
+                f"{named[0].line_of('language')}: `language` is for text in one "
+                "language. For translation, give `pair`, as in de-en"
+            )
         with with_install_hint():
             rows = self._builder.dataset(split, node)
         self._built[split] = node, self._builder.latest[split]

@@ -6,8 +6,17 @@ import math
 
 import numpy as np
 
-from fairseq_ext.core.draws import NOISE_RANGE, row_noise, running_sums, threshold_of
-from fairseq_ext.core.hashing import key_of, token_noise
+from fairseq_ext.core.draws import (
+    NOISE_RANGE,
+    bounds_of,
+    row_noise,
+    run_noise,
+    running_sums,
+    shuffled_runs,
+    threshold_of,
+    weighted,
+)
+from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.core.rules import count, exact
 from fairseq_ext.transforms.field import FieldTransform
@@ -42,7 +51,7 @@ class SpanMask(FieldTransform):
         if exact(length, "length", positive=True) > MAX_SPAN_LENGTH:
             raise ValueError(f"length must be at most {MAX_SPAN_LENGTH}, not {length}")
         self._threshold = threshold_of(p, "p")
-        self._length_bounds = _poisson_bounds(float(length))
+        self._length_bounds = poisson_bounds(float(length))
         self.token = count(token, "a token id", least=0)
         self.words, self.seed = words, seed
 
@@ -70,20 +79,12 @@ class SpanMask(FieldTransform):
         gone = (words * self._threshold + row_noise(key, rows)) // NOISE_RANGE
         # A span lies in a gap: before a word that stays, or at the end of the row.
         gaps = words - gone + 1
-        starts = offsets_of(gaps)[:-1]
-
-        def noise(purpose: str) -> np.ndarray:
-            return token_noise(key_of(key, purpose), rows, starts, gaps)
-
-        # Draw a span for every gap, and keep spans until enough words are gone. The
-        # row's last span takes any words that are still missing.
-        drawn = 1 + self._length_bounds.searchsorted(noise("lengths"), "right")
-        drawn[starts + gaps - 1] = gone
-        before = running_sums(drawn, gaps) - drawn
-        lengths = np.clip(gone.repeat(gaps) - before, 0, drawn)
+        lengths = span_lengths(
+            key_of(key, "lengths"), rows, gaps, gone, self._length_bounds
+        )
         # Deal the spans to their row's gaps in a random order.
+        lengths = lengths[shuffled_runs(key_of(key, "places"), rows, gaps)]
         owners = np.arange(len(rows)).repeat(gaps)
-        lengths = lengths[((owners << 32) | noise("places")).argsort(kind="stable")]
         # Each gap but a row's last is followed by one word that stays.
         firsts = offsets_of(lengths + 1)[:-1] - owners
         is_masked = np.zeros(words.sum(), bool)
@@ -91,9 +92,22 @@ class SpanMask(FieldTransform):
         return is_masked
 
 
-def _poisson_bounds(mean: float) -> np.ndarray:
+def span_lengths(
+    key: int, rows: np.ndarray, most: np.ndarray, words: np.ndarray, bounds: np.ndarray
+) -> np.ndarray:
+    """Return ``most`` lengths for each row, which add up to its number of ``words``.
+
+    Spans are drawn until there are enough words, and the lengths after that are 0. The
+    row's last span takes any words that are still missing.
+    """
+    drawn = 1 + weighted(run_noise(key, rows, most), bounds)
+    drawn[most.cumsum()[most > 0] - 1] = words[most > 0]
+    before = running_sums(drawn, most) - drawn
+    return np.clip(words.repeat(most) - before, 0, drawn)
+
+
+def poisson_bounds(mean: float) -> np.ndarray:
     """Return the noise below which a span has at most 1, 2, 3 and so on words."""
     sizes = range(1, int(mean + 10 * math.sqrt(mean)) + 10)
     logs = [size * math.log(mean) - mean - math.lgamma(size + 1) for size in sizes]
-    totals = np.cumsum([math.exp(log) for log in logs])
-    return (totals / totals[-1] * NOISE_RANGE).astype(np.int64)
+    return bounds_of([math.exp(log) for log in logs])

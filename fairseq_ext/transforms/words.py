@@ -10,7 +10,7 @@ from fairseq.data import Dictionary
 
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.core.languages import CJK, UNSPACED
-from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.ragged import Ragged, offsets_of
 from fairseq_ext.tokenizers import WORD_START, Tokenizer
 from fairseq_ext.tokenizers.spelling import TAG, spellings
 
@@ -120,3 +120,16 @@ def word_sizes(begins: np.ndarray, tokens: int) -> np.ndarray:
     np.subtract(begins[1:], begins[:-1], out=sizes[:-1])
     sizes[-1:] = tokens - begins[-1:]
     return sizes
+
+
+def word_edges(tokens: Ragged, words: Words | None) -> tuple[np.ndarray, np.ndarray]:
+    """For packed rows, return where each word begins, and each row's first word.
+
+    Both arrays end with one more value, which closes the last word or row. Without
+    ``words``, every token is a word.
+    """
+    begins = words.find(tokens)[1] if words else None
+    offsets = offsets_of(tokens.lengths)
+    if begins is None:
+        return np.arange(offsets[-1] + 1), offsets
+    return np.append(begins, offsets[-1]), begins.searchsorted(offsets)

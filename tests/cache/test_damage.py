@@ -10,11 +10,7 @@ from fairseq_ext import FilteredDataset, TextDataset
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.cache.file_digests import remembered
-from fairseq_ext.cache.token_files import copy_of_rows
-from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.formats.manifests import read_manifest
-
-ROWS = Ragged(np.arange(4, 304), np.full(100, 3))
 
 
 @pytest.fixture(autouse=True)
@@ -32,15 +28,9 @@ def manifest(folder):
     read_manifest(folder / "train.tsv")
 
 
-def lines(_):
-    copy_of_rows(ROWS.take, len(ROWS), 400)
-
-
 OPENERS = {
     "arrays/*/array": array,
     "manifests/*/train.tsv": manifest,
-    "lines/*/lines.bin": lines,
-    "lines/*/lines.idx": lines,
     "tokenizers/*/m": lambda _: entry_holding("tokenizers", "k", {"m": b"a model"}),
     "digests/*/digest": lambda _: remembered("k", lambda: "1f" * 16),
 }

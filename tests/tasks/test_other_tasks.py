@@ -1,4 +1,4 @@
-"""Masked LM, denoising and speech, which all run the stock loader on each folder."""
+"""Masked LM, denoising and speech, beside their stock tasks."""
 
 import sys
 from collections import Counter
@@ -130,7 +130,12 @@ def test_one_corpus_gives_the_stock_tasks_samples(tmp_path, task):
         with seeded(0):
             ours = found.collater(found.__getitems__(rows))
         with seeded(0):
-            assert_same(ours, expected.collater([expected[row] for row in rows]))
+            theirs = expected.collater([expected[row] for row in rows])
+        if task == "masked_lm" and node != "task: data":  # The masks are our own.
+            for batch in ours, theirs:
+                target, inputs = batch.pop("target"), batch["net_input"]
+                inputs["src_tokens"] = inputs["src_tokens"].where(target == 1, target)
+        assert_same(ours, theirs)
 
 
 @pytest.mark.parametrize("mode", ["none", "complete", "eos"])
@@ -229,8 +234,9 @@ def test_masking_whole_words(tmp_path, node):
         f"{tmp_path} --task ext_masked_lm --recipe {recipe} {FLAGS['masked_lm']} "
         "--mask-whole-words"
     )
-    with pytest.raises(ValueError, match="needs --bpe"):
-        set_up(flags)
+    if node == "task":
+        with pytest.raises(ValueError, match="needs --bpe"):
+            set_up(flags).load_dataset("train")
     task = set_up(f"{flags} --bpe sentencepiece --sentencepiece-model {tmp_path}/m")
     # No symbol begins with the mark of a new word, so a sentence is masked as one.
     masked = [row["target"].ne(1).sum() for row in task.load_dataset("train")]

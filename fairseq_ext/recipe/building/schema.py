@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -121,6 +121,10 @@ class Schema:
     def is_running_text(self, node: Node) -> bool:
         """Say whether a corpus's lines are packed into blocks. Prompts are not."""
         return self.break_mode is not None and self.fields_of(node) == self.fields
+
+    def takes_tags(self, layout: Sequence[str]) -> bool:
+        """Say whether the task can honour this value of ``language_tags``."""
+        return self.pair is not None
 
     @property
     def tokenizers(self) -> Tokenizers:
