@@ -32,7 +32,8 @@ def cached_scan(key: Callable[[], str | None], scan: Callable[[], Found]) -> Fou
     before = key()
     if before is None:
         return scan()
-    name, found = digest(SCANS_VERSION, torch.__version__, before), {}
+    name = digest(SCANS_VERSION, torch.__version__, before)
+    found: Found = {}
 
     def write(folder: Path) -> None:
         (folder / "names.json").write_text(json.dumps(list(found)))
