@@ -112,7 +112,8 @@ def check_words(dataset: DatasetView, epoch: int) -> None:
             continue
         with seeded(0):
             table = as_rows(rows.fetch(evenly(len(rows), _COMPARED_ROWS), epoch))
-        if words.has_unspaced(token_column(table, step.transform.field)):
+        field = getattr(step.transform, "field", "source")
+        if words.has_unspaced(token_column(table, field)):
             cause = (
                 "the noise on text in a script without spaces. The checkpoint is from "
                 "release 0.3.0 or earlier. Since then each piece of such text is a word"

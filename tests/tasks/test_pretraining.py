@@ -134,7 +134,7 @@ def sources(found):
 @pytest.mark.parametrize("name", NOISE)
 def test_noise_is_new_for_each_use_and_the_same_for_any_reader(folder, name):
     def start(**arguments):
-        recipe = "train: {corpora: {a: {binarized: de, ratio: 2}, b: {binarized: zh}}}"
+        recipe = "train: {corpora: {a: {binarized: de, ratio: 2}, b: {binarized: de}}}"
         task = task_of(name, folder, recipe, tokens_per_sample=64, **NOISE[name])
         return iterator(task, max_tokens=400, **arguments)
 

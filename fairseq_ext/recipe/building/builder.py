@@ -29,7 +29,6 @@ from fairseq_ext.recipe.nodes import (
     FilesNode,
     Filter,
     Node,
-    Pair,
     TaskNode,
 )
 
@@ -49,16 +48,21 @@ class RecipeBuilder:
         corpora = self.corpora(split, root)
         has_stock_rows = any(corpus.is_finished for corpus in corpora)
         has_one_collator = schema.collates_stock_rows or not has_stock_rows
-        finished: dict[tuple[DatasetView, Pair | None], DatasetView] = {}
-        for corpus in corpora:
-            if (corpus.rows, corpus.pair) not in finished:
+        # A corpus that is listed many times is finished once, unless that adds noise.
+        keys = [
+            (corpus.rows, corpus.pair, corpus.node.name if schema.adds_noise else None)
+            for corpus in corpora
+        ]
+        finished: dict[object, DatasetView] = {}
+        for key, corpus in zip(keys, corpora, strict=True):
+            if key not in finished:
                 with errors_from(corpus.node.context):
                     lines = replace(corpus, rows=as_lines(corpus, schema))
                     rows = schema.finish(lines, split)
                 if not has_one_collator and not corpus.is_finished:
                     rows = rows.collate(collator)
-                finished[corpus.rows, corpus.pair] = rows
-        members = (finished[corpus.rows, corpus.pair] for corpus in corpora)
+                finished[key] = rows
+        members = (finished[key] for key in keys)
         dataset = mix_split(root, members, schema.inputs)
         if collator is not None and has_one_collator:
             dataset = dataset.collate(collator)

@@ -89,6 +89,8 @@ class Schema:
     dictionary_files: tuple[str, ...] = ("dict.txt",)
     #: Whether a stock loader's samples can share a batch with rows made from files.
     collates_stock_rows = True
+    #: Whether ``finish`` adds noise, which each corpus must have of its own.
+    adds_noise = False
     #: Tokens that the task adds beyond what fairseq's ``max_positions`` allows for.
     extra_positions = 0
     #: For audio, the length of one second.

@@ -53,6 +53,7 @@ class PretrainingSchema(TaskSchema):
     fields = ("source",)
     kinds = ("binarized", "text", "records", "synthetic", "task", "python")
     collates_stock_rows = False
+    adds_noise = True
 
     def __init__(self, task: Any, stock_class: Any = None) -> None:
         super().__init__(task, stock_class)
