@@ -12,7 +12,7 @@ from fairseq.data import Dictionary, language_pair_dataset
 
 from fairseq_ext.collators.base import JointCollator, collated
 from fairseq_ext.collators.columns import has_field, ids_of
-from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.ragged import Ragged, dtype_holding
 from fairseq_ext.samples.joint import Cuts, Padded
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column, with_ids
 
@@ -106,7 +106,7 @@ class TranslationCollator(JointCollator):
 
     def _shifted(self, target: Padded, lengths: np.ndarray) -> Padded:
         """Move each row one place to the right, and put the start token first."""
-        dtype = np.promote_types(target.cells.dtype, np.min_scalar_type(self.eos))
+        dtype = dtype_holding(target.cells.dtype, self.eos)
         # Shift all the cells by one. A full row's last token lands in the next row's
         # first cell, which is overwritten below.
         cells = np.empty(len(target.cells) + 1, dtype)

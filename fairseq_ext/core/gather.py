@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -71,16 +71,17 @@ class TokenFiles:
         """The files' pieces of tokens, lengths and pointers, and a table into them."""
         files, size = self.files, self.dtype.itemsize
         # Mappings start on a page, so every file's tokens are aligned to a piece. The
-        # arrays of an index follow its odd-sized header, and are addressed by byte.
+        # arrays of an index follow its odd-sized header. That leaves all lengths a
+        # whole number of items apart, but pointers have to be addressed by byte.
         firsts, token_starts = _spanning([file.tokens for file in files], _PIECE_BYTES)
         shape = len(firsts), _PIECE_BYTES // size
         pieces = as_strided(firsts, shape, (_PIECE_BYTES, size))
-        lengths, length_starts = _spanning([file.raw_lengths for file in files], 1)
+        lengths, length_starts = _spanning([file.raw_lengths for file in files], 4)
         pointers, pointer_starts = _spanning([file.raw_pointers for file in files], 1)
         # A column for each file. Its first row is taken off the last two starts.
         table = [
             token_starts,
-            length_starts - 4 * self._starts[:-1],
+            length_starts - self._starts[:-1],
             pointer_starts - 8 * self._starts[:-1],
             [len(file.tokens) for file in files],
         ]
@@ -92,28 +93,30 @@ class TokenFiles:
         """Read rows or, with ``spans``, so many tokens from such a place in each."""
         if not len(rows):
             return Ragged(np.empty(0, self.dtype), np.empty(0, np.int64))
-        if rows.min() < 0 or rows.max() >= len(self):
+        # As an unsigned number, a negative one is huge.
+        if np.maximum.reduce(rows.astype(np.uint64)) >= len(self):
             raise IndexError(
                 f"{self.files[0].prefix} was asked for a row that it lacks"
             )
         pieces, all_lengths, all_pointers, table = self._memory
         numbers = part_of(self._starts, rows)
         tokens, lengths, pointers, room = table.take(numbers, axis=1)
-        lengths = all_lengths[lengths + 4 * rows].view("<i4").astype(np.int64)
+        lengths = all_lengths.take(lengths + rows).view("<i4").astype(np.int64)
         starts = all_pointers[pointers + 8 * rows].view("<i8")
         starts >>= self.dtype.itemsize.bit_length() - 1
         if spans is not None:
             starts, lengths = starts + spans[0], spans[1]
         # An OR of numbers is negative if any of them is.
         signs = starts | lengths | (room - starts - lengths)
-        if signs.min() < 0:
+        if np.minimum.reduce(signs) < 0:
             self.files[numbers[signs.argmin()]].refuse_damaged_index()
         width = pieces.shape[1]
         bits = width.bit_length() - 1
         within = starts & (width - 1)
         counts = (within + lengths + (width - 1)) >> bits
         data = pieces.take(ranges(tokens + (starts >> bits), counts), axis=0)
-        return Ragged(data.ravel(), lengths, (offsets_of(counts)[:-1] << bits) + within)
+        firsts = (np.add.accumulate(counts) - counts) << bits
+        return Ragged(data.ravel(), lengths, firsts + within)
 
     @property
     def has_sampled_checksum(self) -> bool:
@@ -133,3 +136,37 @@ class TokenFiles:
         for part in parts:
             value = zlib.crc32(part.data, value)
         return value
+
+
+class CorpusFiles:
+    """The token files of several corpora that have the same fields, in the same dtypes.
+
+    Most of a small read's cost is fixed, so the fields of one dtype are read together.
+    """
+
+    def __init__(self, corpora: Sequence[Mapping[str, TokenFiles]]) -> None:
+        self._fields = list(corpora[0])
+        by_dtype: dict[np.dtype, list[str]] = {}
+        for field, files in corpora[0].items():
+            by_dtype.setdefault(files.dtype, []).append(field)
+        #: Some fields, all their files, and the first row of each field of each corpus.
+        self._groups: list[tuple[list[str], TokenFiles, np.ndarray]] = []
+        for fields in by_dtype.values():
+            parts = [corpus[field] for field in fields for corpus in corpora]
+            joined = TokenFiles([file for part in parts for file in part.files])
+            firsts = offsets_of([len(part) for part in parts])[:-1]
+            self._groups.append((fields, joined, firsts.reshape(len(fields), -1)))
+
+    def read(self, corpora: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
+        """Read one row or more, each given by its corpus and its number there."""
+        found, count = {}, len(rows)
+        for fields, files, firsts in self._groups:
+            tokens = files.read((firsts.take(corpora, axis=1) + rows).ravel())
+            # The rows lie in order, so each field has its own stretch of the data.
+            bounds = [*tokens.starts[::count].tolist(), len(tokens.data)]
+            for number, field in enumerate(fields):
+                own = slice(number * count, (number + 1) * count)
+                data = tokens.data[bounds[number] : bounds[number + 1]]
+                starts = tokens.starts[own] - bounds[number]
+                found[field] = Ragged(data, tokens.lengths[own], starts)
+        return {field: found[field] for field in self._fields}

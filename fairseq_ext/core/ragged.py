@@ -22,21 +22,28 @@ def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return ``arange(start, start + length)`` for each pair, joined."""
-    offsets = offsets_of(lengths)
-    positions = (starts - offsets[:-1]).repeat(lengths)
+    ends = np.add.accumulate(lengths, dtype=np.int64)
+    positions: np.ndarray = (starts + (lengths - ends)).repeat(lengths)
     positions += np.arange(len(positions))
     return positions
 
 
+@lru_cache(maxsize=32)
+def _part_table(ends: bytes) -> tuple[np.ndarray, int]:
+    """Return the part of each stretch of ``1 << shift`` rows, or -1, and ``shift``."""
+    bounds = np.frombuffer(ends, np.int64)
+    shift = (int(bounds[-1]) // _BUCKETS).bit_length()
+    firsts = bounds.searchsorted(np.arange(_BUCKETS + 1) << shift, "right")
+    return np.where(firsts[:-1] == firsts[1:], firsts[:-1], -1), shift
+
+
 def part_of(starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the part that each row lies in, given where each starts, then the end."""
+    """Return the part that each row lies in, given ``offsets_of`` the parts' sizes."""
     ends = starts[1:]
-    if len(rows) < _BUCKETS:
+    if len(rows) * len(ends) < _BUCKETS:
         return ends.searchsorted(rows, "right")
     # A search costs many times a look-up, and few stretches of rows span two parts.
-    shift = (int(starts[-1]) // _BUCKETS).bit_length()
-    firsts = ends.searchsorted(np.arange(_BUCKETS + 1) << shift, "right")
-    table = np.where(firsts[:-1] == firsts[1:], firsts[:-1], -1)
+    table, shift = _part_table(ends.tobytes())
     parts: np.ndarray = table.take(rows >> shift)
     [unsure] = (parts < 0).nonzero()
     parts[unsure] = ends.searchsorted(rows[unsure], "right")
@@ -76,6 +83,14 @@ def slices(data: np.ndarray, starts: np.ndarray, width: int) -> np.ndarray:
 def _padding_masks(width: int, left: bool) -> np.ndarray:
     """Return a boolean array whose slices of ``width`` are padding masks."""
     return np.repeat([left, not left], width)
+
+
+@lru_cache(maxsize=256, typed=True)
+def dtype_holding(dtype: np.dtype, token: int) -> np.dtype:
+    """Return the narrowest dtype for both the values of ``dtype`` and ``token``."""
+    wider = np.promote_types(dtype, np.min_scalar_type(token))
+    # For uint64 and a negative token, NumPy gives floats, which would round.
+    return np.dtype(np.int64) if dtype.kind == "u" and wider.kind == "f" else wider
 
 
 class Ragged:
@@ -151,8 +166,10 @@ class Ragged:
 
     def holding(self, token: int) -> Ragged:
         """Return the same rows, packed, in a dtype that can also hold ``token``."""
-        dtype = np.promote_types(self.data.dtype, np.min_scalar_type(token))
-        return Ragged(self.flat().astype(dtype, copy=False), self.lengths)
+        rows, dtype = self.packed(), dtype_holding(self.data.dtype, token)
+        if dtype == rows.data.dtype:
+            return rows
+        return Ragged(rows.data.astype(dtype), rows.lengths)
 
     def keep(self, mask: np.ndarray) -> Ragged:
         """Return the rows with only the tokens of ``flat()`` where ``mask`` is true."""
@@ -164,10 +181,10 @@ class Ragged:
         """Return the rows with ``token`` put at one position in each."""
         rows = self.holding(token)
         slots = rows.starts + positions + np.arange(len(rows))
-        data = np.full(len(rows.data) + len(rows), token, rows.data.dtype)
-        old = np.ones(len(data), bool)
-        old[slots] = False
-        data[old] = rows.data
+        data = np.empty(len(rows.data) + len(rows), rows.data.dtype)
+        is_new = np.zeros(len(data), bool)
+        is_new[slots], data[slots] = True, token
+        data[~is_new] = rows.data
         return Ragged(data, rows.lengths + 1)
 
     def shifted(self, token: int) -> Ragged:

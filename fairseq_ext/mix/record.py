@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from fairseq_ext.core.gather import TokenFiles
+from fairseq_ext.core.gather import CorpusFiles
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import BARE, blocks
 from fairseq_ext.core.quotas import Branch, Leaf
@@ -147,18 +147,12 @@ class Mix(Routed):
     # the rows of all token files are read together.
 
     @cached_property
-    def _token_files(self) -> dict[str, tuple[TokenFiles, np.ndarray]]:
-        """By field, all corpora's files and each one's first row, if they are alike."""
+    def _token_files(self) -> CorpusFiles | None:
+        """The files of all corpora, if they are alike."""
         each = [corpus.source.token_files() or {} for corpus in self.children]
         forms = {tuple((name, f.dtype) for name, f in own.items()) for own in each}
         is_alike = len(forms) == 1 and len(self._stock_pairs) in (0, len(each))
-        return {
-            field: (
-                TokenFiles([file for own in each for file in own[field].files]),
-                offsets_of([len(own[field]) for own in each]),
-            )
-            for field in (each[0] if is_alike else ())
-        }
+        return CorpusFiles(each) if is_alike and each[0] else None
 
     @cached_property
     def _stock_pairs(self) -> list[DatasetView]:
@@ -195,24 +189,24 @@ class Mix(Routed):
                 table[indices] = self._source_rows(indices, epoch)
             self._tables = {epoch: table}
 
-    def _gathered(self, corpora: np.ndarray, rows: np.ndarray) -> Rows:
-        fields = self._token_files.items()
-        columns = {
-            f: files.read(rows + starts[corpora]) for f, (files, starts) in fields
-        }
+    def _gathered(
+        self, files: CorpusFiles, corpora: np.ndarray, rows: np.ndarray
+    ) -> Rows:
+        columns = files.read(corpora, rows)
         if self._stock_pairs:
             return Rows({"id": rows, **columns})
         return Rows(dict(columns), bare=list(columns) == [BARE])
 
     def fetch_uses(self, indices: np.ndarray, uses: Uses) -> Samples:
         are_plain = all(source.token_files() for source in self._stock_pairs)
-        if not (self._token_files and are_plain and len(indices)):
+        files = self._token_files
+        if not (files and are_plain and len(indices)):
             return super().fetch_uses(indices, uses)
         epoch = uses.epoch
         if self._adds_ids is not None:
             corpora = self.windows.layout(epoch).owners(indices)
             samples: Samples = self._gathered(
-                corpora, self._source_rows(indices, epoch)
+                files, corpora, self._source_rows(indices, epoch)
             )
             samples = with_ids(samples, indices, add=self._adds_ids)
             return self.renumbered(samples, indices, epoch)
@@ -220,7 +214,9 @@ class Mix(Routed):
         traced = [self.children[number].traced(rows) for number, rows, _ in parts]
         sizes = [len(rows) for _, rows, _ in parts]
         corpora = np.repeat([number for number, _, _ in parts], sizes)
-        table = self._gathered(corpora, np.concatenate([own[0] for own in traced]))
+        table = self._gathered(
+            files, corpora, np.concatenate([own[0] for own in traced])
+        )
         starts = offsets_of(sizes).tolist()
         samples = concatenate(
             [

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fairseq_ext.core.ragged import Ragged, offsets_of, ranges, slices
+from fairseq_ext.core.ragged import Ragged, dtype_holding, offsets_of, ranges, slices
 from fairseq_ext.samples.rows import Rows, Samples
 
 
@@ -59,8 +59,7 @@ class Padded(NamedTuple):
         tokens, dtype = tokens.compact(), tokens.data.dtype
         lengths, narrow = tokens.lengths, dtype
         if dtype.kind in "iu":
-            dtype = np.dtype(np.int64)
-            narrow = narrow if 0 <= pad < 128 else dtype
+            narrow, dtype = dtype_holding(dtype, int(pad)), np.dtype(np.int64)
         widths = np.maximum.reduceat(lengths, cuts.starts, dtype=np.int64)
         if width or multiple > 1:
             widths = np.maximum(widths, width)
@@ -69,15 +68,14 @@ class Padded(NamedTuple):
         gaps = cells_by_row - lengths
         # Each row is read with its neighbours' tokens, which the padding then covers.
         margin = np.zeros(max(listed), narrow)
-        parts = [margin, tokens.data, margin]
-        data = np.concatenate(parts, dtype=narrow, casting="unsafe")
+        data = np.concatenate([margin, tokens.data.astype(narrow, copy=False), margin])
         firsts = tokens.starts + (len(margin) - gaps if left else len(margin))
         matrices = [
             slices(data, firsts[start:stop], own)
             for (start, stop), own in zip(cuts.spans, listed, strict=True)
         ]
         cells = np.concatenate(matrices, axis=None)
-        row_ends = cells_by_row.cumsum()
+        row_ends = np.add.accumulate(cells_by_row)
         cells[ranges(row_ends - (cells_by_row if left else gaps), gaps)] = pad
         return cls(cells, list(zip(cuts.sizes, listed, strict=True)), dtype)
 
@@ -109,6 +107,6 @@ def divided(joint: Any, cuts: Cuts) -> Iterator[Any]:
         rows = joint.numpy()
         return (torch.from_numpy(rows[start:stop].copy()) for start, stop in cuts.spans)
     if isinstance(joint, dict):
-        values = zip(*[divided(value, cuts) for value in joint.values()], strict=True)
-        return (dict(zip(joint, own, strict=True)) for own in values)
+        parts = {key: divided(value, cuts) for key, value in joint.items()}
+        return ({key: next(own) for key, own in parts.items()} for _ in cuts.sizes)
     return iter(joint)

@@ -157,6 +157,13 @@ def test_fairseqs_loader_gives_plain_pairs_also_of_shards(tmp_path):
     assert_same_batches(as_view(stock), stock)
 
 
+def test_fields_of_two_dtypes_are_gathered_apart(files):
+    members = [pairs(files[0], files[6]), pairs(files[1], files[7])]
+    ours = fx.ConcatDataset(members)
+    assert ours.source._token_files
+    assert_same_batches(ours, fx.ConcatDataset(list(map(Adapter, members))))
+
+
 def test_bare_memory_maps(files):
     assert is_read_as_ours(files[0])
     ours, slow = fx.ConcatDataset(files), fx.ConcatDataset(list(map(Adapter, files)))
