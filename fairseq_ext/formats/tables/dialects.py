@@ -85,7 +85,7 @@ def _sample_rows(sample: list[str], delimiter: str) -> list[list[str]]:
         try:
             csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
             rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        except QuoteError:
+        except csv.Error:
             return []
     # The sample may end in the middle of a row.
     rows = rows[:-1] if len(sample) >= SAMPLE_LINES - 1 and len(rows) > 1 else rows
@@ -124,7 +124,7 @@ def _spreadsheet_quoted(reading: Reading, skip: int) -> bool:
                     for sign in _signs(cells, typed, width, is_header):
                         signs.setdefault(sign, line)
                 line += len(typed)
-        except csv.Error:
+        except QuoteError:
             return False
     if "bare cell" not in signs and rows > 1 and width:
         return True
