@@ -17,8 +17,9 @@ import fairseq_ext
 from . import setups
 
 ROWS = 300_000
-# Stock is timed on this many of its shuffled batches; we, on whole epochs.
-STOCK_BATCHES = 200
+# Stock is timed on this many of its shuffled batches, and on more where it has to start
+# a worker; we, on whole epochs.
+STOCK_BATCHES = 60
 EDITS = [
     {"truncate": {"field": "source", "max_length": 100}},
     {"prepend": {"token": "<tag>"}},
@@ -50,10 +51,11 @@ def rows_per_second(task: Any, batches: int | None = None, **arguments: Any) -> 
 def _compared(
     turns: int, work: str, stock: Any, ours: Any, **arguments: Any
 ) -> setups.Row:
+    batches = STOCK_BATCHES * (4 if arguments.get("num_workers") else 1)
     # In turns, so that a change in the machine's speed falls on both.
     runs = [
         (
-            rows_per_second(stock, STOCK_BATCHES, **arguments),
+            rows_per_second(stock, batches, **arguments),
             rows_per_second(ours, **arguments),
         )
         for _ in range(turns)
@@ -68,7 +70,8 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
         folders = setups.corpora(folder, count, int(ROWS * scale))
         plain, edited = setups.stock(folders), setups.stock(folders, _stock_edits)
         work = f"Fetch and collate, {count} corpora"
-        yield compared(work, plain, setups.ours(folders))
+        ours = setups.ours(folders)
+        yield compared(work, plain, ours)
         yield compared(
             f"{work}, 3 maps on each", edited, setups.ours(folders, {"map": EDITS})
         )
@@ -80,9 +83,9 @@ def run(folder: Path, scale: float) -> Iterator[setups.Row]:
             edited,
             setups.ours(folders, {"map": NOISE}),
         )
-        yield compared(f"{work}, 1 worker", plain, setups.ours(folders), num_workers=1)
+        yield compared(f"{work}, 1 worker", plain, ours, num_workers=1)
         own_task = setups.stock(folders)
-        own_task.datasets = setups.ours(folders).datasets
+        own_task.datasets = ours.datasets
         yield compared(f"{work}, our dataset in fairseq's iterator", plain, own_task)
         yield compared(
             f"{work}, ConcatDataset of LanguagePairDatasets in fairseq's iterator",
