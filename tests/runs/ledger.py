@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from runs.recipes import Mix, spelled_rows
+from runs.recipes import Mix, spelled_rows, target_length
 
 
 class Ledger:
@@ -65,15 +65,22 @@ class Ledger:
                 for given, weight in zip(rows, weights, strict=True):
                     assert abs(given - sum(rows) * weight / sum(weights)) < 1
 
-    def check_token_shares(self, mix, epoch):
+    def check_token_shares(self, mix, epoch, max_tokens):
         """Shares of tokens are as close as whole rows allow. Returns a count."""
-        checked = 0
+        # The next row that a corpus could have given may be longer than any it gave.
+        lengths = (
+            target_length(corpus.number, row)
+            for corpus in mix.corpora().values()
+            for row in corpus.kept(max_tokens)
+        )
+        joined = max_tokens * any(c.noise == "join" for c in mix.corpora().values())
+        longest, checked = max(*lengths, min(joined, 36), self.longest), 0
         for _, own in mix.mixes():
             if own.style == "tokens":
                 weights = own.weights(epoch, 0)
                 tokens = [self.tokens_in_epoch(member) for member in own.members]
                 # Each member but one may be a row off.
-                margin = max((len(weights) - 1) * self.longest, 0.005 * sum(tokens))
+                margin = max((len(weights) - 1) * longest, 0.005 * sum(tokens))
                 for given, weight in zip(tokens, weights, strict=True):
                     assert abs(given - sum(tokens) * weight / sum(weights)) <= margin
                     checked += 1

@@ -319,7 +319,7 @@ class WholeRun(RuleBasedStateMachine):
         if not self.mix.is_steered:
             self.ledger.check_shares(self.mix, epoch)
             self.checks["token shares"] += self.ledger.check_token_shares(
-                self.mix, epoch
+                self.mix, epoch, self.max_tokens
             )
         for name, corpus in corpora.items():
             # The epoch may end before a stream's turn comes again. The table counts the
