@@ -11,6 +11,7 @@ from fairseq.tasks.masked_lm import MaskedLMTask
 from fairseq_ext.cli import vocab
 from support.corpora import assert_same, batches, iterator, write_recipe
 from support.pretraining import FIRST_TAG, pairs_of, task_of, write_corpus
+from support.tiny_tokenizers import write_gpt2
 
 MODES = ["none", "complete", "complete_doc", "eos"]
 BART = {"mask": 0.3, "mask_length": "span-poisson", "insert": 0.1, "rotate": 0.5}
@@ -231,3 +232,17 @@ def test_whole_words_come_from_the_recipes_tokenizer(raw, name):
 def test_what_cannot_be_honoured_is_named(folder, name, recipe, flags, message):
     with pytest.raises(ValueError, match=message):
         task_of(f"ext_{name}", folder / "de", recipe, **flags)
+
+
+def test_gpt2s_full_stop_ends_a_sentence_with_no_bpe_flag(tmp_path):
+    write_gpt2(tmp_path / "gpt2")
+    (tmp_path / "text.txt").write_text(" one. two. three.\n" * 60)
+    recipe = "tokenizer: {gpt2: [gpt2/encoder.json, gpt2/vocab.bpe]}\n"
+    recipe += "train: {text: text.txt}"
+    path = write_recipe(tmp_path, recipe)
+    vocab.main(f"--recipe {path} --dest {tmp_path} --task ext_denoising".split())
+    flags = {"sample_break_mode": "eos", "permute_sentences": 1}
+    task = task_of("ext_denoising", tmp_path, recipe, **flags)
+    sources = {tuple(source) for source, _ in pairs_of(task.dataset("train"))}
+    assert len(sources) == 6
+    assert {source[-2] for source in sources} == {task.dictionary.index("13")}
