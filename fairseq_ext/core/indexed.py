@@ -113,7 +113,7 @@ class IndexedFile:
         return len(self.raw_lengths)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        return IndexedFile, (self.prefix,)
+        return type(self), (self.prefix,)
 
     def lengths(self, rows: np.ndarray) -> np.ndarray:
         if len(self) in _NARROWED_ROWS and _is_scattered(rows):

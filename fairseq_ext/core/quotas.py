@@ -7,6 +7,7 @@ inner mix, so each corpus is asked for one number and can serve it exactly.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -221,7 +222,10 @@ class _Solver:
             return 0.0
         runs = self.runs(node, rows)
         tolerance /= math.sqrt(len(runs))  # Independent errors add up in squares.
-        return sum(self._meter(corpus, quota, tolerance) for corpus, quota in runs)
+        quotas = Counter[int]()  # A corpus's runs are one stretch of its uses.
+        for corpus, quota in runs:
+            quotas[corpus] += quota
+        return sum(self._meter(n, quota, tolerance) for n, quota in quotas.items())
 
     def _split(self, mix: Branch, rows: int) -> list[int]:
         """Return how many of ``rows`` rows each member gives."""

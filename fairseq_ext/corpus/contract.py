@@ -169,7 +169,8 @@ class Source(FairseqDataset, Generic[View]):
             varies = self.varies_by_epoch
         else:
             varies = self._moves_rows or self._reads_epoch()
-            self._ignores_epoch = not (varies or is_ours or known.samples_vary)
+            if not (varies or is_ours or known.samples_vary):
+                self._ignores_epoch = True
         moves = varies and (
             self._moves_rows or any(part.traits.rows_vary for part in self.below)
         )

@@ -89,8 +89,11 @@ def filtered(dataset: Corpus, criterion: Criterion, refill: bool = True) -> Corp
     def narrowed(corpus: Corpus) -> Corpus:
         if corpus.traits.unsized:
             kept = Corpus(_Passing(corpus, criterion))
+        elif corpus.traits.rows_vary and refill:
+            limited = corpus.restricting_joins(None, criterion.by_lengths)
+            kept = Corpus(_Refilled(limited, criterion))
         elif corpus.traits.rows_vary:
-            kept = Corpus(_Refilled(corpus, criterion)) if refill else corpus
+            kept = corpus
         else:
             kept = criterion.selected(corpus)
         changed.append(kept is not corpus)

@@ -203,7 +203,8 @@ class Corpus(Routed):
         if self.rows or self.steps:
             return self
         source = self.source.in_fixed_order()
-        return self if source is self.source else record_of(source)
+        # Below a shuffle there may be a mix with steps, which can now be flattened.
+        return self if source is self.source else record_of(source).by_corpus()
 
     # Reading.
 

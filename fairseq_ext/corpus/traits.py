@@ -1,6 +1,7 @@
 """Flags that tell the reader of a dataset what it must take care of."""
 
 import enum
+import functools
 import operator
 from typing import NamedTuple
 
@@ -42,7 +43,12 @@ class Traits(NamedTuple):
         return self.runs_user_code or self.has_objects
 
     def __or__(self, other: "Traits") -> "Traits":
-        return Traits(*map(operator.or_, self, other))
+        return _union(self, other)
+
+
+@functools.cache  # Thousands of datasets then share a few tuples, also in a pickle.
+def _union(first: Traits, second: Traits) -> Traits:
+    return Traits(*map(operator.or_, first, second))
 
 
 #: The traits of a dataset that has other rows in each epoch.

@@ -11,6 +11,7 @@ from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.lineage import Lineage
 from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.corpus.zip import StreamZip, Zip
 from fairseq_ext.mix.record import mixes_within
 
@@ -56,7 +57,18 @@ class ZipDataset(Composed):
         if len(sized) < len(fields):
             super().__init__(Corpus(StreamZip(fields, as_tuples, shortest)))
         else:
-            super().__init__(Corpus(Zip(fields, as_tuples)))
+            super().__init__(Corpus(Zip(_unwrapped(fields), as_tuples)))
+
+
+def _unwrapped(fields: Fields) -> dict[str, DatasetView]:
+    """Return the source in place of each record that adds nothing to it."""
+    return {
+        name: field.source
+        if not (field.rows or field.steps or field.unread)
+        and field.shuffle == field.source.shuffle
+        else field
+        for name, field in fields.items()
+    }
 
 
 def _intersected(fields: Fields, as_tuples: bool) -> Corpus | None:
@@ -70,7 +82,7 @@ def _intersected(fields: Fields, as_tuples: bool) -> Corpus | None:
     has_one_size = len(set(map(len, wholes.values()))) == 1
     if not (kept and has_one_size and _lost_the_same_rows(wholes)):
         return None
-    whole = Corpus(Zip(wholes, as_tuples))
+    whole = Corpus(Zip(_unwrapped(wholes), as_tuples))
     dropped = np.setdiff1d(np.arange(len(whole)), reduce(np.intersect1d, kept))
     return whole.without(dropped, _reasons_of(fields))
 

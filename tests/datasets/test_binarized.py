@@ -77,7 +77,7 @@ def test_scattered_reads_of_many_large_files_give_true_lengths(tmp_path):
 
 def test_it_pickles_as_a_path_and_rows_are_private(tmp_path):
     dataset = BinarizedDataset(write_rows(tmp_path / "a", sentences(3000)))
-    assert len(pickle.dumps(dataset)) < 1000
+    assert len(pickle.dumps(dataset)) < 600
     dataset[0].zero_()
     assert torch.equal(dataset[0], sentences(3000)[0])
 

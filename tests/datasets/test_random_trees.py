@@ -132,6 +132,7 @@ def folder(tmp_path_factory):
 @settings(max_examples=int(os.environ.get("TREES", 100)), phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
 @example(seed=1_541_978_857)  # A map to bare tensors, over a mix that lends a collator.
+@example(seed=6291)  # A shuffle of a mix with a map, in another mix.
 def test_a_random_tree_gives_what_plain_lists_would(folder, seed):
     dataset, model = grown(seed, folder)
     assert dataset.corpus_names == (list(model.names) or ["data"])
@@ -187,6 +188,7 @@ def test_augmented_text_and_masked_spans_in_a_random_tree(folder, seed):
 
 @settings(max_examples=int(os.environ.get("TREES", 60)), phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
+@example(seed=92)  # A filter of lengths on a slice of a mix with joins.
 def test_joins_in_a_random_tree_take_only_rows_that_it_keeps(folder, seed):
     dataset, model = grown(seed, folder, JoiningGrower)
     limited = dataset.filter(max_length=12)
@@ -207,6 +209,7 @@ def test_joins_in_a_random_tree_take_only_rows_that_it_keeps(folder, seed):
 
 @settings(max_examples=int(os.environ.get("TREES", 15)), phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
+@example(seed=64)  # An inner mix of two rows, repeated whole.
 def test_a_random_tree_with_joins_gets_its_share_of_tokens(folder, seed):
     dataset, model = grown(seed, folder, JoiningGrower)
     assume(len(model) and not model.moves)

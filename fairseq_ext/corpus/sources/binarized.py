@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -20,6 +19,15 @@ from fairseq_ext.core.watch import Watch
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.samples.rows import Rows
+
+
+class _WatchedFile(IndexedFile):
+    """Knows its files as they were when it mapped them, which a copy does anew."""
+
+    def __init__(self, prefix: PathLike) -> None:
+        self.watch = Watch()
+        with self.watch.collecting():
+            super().__init__(prefix)
 
 
 class BinarizedDataset(DatasetView):
@@ -38,9 +46,7 @@ class BinarizedDataset(DatasetView):
 
     def __init__(self, path: PathLike, *, remap: np.ndarray | None = None) -> None:
         prefix, suffix = os.path.splitext(path)
-        self.file_watch = Watch()
-        with self.file_watch.collecting():
-            self.file = IndexedFile(prefix if suffix in (".bin", ".idx") else path)
+        self.file = _WatchedFile(prefix if suffix in (".bin", ".idx") else path)
         self._tokens = TokenFiles([self.file])
         self._remap = None if remap is None else StoredArray(np.asarray(remap, "u4"))
 
@@ -63,7 +69,7 @@ class BinarizedDataset(DatasetView):
         return f"line {index + 1} of {self.file.prefix}"
 
     def samples_key(self) -> str | None:
-        watch = cast(Watch, self.file_watch)
+        watch = self.file.watch
         try:
             hashes = [file_digest(Path(path)) for path in watch.stamps]
             # They are hashed by name, so they must still be the files that are mapped.
@@ -72,6 +78,9 @@ class BinarizedDataset(DatasetView):
             return None
         remap = None if self._remap is None else hash_array(self._remap.array)
         return digest("binarized", hashes, remap) if is_mapped else None
+
+    def check_files(self, start_method: str | None = None) -> None:
+        self.file.watch.check(start_method)
 
     def checksum(self, epoch: int) -> str:
         return f"{len(self)}:{self._tokens.checksum:x}"
