@@ -13,6 +13,7 @@ from pathlib import Path
 
 PARTS = (
     "feeding",
+    "pretraining",
     "planning",
     "scale",
     "endurance",
@@ -26,8 +27,24 @@ PARTS = (
     "unique",
     "waiting",
 )
-SLOW_PARTS = ("augment", "interfaces", "quality", "robustness", "steering", "tables")
-NEED_DATA = ("augment", "padding", "quality", "robustness", "steering", "subwords")
+SLOW_PARTS = (
+    "augment",
+    "interfaces",
+    "pretraining_loss",
+    "quality",
+    "robustness",
+    "steering",
+    "tables",
+)
+NEED_DATA = (
+    "augment",
+    "padding",
+    "pretraining_loss",
+    "quality",
+    "robustness",
+    "steering",
+    "subwords",
+)
 
 
 def rows_of(
