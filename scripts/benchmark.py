@@ -14,6 +14,7 @@ from pathlib import Path
 PARTS = (
     "feeding",
     "pretraining",
+    "functions",
     "planning",
     "scale",
     "endurance",

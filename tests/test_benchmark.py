@@ -22,6 +22,7 @@ FIGURES = {
     "binarize": [SECONDS, f"{COUNT} MB", f"{COUNT} MB"],
     "endurance": [f"{COUNT} MB, 3 processes, {COUNT} files"] * 3,
     "feeding": [SPEED] * 7,
+    "functions": [SPEED] * 2,
     "interfaces": [rf"{COUNT}(; {COUNT})+ rows/s"] * 76,
     "metrics": [r"\d+\.\d ms"] * 2,
     "padding": [r"[5-9]\d\.\d%"] * 2,

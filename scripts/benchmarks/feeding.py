@@ -48,7 +48,7 @@ def rows_per_second(task: Any, batches: int | None = None, **arguments: Any) -> 
     return rows / seconds
 
 
-def _compared(
+def compared_in_turns(
     turns: int, work: str, stock: Any, ours: Any, **arguments: Any
 ) -> setups.Row:
     batches = STOCK_BATCHES * (4 if arguments.get("num_workers") else 1)
@@ -65,7 +65,7 @@ def _compared(
 
 
 def run(folder: Path, scale: float) -> Iterator[setups.Row]:
-    compared = partial(_compared, 3 if scale >= 0.01 else 1)
+    compared = partial(compared_in_turns, 3 if scale >= 0.01 else 1)
     for count in setups.counts(scale):
         folders = setups.corpora(folder, count, int(ROWS * scale))
         plain, edited = setups.stock(folders), setups.stock(folders, _stock_edits)
