@@ -219,4 +219,6 @@ def test_a_random_tree_with_joins_gets_its_share_of_tokens(folder, seed):
         mix.set_epoch(epoch)
         targets = [sample["target"].tolist() for sample in mix]
         tokens = sum(len(target) for target in targets if target[0] != 4 + 12)
-        assert tokens / sum(map(len, targets)) == pytest.approx(0.5, abs=0.005)
+        total, longest = sum(map(len, targets)), max(map(len, targets))
+        # Half a point, unless a single row is a larger part of the epoch.
+        assert abs(tokens - total / 2) <= max(0.005 * total, longest)

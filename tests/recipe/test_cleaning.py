@@ -170,6 +170,7 @@ def test_mlqe_is_cleaned_and_trained_from_one_recipe(raw, shared_data):
     node = "fields: {source: original, target: translation}, records: "
     node += f"{shared_data}/mlqe_en-de"
     recipe = f"""
+    allow: [unknown_words]  # The dictionary is small, so that training is quick.
     train:
       filter: {{unique: true, not_in: valid}}
       corpora:
