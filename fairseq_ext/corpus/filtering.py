@@ -4,6 +4,8 @@ A corpus of fixed rows is scanned once. A stream is filtered as it is read. A co
 whose rows are new in each epoch keeps its size: later rows replace the dropped ones.
 """
 
+import contextlib
+import gc
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -62,7 +64,8 @@ class Criterion(NamedTuple):
                 if test:
                     marks = test(single.max_lengths(rows))
                 else:
-                    marks = self.of_samples(single.fetch(rows, 1))
+                    with _without_collections():
+                        marks = self.of_samples(single.fetch(rows, 1))
                 if marks is not None:
                     dropped.append(rows[marks])
             return {"dropped": np.concatenate(dropped)}
@@ -76,6 +79,18 @@ class Criterion(NamedTuple):
         if test:
             corpus = corpus.restricting_joins(None, test)
         return corpus.without(dropped, self.reason)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector, which a block of short-lived samples would wake."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def filtered(dataset: Corpus, criterion: Criterion, refill: bool = True) -> Corpus:

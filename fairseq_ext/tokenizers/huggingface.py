@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import PathLike
+from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.tokenizers import schemes, white_space
 from fairseq_ext.tokenizers.base import (
     WORD_START,
@@ -109,11 +111,9 @@ class HuggingFaceTokenizer(Tokenizer):
         # Text by text: a batch would start threads, which a forked worker lacks.
         encode = model.encode
         rows = [encode(text, add_special_tokens=False).ids for text in texts]
-        ids = pa.array(rows, pa.large_list(pa.int64()))
-        spelt = self._spellings.take(ids.values)
-        return pa.LargeListArray.from_arrays(
-            spelt.offsets.take(ids.offsets), spelt.values
-        )
+        ids = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
+        spelt, starts = self._spellings.take(ids), offsets_of(list(map(len, rows)))
+        return pa.LargeListArray.from_arrays(spelt.offsets.take(starts), spelt.values)
 
     def join(self, tokens: list[str]) -> str:
         lines = (line for part in self._decoded(tokens) for line in part.splitlines())
