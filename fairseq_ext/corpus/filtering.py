@@ -64,7 +64,7 @@ class Criterion(NamedTuple):
                 if test:
                     marks = test(single.max_lengths(rows))
                 else:
-                    with _without_collections():
+                    with _garbage_collector_paused():
                         marks = self.of_samples(single.fetch(rows, 1))
                 if marks is not None:
                     dropped.append(rows[marks])
@@ -82,7 +82,7 @@ class Criterion(NamedTuple):
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
+def _garbage_collector_paused() -> Iterator[None]:
     """Pause the garbage collector, which a block of short-lived samples would wake."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -311,7 +311,7 @@ class Corpus(Routed):
         for choice in self.rows:
             is_traced |= choice.reason is not None
             if is_traced:
-                rows = choice.take(np.arange(choice.size))
+                rows = choice.take_all()
                 found = found.picked(rows, choice.dropped())
             else:
                 found = Lineage.whole(choice.size)

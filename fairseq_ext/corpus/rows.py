@@ -27,6 +27,10 @@ class Choice:
         """Return the numbers that some of the chosen rows had before."""
         raise NotImplementedError
 
+    def take_all(self) -> np.ndarray:
+        """Return the numbers that all the chosen rows had before."""
+        return self.take(np.arange(self.size))
+
     @cached_property
     def rows_key(self) -> str:
         """A cache key that changes whenever ``take`` would give other rows."""

@@ -253,9 +253,8 @@ class DatasetView(Source["DatasetView"]):
             return [self[row] for row in rows.tolist()]
         samples = self._read(rows, labelled=False)
         if isinstance(samples, Rows) and (samples.bare or not self._collates_itself()):
-            return list(
-                samples
-            )  # torch's collation needs a list; a user's may edit it.
+            # torch's collation needs a list, and a user's collater may edit it.
+            return list(samples)
         return samples
 
     def _collates_itself(self) -> bool:

@@ -260,7 +260,7 @@ class LoaderEpochs:
     def _resized(self, request: Request, saved: SavedPosition) -> SavedPosition:
         """Return a steered mix's state, with the rest of the epoch in today's batches.
 
-        A plain epoch has no such state, as it is drawn and divided all at once.
+        A fixed epoch has no such state, as it is drawn and divided all at once.
         """
         sizes = (ast.literal_eval(saved["settings"][name]) for name in _SIZES)
         trial = self._at(with_sizes(request, *sizes), saved)

@@ -23,7 +23,7 @@ from fairseq_ext.mix.windows import Windows
 from fairseq_ext.samples.rows import Rows, Samples, concatenate, take, with_ids
 
 #: For each mix above a corpus, from the outermost: its seed, and its name for it.
-Path = tuple[tuple[int, str], ...]
+PartPath = tuple[tuple[int, str], ...]
 
 
 class Mix(Routed):
@@ -42,10 +42,10 @@ class Mix(Routed):
         self,
         corpora: Sequence[Corpus],
         tree: Branch,
-        paths: Sequence[Path],
+        paths: Sequence[PartPath],
         one_corpus: bool,
     ) -> None:
-        flat: list[tuple[Corpus, Path]] = []
+        flat: list[tuple[Corpus, PartPath]] = []
         self.quota_tree = tree = _flattened(tree, corpora, paths, flat)
         self.children, self._paths = zip(*flat, strict=True)
         self.names = [_name_of(path) for path in self._paths]
@@ -296,8 +296,8 @@ def mixes_within(dataset: DatasetView) -> list[Mix]:
 def _flattened(
     node: Branch,
     corpora: Sequence[Corpus],
-    paths: Sequence[Path],
-    flat: list[tuple[Corpus, Path]],
+    paths: Sequence[PartPath],
+    flat: list[tuple[Corpus, PartPath]],
 ) -> Branch:
     """Add the corpora below ``node`` to ``flat``; return a tree with their sizes."""
     children: list[Branch | Leaf] = []
@@ -316,12 +316,12 @@ def _flattened(
     return Branch(node.rule, children)
 
 
-def _name_of(path: Path) -> str:
+def _name_of(path: PartPath) -> str:
     names = [name for _, name in reversed(path)]
     return reduce(lambda below, name: f"{name}/{below}".strip("/"), names)
 
 
-def _key_of(path: Path) -> int:
+def _key_of(path: PartPath) -> int:
     """Return the key of a corpus's permutation."""
     *outer, own = path
     return reduce(lambda key, mix: key_of(*mix, key), reversed(outer), key_of(*own))

@@ -1,4 +1,4 @@
-"""How far a plain epoch has got, in terms that hold for any number of ranks.
+"""How far a fixed epoch has got, in terms that hold for any number of ranks.
 
 The batches of an epoch stand in one queue, and the ranks take them in turn. A step is
 one batch for each rank. What has been trained is therefore the head of the queue.

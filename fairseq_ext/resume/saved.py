@@ -75,7 +75,7 @@ class SavedEpoch(TypedDict, total=False):
     #: The fingerprint of the round in progress.
     plan: str | None
 
-    # A plain epoch has these.
+    # A ``FixedEpoch`` has these.
     corpora: dict[str, SavedCursor]
     cursors: SavedInnerCursors
     stock_seed: int

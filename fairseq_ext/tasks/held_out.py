@@ -133,7 +133,7 @@ class _SharedSlice:
     def _picked(self, rows: int) -> np.ndarray:
         """Return the rows that the slice picks out of so many."""
         part = stretch_of(rows, **self.keys)
-        return part.take(np.arange(part.size))
+        return part.take_all()
 
     @cached_property
     def saved(self) -> SavedSlice:

@@ -9,7 +9,7 @@ from fairseq.data import ConcatDataset, FairseqDataset, LanguagePairDataset
 from fairseq.data.audio.raw_audio_dataset import RawAudioDataset
 from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset
 
-from fairseq_ext.core.lengths import BARE, Lengths, join_lengths, longest
+from fairseq_ext.core.lengths import BARE, Lengths, evenly, join_lengths, longest
 
 #: On so many rows, ``sizes`` is compared with ``num_tokens``.
 _PROBES = 16
@@ -79,7 +79,7 @@ def _ask(dataset: Any, hook: str, index: int) -> Any:
 
 def _agrees(dataset: Any, lengths: Lengths) -> bool:
     """Say whether ``num_tokens`` agrees with ``lengths``, on a few rows."""
-    rows = np.linspace(0, len(dataset) - 1, min(len(dataset), _PROBES), dtype=int)
+    rows = evenly(len(dataset), _PROBES)
     expected = longest({field: column[rows] for field, column in lengths.items()})
     asked = [_ask(dataset, "num_tokens", row) for row in rows.tolist()]
     return all(a is None or a == e for a, e in zip(asked, expected, strict=True))

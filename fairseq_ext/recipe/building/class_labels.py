@@ -73,7 +73,7 @@ def _used_rows(
     node: RecordsNode, table: RecordDataset, schema: type[Schema]
 ) -> np.ndarray:
     chosen = table_slice(TextReader(schema, None, "train"), node, len(table))
-    return chosen.take(np.arange(chosen.size))
+    return chosen.take_all()
 
 
 def _listed_names(recipe: Recipe) -> list[str] | None:

@@ -55,7 +55,7 @@ class Slicer:
             return [self._one_sliced(corpus, part) for corpus in corpora]
         starts = np.cumsum([0, *(len(corpus.rows) for corpus in corpora)])
         whole = stretch_of(int(starts[-1]), **part.set_keys())
-        rows = np.sort(whole.take(np.arange(whole.size)))
+        rows = np.sort(whole.take_all())
         kept = np.split(rows, rows.searchsorted(starts[1:-1]))
         return [
             corpus.rows.narrowed(Listed(own - start))
