@@ -11,7 +11,7 @@ from fairseq_ext.tasks.checkpoint.card import Card
 from fairseq_ext.tasks.metrics import Metrics
 from fairseq_ext.tasks.splits import Splits
 from fairseq_ext.tasks.text.translation_schema import TranslationSchema
-from support.corpora import config, origin, write_recipe
+from support.corpora import batches, config, origin, write_recipe
 
 MIX = "train: {corpora: {b: {binarized: b, ratio: 2}}}"
 
@@ -20,6 +20,15 @@ def stock_task(folder):
     recipe = write_recipe(folder, MIX)
     cfg = config(f"{folder / 'a'} --task ext_translation --recipe {recipe}")
     return TranslationTask.setup_task(cfg.task)
+
+
+def test_ext_translation_has_at_most_20_members_of_ours(task_for):
+    task = task_for(MIX, "--corpus-metrics")
+    assert batches(task)
+    assert task.state_dict()
+    ours = [name for name in dir(task) if name.lstrip("_").startswith("ext_")]
+    assert "ext_splits" in vars(task)
+    assert len(ours) <= 20, ours
 
 
 def test_the_splits_load_a_recipe_for_a_task_that_has_no_mixin(folder):
