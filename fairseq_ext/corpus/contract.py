@@ -23,6 +23,7 @@ from fairseq_ext.corpus.nesting import ADVICE, held
 from fairseq_ext.corpus.sources.raw_text import RawText
 from fairseq_ext.corpus.traits import MixKind, Traits, comes_from
 from fairseq_ext.corpus.uses import Uses
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples, with_ids
 from fairseq_ext.samples.seeding import seeded
@@ -240,6 +241,10 @@ class Source(FairseqDataset, Generic[View]):
     def corpus_of(self, indices: np.ndarray, epoch: int) -> np.ndarray:
         """Return each row's position in ``corpus_names``."""
         return np.zeros(len(indices), np.int64)
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        """Return the rows' files and lines: those of their first field."""
+        return Places.of(None, indices + 1)
 
     def locate(self, index: int, epoch: int) -> str:
         """Say where a row comes from: its file and line, if it has them."""

@@ -22,6 +22,7 @@ from fairseq_ext.corpus.steps import Step, Transform
 from fairseq_ext.corpus.traits import MixKind, Traits
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView, Ticket, positions_of
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples
 
@@ -257,6 +258,12 @@ class Corpus(Routed):
         if not self.steps:
             return self.source.max_lengths(numbers[0])
         return self.steps[-1].max_lengths(numbers[self.steps[-1].depth])
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        numbers = self.traced(indices)
+        if not self.steps:
+            return self.source.places(numbers[0], uses)
+        return self.steps[-1].places(numbers[self.steps[-1].depth], uses)
 
     def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
         numbers = self.traced(indices)

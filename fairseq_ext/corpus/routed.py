@@ -18,6 +18,7 @@ from fairseq_ext.corpus.lineage import NO_ROWS, Lineage
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import ByUse, DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples, concatenate, take
 
@@ -99,6 +100,11 @@ class Routed(ByUse, ABC):
             for n, r in parts
         ]
         return np.concatenate(found)[slice(None) if back is None else back]
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        parts, back = self.parts_of_uses(indices, uses)
+        found = Places.end_to_end([self.children[n].places(r, u) for n, r, u in parts])
+        return found if back is None else found.take(back)
 
     def locate(self, index: int, epoch: int) -> str:
         [(number, rows)], _ = self.parts(np.array([index]), epoch)

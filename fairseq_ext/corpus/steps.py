@@ -15,6 +15,7 @@ from fairseq_ext.corpus.measured import MeasuredLengths, measured
 from fairseq_ext.corpus.traits import Traits, comes_from
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples
 
@@ -131,6 +132,10 @@ class Step:
     def needs(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows of ``before`` that it may read for these."""
         return rows
+
+    def places(self, rows: np.ndarray, uses: Uses) -> Places:
+        """Return the lines that these uses of some rows are made of."""
+        return self.before.places(rows, uses)
 
     def _unchecked(self, rows: np.ndarray, uses: Uses) -> Samples:
         samples = self.before.fetch_uses(rows, uses)

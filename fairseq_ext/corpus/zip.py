@@ -19,6 +19,7 @@ from fairseq_ext.corpus.sources.raw_text import RawText
 from fairseq_ext.corpus.streaming import Stream
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView, Ticket
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.rows import Rows, Samples
 
 _Value = TypeVar("_Value")
@@ -52,6 +53,9 @@ class _Fields(DatasetView):
     @cached_property
     def padding(self) -> dict[str, int]:
         return self._named([field.padding for field in self.children])
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return self.children[0].places(indices, uses)
 
     def locate(self, index: int, epoch: int) -> str:
         return " and ".join(

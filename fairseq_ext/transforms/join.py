@@ -18,6 +18,7 @@ from fairseq_ext.corpus.contract import LengthTest
 from fairseq_ext.corpus.steps import Step, Transform
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.portable import Portable
 from fairseq_ext.samples.rows import Rows, Samples, as_rows, token_column
 from fairseq_ext.tokenizers.seams import Seam
@@ -213,6 +214,11 @@ class _Joining(Step):
         most = np.full(len(indices), self.transform.most - 1)
         return np.concatenate([indices, self._following(indices, most).flat()])
 
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        following = self._drawn(indices, uses)
+        members = self.before.places(*_members(indices, following, uses))
+        return members.grouped(following.lengths + 1)
+
     def apply(self, samples: Samples, indices: np.ndarray, uses: Uses) -> Samples:
         following = self._drawn(indices, uses)
         places = np.flatnonzero(following.lengths)
@@ -229,10 +235,8 @@ class _Joining(Step):
         self, firsts: np.ndarray, following: Ragged, uses: Uses
     ) -> dict[str, Ragged]:
         """Return the tokens, in each field, of rows joined with their followers."""
-        # The rows of each join: its first, and then the followers.
+        rows, theirs = _members(firsts, following, uses)
         counts = following.lengths
-        rows = np.insert(following.flat(), offsets_of(counts)[:-1], firsts)
-        theirs = uses.take(np.arange(len(firsts)).repeat(counts + 1))
         members = as_rows(self.before.fetch_uses(rows, theirs))
         bounds = offsets_of(counts + 1)
         lost = np.full(len(rows), self._overlap)
@@ -246,6 +250,15 @@ class _Joining(Step):
             lengths = np.diff(offsets_of(parts.lengths)[bounds])
             joins[field] = Ragged(parts.flat(), lengths)
         return joins
+
+
+def _members(
+    firsts: np.ndarray, following: Ragged, uses: Uses
+) -> tuple[np.ndarray, Uses]:
+    """Return the rows of some joins, each before its followers, and their uses."""
+    counts = following.lengths
+    rows = np.insert(following.flat(), offsets_of(counts)[:-1], firsts)
+    return rows, uses.take(np.arange(len(firsts)).repeat(counts + 1))
 
 
 def _token_fields(table: Rows) -> list[str]:

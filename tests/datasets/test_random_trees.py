@@ -13,6 +13,7 @@ from hypothesis import Phase, assume, example, given, note, settings
 from hypothesis import strategies as st
 
 import fairseq_ext as fx
+from fairseq_ext.corpus.uses import Uses
 from model.plain import UnfitError
 from model.trees import (
     MASK,
@@ -108,11 +109,16 @@ PLACES = {
 
 def check_places(dataset, rows, epoch, folder):
     """Each row knows its file and line. A join has those of its first row."""
+    places = dataset.places(np.arange(len(rows)), Uses(epoch))
+    firsts = places.counts.cumsum() - places.counts
     for index, row in enumerate(rows):
         kind, low, high = (token - 4 for token in row.source[:3])
         if kind in PLACES and not row.is_hidden:
             place = PLACES[kind].format(folder=folder, line=60 * high + low + 1)
             assert f" {place} " in f" {dataset.locate(index, epoch)} "
+            file, line = places.files[firsts[index]], places.lines[firsts[index]]
+            assert file is None or file.removesuffix(".bin") in place
+            assert line == 60 * high + low + 1
 
 
 def check_drops(dataset, lost, epoch):

@@ -24,6 +24,7 @@ from fairseq_ext.corpus.foreign.introspection import (
 from fairseq_ext.corpus.foreign.layouts import collating_part
 from fairseq_ext.corpus.foreign.lengths import declared_lengths
 from fairseq_ext.corpus.foreign.plain import PlainCollator, PlainReader, plain_reader
+from fairseq_ext.corpus.foreign.stock_places import stock_places
 from fairseq_ext.corpus.measured import measured
 from fairseq_ext.corpus.record import Corpus, record_of
 from fairseq_ext.corpus.routed import SameRows
@@ -31,6 +32,7 @@ from fairseq_ext.corpus.sources.stream import StreamDataset
 from fairseq_ext.corpus.traits import Traits, comes_from
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.padding import Collator
 from fairseq_ext.samples.rows import Samples
 from fairseq_ext.samples.seeding import reseed, seeded
@@ -183,6 +185,9 @@ class Adapter(DatasetView):
             )
         return super().lengths(indices, epoch)
 
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return stock_places(self.dataset, indices, uses)
+
     def _has_prefetched(self, indices: np.ndarray) -> bool:
         rows = self._prefetched
         if not len(rows):
@@ -257,6 +262,11 @@ class Subclassed(SameRows):
 
     def lengths_of_uses(self, indices: np.ndarray, uses: Uses) -> Lengths:
         return self.inner.lengths(indices, uses.epoch)
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        if self.inner.has_own_rows or _overrides(self.inner, "__getitem__"):
+            return Places.of(None, indices + 1)  # It may give any row for an index.
+        return super().places(indices, uses)
 
     @property
     def collator(self) -> Collator | None:

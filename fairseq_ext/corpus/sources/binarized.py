@@ -17,7 +17,9 @@ from fairseq_ext.core.lengths import BARE, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.core.watch import Watch
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.rows import Rows
 
 
@@ -64,6 +66,9 @@ class BinarizedDataset(DatasetView):
         if self._remap is not None:
             tokens = Ragged(self._remap.array.take(tokens.flat()), tokens.lengths)
         return Rows.of(tokens)
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return Places.of(f"{self.file.prefix}.bin", indices + 1)
 
     def locate(self, index: int, epoch: int) -> str:
         return f"line {index + 1} of {self.file.prefix}"

@@ -11,6 +11,7 @@ from fairseq_ext.core.ragged import Ragged, offsets_of, ranges
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
 
 
@@ -95,6 +96,11 @@ class _Blocks(DatasetView):
 
     def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
         return [(0, ranges(*self._table.array[:2, indices]))]
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        first, counts = self._table.array[:2, indices]
+        theirs = uses.take(np.arange(len(indices)).repeat(counts))
+        return self._lines.places(ranges(first, counts), theirs).grouped(counts)
 
     def locate(self, index: int, epoch: int) -> str:
         line = int(self._table.array[0, index])

@@ -16,6 +16,7 @@ from fairseq_ext.core.errors import printable_errors
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.formats.lines import lines_array, read_blocks
 from fairseq_ext.formats.numbers import (
@@ -25,7 +26,7 @@ from fairseq_ext.formats.numbers import (
     narrow,
     refuse,
 )
-from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.origin import Origin, Places
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.samples.rows import Rows
 
@@ -48,6 +49,9 @@ class Numbers(DatasetView):
 
     def lengths(self, indices: np.ndarray, epoch: int) -> Lengths:
         return {NO_TENSOR: np.ones(len(indices), np.int64)}
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return self._origin.places(indices)
 
     def locate(self, index: int, epoch: int) -> str:
         return self._origin(index)

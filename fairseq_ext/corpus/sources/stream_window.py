@@ -11,7 +11,9 @@ import numpy as np
 from fairseq_ext.core.lengths import Lengths
 from fairseq_ext.corpus.streaming import Stream
 from fairseq_ext.corpus.traits import NEW_ROWS, Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.samples.rows import Sample, Samples
 from fairseq_ext.samples.trees import digest, measure
 
@@ -93,6 +95,9 @@ class StreamWindow(DatasetView):
         self.enter_epoch(epoch)
         self._held_lengths = self._held_lengths or self._window_lengths()
         return {field: column[indices] for field, column in self._held_lengths.items()}
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return Places.of(None, (uses.epoch - 1) * self._size + indices + 1)
 
     def locate(self, index: int, epoch: int) -> str:
         return f"row {(epoch - 1) * self._size + index} of the stream"

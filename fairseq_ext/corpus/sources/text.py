@@ -27,7 +27,7 @@ from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import ByUse, DatasetView
-from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.origin import Origin, Places
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText
 from fairseq_ext.samples.rows import Rows, Sample
@@ -201,6 +201,9 @@ class _CachedTokens(ByUse):
         starts = len(self) * np.arange(self.variant_count)
         each = (self._tokens.lengths(indices + start) for start in starts)
         return {BARE: reduce(np.maximum, each)}
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return self._origin.places(indices)
 
     def locate(self, index: int, epoch: int) -> str:
         return self._origin(index)

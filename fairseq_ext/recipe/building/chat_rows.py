@@ -25,7 +25,7 @@ from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import ByUse
-from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.origin import Origin, Places
 from fairseq_ext.formats.streams import Progress
 from fairseq_ext.formats.tables.cell_types import TEXT
 from fairseq_ext.formats.texts import Content, Text
@@ -173,6 +173,9 @@ class ChatRows(ByUse):
                 "target": padding.join(Ragged(targets, lengths)),
             }
         )
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return self.origin.places(indices)
 
     def locate(self, index: int, epoch: int) -> str:
         return self.origin(index)

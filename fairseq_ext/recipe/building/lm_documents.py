@@ -21,6 +21,7 @@ from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.traits import Traits
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.origin import Places
 from fairseq_ext.recipe.building.raw_corpus import cached_integers
 from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.building.tokenizing import first_lines
@@ -116,6 +117,9 @@ class _Lines(DatasetView):
 
     def needs(self, indices: np.ndarray, epoch: int) -> list[tuple[int, np.ndarray]]:
         return [(0, np.unique(self._table.array[indices, 0]))]
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return self.children[0].places(self._table.array[indices, 0], uses)
 
     def locate(self, index: int, epoch: int) -> str:
         return str(self.children[0].locate(int(self._table.array[index, 0]), epoch))
