@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from fairseq_ext.cache.sharing import CacheMode, NotReadyError, cache_mode
 from fairseq_ext.core.errors import errors_from
+from fairseq_ext.formats.tables.conditions import is_ranked
 from fairseq_ext.formats.tables.table import TooManyBadRowsError
+from fairseq_ext.recipe.building.columns import tests_of
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.building.sources import Sources
 from fairseq_ext.recipe.nodes import FilesNode, Node, Recipe
@@ -92,8 +94,9 @@ def _shards(
 ) -> Iterator[tuple[FilesNode, list[Path]]]:
     with errors_from(node.context):
         shards = sources.reader.by_files(node)
-    if node.sampling is not None:
-        # The sampled pieces depend on a row's number in the whole corpus.
+        own_tests = tests_of(node, in_columns=False).values()
+    if node.sampling is not None or any(map(is_ranked, own_tests)):
+        # A row's sampled pieces, and its rank, depend on the whole corpus.
         yield node, [file for _, files in shards for file in files]
     else:
         yield from shards

@@ -23,7 +23,6 @@ from fairseq_ext.recipe.building.preprocessed import find_prefix
 from fairseq_ext.recipe.building.raw_corpus import Original
 from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
-from fairseq_ext.recipe.building.slice_hashes import row_hashes
 from fairseq_ext.recipe.building.slicing import Slicer
 from fairseq_ext.recipe.building.tokenizing import spec_of
 from fairseq_ext.recipe.functions import resolve
@@ -117,8 +116,7 @@ class _KeptRows:
     def corpora(self, split: str) -> list[RecipeCorpus]:
         if split not in self._splits:
             reader = TextReader(self._schema, self._pair, split)
-            hashes = partial(row_hashes, reader)
-            slicer = Slicer(partial(self._open, reader), hashes, self._without_held_out)
+            slicer = Slicer(partial(self._open, reader), reader, self._without_held_out)
             self._splits[split] = slicer.corpora(self._recipe.splits[split])
         return self._splits[split]
 

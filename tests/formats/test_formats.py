@@ -240,7 +240,7 @@ def test_where_is_the_same_in_every_format(load, suffix, where, kept):
     [
         ({"lang": {"min": 1}}, "line 2, column 'lang': 'de' is not a number"),
         ({"scor": 1}, "no column 'scor'"),
-        ({"score": {"least": 1}}, "`min`, `max` or `not`"),
+        ({"score": {"least": 1}}, "`bottom` or `not`"),
         ({"score": {"min": 2, "max": 1}}, "`min` is more than `max`"),
     ],
 )

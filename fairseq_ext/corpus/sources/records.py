@@ -17,11 +17,13 @@ from fairseq_ext.core.lengths import NO_TENSOR, Lengths
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.contract import Drop
 from fairseq_ext.corpus.traits import Traits
+from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.formats.origin import Origin
+from fairseq_ext.formats.origin import Origin, Places
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.tables.features import ColumnName, Feature, ImageFeature
 from fairseq_ext.formats.tables.options import RowRules, TableOptions
+from fairseq_ext.formats.tables.parts import Notes
 from fairseq_ext.formats.tables.table import Table
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.samples.portable import Portable
@@ -55,7 +57,8 @@ class RecordDataset(DatasetView):
         quoting: Whether quotes enclose cells. By default they do in CSV, and in TSV
             only if the file shows that a spreadsheet wrote them.
         skip_lines: Lines to skip at the top of each file.
-        where: Keeps the rows whose columns match, as in ``{"score": {"min": 1}}``.
+        where: Keeps the rows whose columns match, as in ``{"score": {"min": 1}}``
+            or, for the better half, ``{"score": {"top": 0.5}}``.
         bad_rows: ``"skip"`` drops and counts rows that are broken or lack a value.
         required: The fields of text in which an empty cell is a missing value.
         prefix: Put before the name of every field.
@@ -125,6 +128,15 @@ class RecordDataset(DatasetView):
     def fields(self) -> list[str]:
         return list(self._fields)
 
+    @property
+    def notes(self) -> Sequence[Notes]:
+        """What the reader found out about each file."""
+        return self._table.notes
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Return some rows' positions among all the files' rows, dropped ones too."""
+        return self._table.positions(rows)
+
     def column(self, field: str) -> pa.ChunkedArray:
         """Return a field's cells in all rows, before any transform."""
         return self._table.columns[self._stored_name(field)]
@@ -151,6 +163,9 @@ class RecordDataset(DatasetView):
 
     def __len__(self) -> int:
         return len(self._table)
+
+    def places(self, indices: np.ndarray, uses: Uses) -> Places:
+        return self.origin.places(indices)
 
     def locate(self, index: int, epoch: int) -> str:
         return self.origin(index)

@@ -64,9 +64,12 @@ def read_delimited(reading: Reading) -> Batches:
     positions = {c: find_column(c, header, where) for c in reading.columns(header)}
     rows = _Rows(reading, top, max(known, max(positions.values()) + 1))
     for cells in read_cells(reading, dialect, reading.progress):
-        kept = rows.good(cells)
+        kept, is_empty = rows.good(cells)
         starts, flat = np.asarray(cells.rows.offsets)[kept], cells.rows.values
-        columns = {column: flat.take(starts + at) for column, at in positions.items()}
+        columns = {
+            column: flat.take(pa.array(starts + at, mask=is_empty))
+            for column, at in positions.items()
+        }
         yield Batch(columns, cells.lines[kept], set(columns))
 
 
@@ -155,17 +158,24 @@ class _Rows:
         self._reading, self._top, self._known = reading, top, known
         self._header_line = 0 if reading.options.header is False else top[0]
         self._first_width = 0
-        #: In a table of one column: the first blank line since a value, and how many.
-        self._gap = self._gaps = 0
+        #: In a table of one column: the blank lines since the last value.
+        self._gaps: list[int] = []
 
-    def good(self, cells: Cells) -> np.ndarray:
-        """Return the positions of the good rows, having rejected the bad ones."""
+    def good(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the positions of the good rows, having rejected the bad ones.
+
+        With ``keeps_blank_rows``, a mask of those that are blank comes second.
+        """
+        keeps_blank_rows = self._reading.options.keeps_blank_rows
         line, header = self._top
         bounds = np.asarray(cells.rows.offsets)
         starts, ends = bounds[:-1], bounds[1:]
         widths, before = ends - starts, offsets_of(~is_blank(cells.rows.values))
         is_row = before[ends] > before[starts]
-        if len(header) == 1:
+        if len(header) == 1 and keeps_blank_rows:
+            # pandas writes "" for a missing value here, even with tabs.
+            is_row &= ~np.asarray(pc.equal(cells.rows.values, '""'))[starts]
+        elif len(header) == 1:
             is_row |= np.isin(cells.lines, cells.empty_cells)
             self._check_gaps(cells.lines, is_row)
         is_row &= cells.lines > self._header_line
@@ -181,14 +191,25 @@ class _Rows:
         is_good &= (widths == len(header)) | (widths == self._first_width)
         bad = np.flatnonzero(is_row & ~is_good)
         for at in bad[:1]:
-            self._reading.reject(
+            self._reading.leave_out(
                 f"{self._reading.at(cells.lines[at])}: this row has {widths[at]} "
                 f"cells, but line {line} has "
                 f"{self._known if is_pushed[at] else len(header)}. Look for a missing "
                 f"cell, or a delimiter or line break inside one. {_TITLE_FIX}",
-                len(bad),
+                cells.lines[bad].tolist(),
             )
-        return np.flatnonzero(is_good)
+        if not keeps_blank_rows:
+            return np.flatnonzero(is_good), None
+        is_blank_line = ~is_row & (cells.lines > self._header_line)
+        self._count_empty_last_lines(is_blank_line & (widths == 1))
+        kept = np.flatnonzero(is_good | is_blank_line)
+        return kept, is_blank_line[kept]
+
+    def _count_empty_last_lines(self, is_empty: np.ndarray) -> None:
+        if is_empty.all():
+            self._reading.empty_last_lines += len(is_empty)
+        else:
+            self._reading.empty_last_lines = int(is_empty[::-1].argmin())
 
     def _repeated_headers(self, cells: Cells, candidates: np.ndarray) -> np.ndarray:
         rows, header = np.flatnonzero(candidates), self._top[1]
@@ -197,7 +218,7 @@ class _Rows:
             rows = rows[np.asarray(pc.equal(found, pa.scalar(name, found.type)))]
         for line in cells.lines[rows[:1]]:
             fault = f"{self._reading.at(line)}: the header again. Remove this line"
-            self._reading.reject(fault, len(rows))
+            self._reading.leave_out(fault, cells.lines[rows].tolist())
         return rows
 
     def _check_gaps(self, lines: np.ndarray, is_row: np.ndarray) -> None:
@@ -205,12 +226,11 @@ class _Rows:
         last = lines[is_row].max(initial=0)
         blank = lines[~is_row & (lines > self._top[0])]
         inside = blank[blank < last]
-        if last and (count := self._gaps + len(inside)):
-            self._reading.reject(
-                f"{self._reading.at(self._gap or inside[0])}: in a table of one "
-                "column, a blank line may be a missing value. Fill it in or remove it",
-                count,
+        if last and (gaps := self._gaps + inside.tolist()):
+            self._reading.leave_out(
+                f"{self._reading.at(gaps[0])}: in a table of one column, a blank line "
+                "may be a missing value. Fill it in or remove it",
+                gaps,
             )
-            self._gap = self._gaps = 0
-        if len(after := blank[len(inside) :]):
-            self._gap, self._gaps = self._gap or int(after[0]), self._gaps + len(after)
+            self._gaps = []
+        self._gaps += blank[len(inside) :].tolist()

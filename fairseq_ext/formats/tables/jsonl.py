@@ -201,9 +201,10 @@ def _objects(block: str, first: int, reading: Reading) -> Iterator[Row]:
                 raise ValueError(f"more follows it at column {end + 1}")
         except (ValueError, RecursionError) as error:
             cause = re.sub(r": line 1 (column \d+).*", r" at \1", str(error))
-            reading.reject(
+            reading.leave_out(
                 f"{reading.at(number)}: not a row of JSON Lines ({cause}). Write one "
-                'whole object a line, such as {"text": "a", "label": 1}'
+                'whole object a line, such as {"text": "a", "label": 1}',
+                [number],
             )
         else:
             yield number, row

@@ -17,7 +17,7 @@ from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.rules import flag
 from fairseq_ext.formats.numbers import check_decimal
 from fairseq_ext.formats.streams import plain_suffix
-from fairseq_ext.formats.tables.conditions import Test, checked_test
+from fairseq_ext.formats.tables.conditions import Test, checked_test, is_ranked
 from fairseq_ext.formats.tables.features import (
     ColumnName,
     Feature,
@@ -55,7 +55,7 @@ _OTHER_FILES = {
     (".xlf", ".xliff", ".sdlxliff"): "an XLIFF file. Export it as TMX",
 }
 # Raising one of these loses every saved position, or every stored table.
-_TABLE_KEY_VERSION, _FILE_KEY_VERSION = 1, 2
+_TABLE_KEY_VERSION, _FILE_KEY_VERSION = 1, 3
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ class TableOptions:
     decimal: str | None = None
     quoting: bool | None = None
     skip_lines: int = 0
+    #: Whether a blank line of CSV or TSV is a row whose cells are all missing.
+    keeps_blank_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.header is not None:
@@ -129,6 +131,10 @@ class RowRules:
     @property
     def may_drop_rows(self) -> bool:
         return bool(self.where) or self.bad_rows != "error"
+
+    @property
+    def ranked_columns(self) -> list[ColumnName]:
+        return [column for column, test in self.where.items() if is_ranked(test)]
 
 
 def table_key(

@@ -30,6 +30,11 @@ class Notes(NamedTuple):
     bad_rows: int
     first_fault: str
     names: list[str]
+    empty_last_lines: int
+
+    @property
+    def rows_in_file(self) -> int:
+        return self.rows + self.where + self.bad_rows
 
 
 class _Survey(NamedTuple):
@@ -64,6 +69,11 @@ class TablePart:
     @cached_property
     def table(self) -> pa.Table:
         return self._open().read_all()
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each row's position among all the rows of the file, dropped ones too."""
+        return map_file(self.folder / "positions").view("<i8")
 
     def blocks(self, field: str) -> Iterator[pa.Array]:
         """Yield a field's cells, about a megabyte at a time."""

@@ -69,6 +69,10 @@ class Reading:
     names: Sequence[str] = ()
     bad_rows: int = 0
     first_fault: str | None = None
+    #: The lines of the bad rows that the reader has left out since its last batch.
+    left_out: list[int] = field(default_factory=list)
+    #: With ``keeps_blank_rows``, how many of the last rows are empty lines.
+    empty_last_lines: int = 0
 
     def columns(self, names: Sequence[str]) -> list[ColumnName]:
         """Return the columns to read from a file whose own columns are ``names``."""
@@ -88,6 +92,11 @@ class Reading:
             )
         self.bad_rows += rows
         self.first_fault = self.first_fault or fault
+
+    def leave_out(self, fault: str, lines: Sequence[int]) -> None:
+        """Reject rows that no batch will have. They still count as rows of the file."""
+        self.reject(fault, len(lines))
+        self.left_out += lines
 
     def empty(self) -> ValueError:
         return ValueError(

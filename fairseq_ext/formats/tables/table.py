@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.file_digests import file_digest, unchanged_check
+from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import printable
 from fairseq_ext.core.ragged import by_part, offsets_of
@@ -26,6 +28,7 @@ from fairseq_ext.formats.tables.cell_types import (
 )
 from fairseq_ext.formats.tables.conversion import column_numbers
 from fairseq_ext.formats.tables.features import (
+    ColumnName,
     Feature,
     Features,
     ImageFeature,
@@ -37,6 +40,7 @@ from fairseq_ext.formats.tables.options import (
     table_key,
 )
 from fairseq_ext.formats.tables.parts import ColumnText, TablePart
+from fairseq_ext.formats.tables.ranking import RANKED, RankedColumn
 from fairseq_ext.formats.tables.writer import TableReader
 
 logger = logging.getLogger(__name__)
@@ -55,6 +59,7 @@ class Table:
         key: Changes whenever the rows do. It is part of saved positions.
         entries: The names of its entries in the cache.
         dropped: For each reason, how many rows of the files were left out.
+        notes: What the reader found out about each file.
     """
 
     def __init__(
@@ -66,6 +71,8 @@ class Table:
     ) -> None:
         self._decimal = options.decimal
         sources = shared_map(lambda file: _Source(file, options, rules), files)
+        for column in rules.ranked_columns:
+            _rank(sources, column)
         hashes = [source.digest for source in sources]
         formats = [source.options.format for source in sources]
         self.key = table_key(hashes, formats, features, options, rules)
@@ -78,7 +85,7 @@ class Table:
             lines=[part.folder / "lines" for part in self._parts],
             units=[part.notes.unit for part in self._parts],
         )
-        notes = [part.notes for part in self._parts]
+        self.notes = notes = [part.notes for part in self._parts]
         self.dropped = {
             "bad_rows": sum(note.bad_rows for note in notes),
             "where": sum(note.where for note in notes),
@@ -114,6 +121,14 @@ class Table:
     def _filled(self) -> list[TablePart]:
         """The parts that have rows. An empty file's column types mean nothing."""
         return [part for part in self._parts if len(part)] or self._parts[:1]
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Return some rows' positions among all the files' rows, dropped ones too."""
+        starts = offsets_of([note.rows_in_file for note in self.notes])
+        positions = np.empty(len(rows), np.int64)
+        for number, at, inner in by_part(offsets_of(self.origin.counts), rows):
+            positions[at] = starts[number] + self._parts[number].positions[inner]
+        return positions
 
     def column_names(self, field: str) -> dict[str, str]:
         """Return the name of a field's column in each file."""
@@ -228,19 +243,39 @@ class _Source:
 
     def __init__(self, file: Path, options: TableOptions, rules: RowRules) -> None:
         self.file, self.options = file, options.for_file(file)
-        self._rules, self._check_unchanged = rules, unchanged_check(file)
+        self.rules, self._check_unchanged = rules, unchanged_check(file)
         self.digest = file_digest(file)
+        #: Each column that has `top` or `bottom`, with this file's number in it.
+        self.ranked: dict[ColumnName, tuple[RankedColumn, int]] = {}
 
     def part(
         self, features: Features | None, kinds: Mapping[str, pa.DataType]
     ) -> TablePart:
         def build(folder: Path) -> None:
-            reader = TableReader(self.file, features, self.options, self._rules, kinds)
-            reader.write(folder)
+            ranks = {name: own.ranks(at) for name, (own, at) in self.ranked.items()}
+            options, rules = self.options, self.rules
+            TableReader(self.file, features, options, rules, kinds, ranks).write(folder)
             self._check_unchanged()
 
-        key = file_key(self.digest, features, self.options, self._rules, kinds)
+        key = file_key(self.digest, features, self.options, self.rules, kinds)
+        for column, number in self.ranked.values():  # Ranks depend on the other files.
+            key = digest(key, column.entries, number)
         return TablePart(cached_entry("tables", key, build, [self.file]))
+
+
+def _rank(sources: Sequence[_Source], column: ColumnName) -> None:
+    """Read one column of all rows of the files, for ``top`` and ``bottom``."""
+
+    def read(source: _Source) -> TablePart:
+        # The table's own reading, which follows, checks a header that is not declared.
+        options = replace(source.options, header=source.options.header is not False)
+        whole = _Source(source.file, options, RowRules(bad_rows=source.rules.bad_rows))
+        return whole.part({RANKED: Feature(column, str, default="")}, {})
+
+    files, decimal = [source.file for source in sources], sources[0].options.decimal
+    ranked = RankedColumn(column, files, shared_map(read, sources), decimal)
+    for number, source in enumerate(sources):
+        source.ranked[column] = ranked, number
 
 
 def _parts(sources: Sequence[_Source], features: Features | None) -> list[TablePart]:

@@ -169,10 +169,11 @@ class _Units:
                 s for s in segments if _primary(s[0]) == bare(column)
             ]
             if len(found) > 1:
-                reading.reject(
+                reading.leave_out(
                     f"{reading.at(self._line)}: this unit has {column!r} twice, as "
                     f"{found[0][0]!r} and {found[1][0]!r}. If these differ, name one "
-                    "in `fields`"
+                    "in `fields`",
+                    [self._line],
                 )
                 return
             if found:

@@ -1,7 +1,8 @@
 """Reading one table into a cache entry, a batch at a time.
 
 An entry holds ``table.arrow`` (one column for each field), ``lines`` (int64: where
-each row starts in its file) and ``notes.json`` (see ``Notes``).
+each row starts in its file), ``positions`` (int64: its position among the file's rows,
+dropped ones included) and ``notes.json`` (see ``Notes``).
 
 Some things are known only at the end of a column: its type, and its decimal mark.
 They are guessed from the first batch. In the rare case that a later batch disagrees,
@@ -25,7 +26,7 @@ from fairseq_ext.formats.streams import Progress
 from fairseq_ext.formats.tables.arrow import read_arrow
 from fairseq_ext.formats.tables.cell_types import NestedValueError
 from fairseq_ext.formats.tables.composed import ComposedFeature, parts_of, with_composed
-from fairseq_ext.formats.tables.conditions import Condition
+from fairseq_ext.formats.tables.conditions import Condition, Ranks
 from fairseq_ext.formats.tables.conversion import MISSING, Converter
 from fairseq_ext.formats.tables.delimited import read_delimited
 from fairseq_ext.formats.tables.features import ColumnName, Feature, Features
@@ -50,7 +51,12 @@ class _ProvisionalError(ValueError):
 
 
 class TableReader:
-    """Reads one file into typed columns. ``kinds`` are types to widen fields to."""
+    """Reads one file into typed columns.
+
+    Args:
+        kinds: Types to widen fields to.
+        ranks: Those of the file's rows, in each column that has ``top`` or ``bottom``.
+    """
 
     def __init__(
         self,
@@ -59,9 +65,10 @@ class TableReader:
         options: TableOptions,
         rules: RowRules,
         kinds: Mapping[str, pa.DataType],
+        ranks: Mapping[ColumnName, Ranks],
     ) -> None:
         self.file, self._features, self._kinds = file, features, kinds
-        self.options, self.rules = options, rules
+        self.options, self.rules, self._ranks = options, rules, ranks
         self._converters: dict[str, Converter] = {}
         self._conditions: dict[ColumnName, Condition] = {}
         self._rows = self._unmatched = 0
@@ -93,6 +100,7 @@ class TableReader:
             # The path is left out, since the entry serves any copy of the file.
             first_fault=(reading.first_fault or "").removeprefix(str(self.file)),
             names=list(reading.names),
+            empty_last_lines=reading.empty_last_lines,
         )
         (folder / "notes.json").write_text(json.dumps(notes._asdict()))
 
@@ -118,18 +126,23 @@ class TableReader:
         """Make one pass over the file, and return its first provisional fault."""
         self._unmatched, self._rows, fault = 0, 0, None
         read = _READERS.get(self.options.format, read_delimited)
+        rows_before = 0
         with contextlib.closing(read(reading)) as batches:
             for batch in batches:
+                left_out, reading.left_out = np.sort(reading.left_out), []
+                positions = rows_before + np.arange(len(batch.lines))
+                positions += left_out.searchsorted(batch.lines)
+                rows_before += len(positions) + len(left_out)
                 if not self._converters:
                     self._begin(reading)
                 try:
-                    columns, lines = self._converted(batch, reading)
+                    columns, rows = self._converted(batch, positions, reading)
                 except _ProvisionalError as error:
                     fault = fault or str(error)
                     continue
                 if not any(c.has_changed for c in self._converters.values()):
-                    output.add(pa.table(columns), lines)
-                    self._rows += len(lines)
+                    output.add(pa.table(columns), batch.lines[rows], positions[rows])
+                    self._rows += len(rows)
         return fault
 
     def _begin(self, reading: Reading) -> None:
@@ -151,25 +164,31 @@ class TableReader:
             self._conditions[column] = Condition(test, Notation(decimal, delimiter))
 
     def _converted(
-        self, batch: Batch, reading: Reading
+        self, batch: Batch, positions: np.ndarray, reading: Reading
     ) -> tuple[dict[str, pa.Array], np.ndarray]:
-        lines, converters = batch.lines, self._converters
+        """Return the cells of the rows that are kept, and which of the batch's rows."""
+        rows, converters = np.arange(len(positions)), self._converters
 
         @contextlib.contextmanager
         def located(column: ColumnName, notation: Notation) -> Iterator[None]:
             try:
                 yield
             except CellError as error:
-                where = f"{reading.at(lines[error.row])}, column {column!r}"
+                where = f"{reading.at(batch.lines[rows[error.row]])}, column {column!r}"
                 if isinstance(error, NestedValueError):
                     raise ValueError(f"{where}: {error.advice(column)}") from None
                 kind = _ProvisionalError if notation.is_used else ValueError
                 raise kind(f"{where}: {error}") from None
 
-        kept = np.ones(len(lines), bool)
+        kept = np.ones(len(rows), bool)
         for column, condition in self._conditions.items():
+            ranks = (
+                self._ranks[column].take(positions) if column in self._ranks else None
+            )
             with located(column, condition.notation):
-                kept &= condition(batch.columns[column], batch.nested.get(column))
+                kept &= condition(
+                    batch.columns[column], batch.nested.get(column), ranks
+                )
         self._unmatched += int((~kept).sum())
         for feature in (self._features or {}).values():
             if isinstance(feature, ComposedFeature):
@@ -177,9 +196,9 @@ class TableReader:
         for converter in converters.values():
             kept &= ~_nested_rows(batch, converter, kept, reading)
         cells = {name: batch.columns[c.column] for name, c in converters.items()}
-        cells, lines = _only(cells, lines, kept)
+        cells, rows = _only(cells, rows, kept)
 
-        kept = np.ones(len(lines), bool)
+        kept = np.ones(len(rows), bool)
         for name, converter in converters.items():
             column = converter.column
             with located(column, converter.notation):
@@ -187,15 +206,15 @@ class TableReader:
             if cells[name].null_count and reading.skips_bad_rows:
                 missing = np.flatnonzero(kept & np.asarray(cells[name].is_null()))
                 kept[missing] = False
-                for line in lines[missing[:1]]:
+                for line in batch.lines[rows[missing[:1]]]:
                     fault = f"{reading.at(line)}, column {column!r}: {MISSING}"
                     reading.reject(fault, len(missing))
-        cells, lines = _only(cells, lines, kept)
+        cells, rows = _only(cells, rows, kept)
 
         for name, converter in converters.items():
             with located(converter.column, converter.notation):
                 cells[name] = converter.convert(cells[name])
-        return cells, lines
+        return cells, rows
 
 
 def _nested_rows(
@@ -219,11 +238,11 @@ def _nested_rows(
 
 
 def _only(
-    cells: dict[str, pa.Array], lines: np.ndarray, kept: np.ndarray
+    cells: dict[str, pa.Array], rows: np.ndarray, kept: np.ndarray
 ) -> tuple[dict[str, pa.Array], np.ndarray]:
     if kept.all():
-        return cells, lines
-    return {name: column.filter(kept) for name, column in cells.items()}, lines[kept]
+        return cells, rows
+    return {name: column.filter(kept) for name, column in cells.items()}, rows[kept]
 
 
 class _ArrowOutput(contextlib.ExitStack):
@@ -233,17 +252,19 @@ class _ArrowOutput(contextlib.ExitStack):
         super().__init__()
         self._stream = self.enter_context(open(folder / "table.arrow", "wb"))  # noqa: SIM115
         self._lines = self.enter_context(open(folder / "lines", "wb"))  # noqa: SIM115
+        self._places = self.enter_context(open(folder / "positions", "wb"))  # noqa: SIM115
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
         self._tables: list[pa.Table] = []
         self._size = 0
 
-    def add(self, table: pa.Table, lines: np.ndarray) -> None:
+    def add(self, table: pa.Table, lines: np.ndarray, positions: np.ndarray) -> None:
         if self._writer is None:
             self._writer = self.enter_context(
                 pa.ipc.new_file(self._stream, table.schema)
             )
             self.callback(self._flush)
         self._lines.write(lines.astype("<i8").data)
+        self._places.write(positions.astype("<i8").data)
         self._tables.append(table)
         self._size += table.nbytes + 1024
         if self._size >= _CHUNK_BYTES:

@@ -7,7 +7,6 @@ every ratio and share is of the rows that are kept.
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import errors_from
@@ -20,7 +19,6 @@ from fairseq_ext.recipe.building.lm_documents import as_lines
 from fairseq_ext.recipe.building.maps import apply_step
 from fairseq_ext.recipe.building.mixing import check_batches, mix_split
 from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
-from fairseq_ext.recipe.building.slice_hashes import row_hashes
 from fairseq_ext.recipe.building.slicing import Slicer
 from fairseq_ext.recipe.building.sources import Sources
 from fairseq_ext.recipe.functions import resolve
@@ -109,8 +107,8 @@ class _SplitBuilder:
         # On a cold cache, each rank tokenises the files that no other rank has begun.
         files = [node for node in root.walk() if isinstance(node, FilesNode)]
         shared_map(self._open_early, files)
-        hashes = partial(row_hashes, self._sources.reader)
-        return Slicer(self._open, hashes, self._filter_and_map).corpora(root)
+        slicer = Slicer(self._open, self._sources.reader, self._filter_and_map)
+        return slicer.corpora(root)
 
     def _open_early(self, node: Node) -> None:
         with errors_from(node.context):

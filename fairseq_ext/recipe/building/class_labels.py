@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.sources.scalar import Numbers
 from fairseq_ext.formats.class_names import read_label_names
 from fairseq_ext.recipe.building.files import open_records
 from fairseq_ext.recipe.building.reading import TextReader
-from fairseq_ext.recipe.building.schema import Schema
-from fairseq_ext.recipe.building.slice_hashes import table_slice
+from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
+from fairseq_ext.recipe.building.slicing import Slicer
 from fairseq_ext.recipe.nodes import Recipe, RecordsNode
 from fairseq_ext.samples.trees import digest
 
@@ -72,8 +73,10 @@ def _integers(table: RecordDataset) -> np.ndarray | None:
 def _used_rows(
     node: RecordsNode, table: RecordDataset, schema: type[Schema]
 ) -> np.ndarray:
-    chosen = table_slice(TextReader(schema, None, "train"), node, len(table))
-    return chosen.take_all()
+    """Return the rows of a table that its node's own ``columns`` and slice leave."""
+    whole = RecipeCorpus(Corpus(table), node, None)
+    [left] = Slicer(lambda _: whole, TextReader(schema, None, "train")).corpora(node)
+    return left.rows.source_rows(np.arange(len(left.rows)))
 
 
 def _listed_names(recipe: Recipe) -> list[str] | None:

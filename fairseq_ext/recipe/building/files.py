@@ -18,6 +18,7 @@ from fairseq_ext.formats.streams import (
 from fairseq_ext.formats.tables.features import ColumnName, checked_column
 from fairseq_ext.recipe.building.chat_cells import ChatColumn
 from fairseq_ext.recipe.building.column_languages import check_column_languages
+from fairseq_ext.recipe.building.columns import tests_of
 from fairseq_ext.recipe.building.joined_columns import JoinedColumns
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.building.turn_roles import check_turn_roles
@@ -157,8 +158,9 @@ def open_records(
     ):
         listed = _column_list(columns.get("label", "label"))
         labels = {f"label{n}": Feature(column, str) for n, column in enumerate(listed)}
+    options = {**node.table_options, "where": tests_of(node, in_columns=False)}
     table = RecordDataset(
-        node.paths, features | labels, required=list(labels), **node.table_options
+        node.paths, features | labels, required=list(labels), **options
     )
     for field in table.fields:
         table.texts(field)  # Raises for a column of lists.

@@ -13,12 +13,13 @@ from fairseq_ext.core.draws import NOISE_RANGE, row_noise, threshold_of
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.lengths import blocks
 from fairseq_ext.corpus.lineage import NO_ROWS
-from fairseq_ext.corpus.rows import Choice, Listed
-from fairseq_ext.datasets.subset import stretch_of
+from fairseq_ext.corpus.rows import Listed
 from fairseq_ext.formats.row_hashes import TextHashes, hash_numbers
+from fairseq_ext.recipe.building.columns import column_text, is_in_columns
+from fairseq_ext.recipe.building.file_lines import FileLines
 from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.building.schema import RecipeCorpus
-from fairseq_ext.recipe.nodes import FilesNode, RecordsNode, Slice
+from fairseq_ext.recipe.nodes import FilesNode, RecordsNode, Slice, StoredNode
 from fairseq_ext.samples.rows import as_rows, token_column
 
 CONTENT = "content"
@@ -29,11 +30,26 @@ def row_hashes(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return a function from some indices of the corpus to an integer for each."""
     node, original = corpus.node, corpus.original
+    if (
+        isinstance(node, StoredNode)
+        and node.columns
+        and by != CONTENT
+        and is_in_columns(node, by)
+    ):
+        cells, lines = (
+            TextHashes(column_text(node.columns, by)),
+            FileLines(reader, corpus),
+        )
+        return lambda indices: _summed([cells.take(lines.of(indices))])
     stored: list[TextHashes] = []
     if isinstance(node, RecordsNode) or (isinstance(node, FilesNode) and by == CONTENT):
         stored = _text_hashes(reader, node, by)
     elif by != CONTENT or original is None:
-        kinds = "`text`, `records` or `binarized`" if by == CONTENT else "`records`"
+        kinds = (
+            "`text`, `records` or `binarized`"
+            if by == CONTENT
+            else "`records` or `columns`"
+        )
         raise ValueError(
             f"`by: {by}` needs {kinds}, but corpus {node.name!r} is `{node.kind}`"
         )
@@ -47,15 +63,6 @@ def row_hashes(
         return _summed([hash_numbers(side.flat(), side.lengths) for side in sides])
 
     return hashes
-
-
-def table_slice(reader: TextReader, node: RecordsNode, size: int) -> Choice:
-    """Return the rows of a table that its node's own slice takes."""
-    part = node.slice or Slice()
-    if part.by is None:
-        return stretch_of(size, **part.set_keys())
-    stored = _text_hashes(reader, node, part.by)
-    return by_hash(lambda rows: _summed([c.take(rows) for c in stored]), size, part)
 
 
 def by_hash(

@@ -8,20 +8,22 @@ from dataclasses import replace
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from
+from fairseq_ext.core.lengths import blocks
 from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.rows import Choice, Listed
 from fairseq_ext.datasets.subset import stretch_of
+from fairseq_ext.recipe.building.columns import matching_lines
+from fairseq_ext.recipe.building.file_lines import FileLines
+from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.building.schema import RecipeCorpus
-from fairseq_ext.recipe.building.slice_hashes import by_hash
-from fairseq_ext.recipe.nodes import Node, Slice
+from fairseq_ext.recipe.building.slice_hashes import by_hash, row_hashes
+from fairseq_ext.recipe.nodes import Node, Slice, StoredNode
 
-#: From a corpus and a slice's ``by`` to a function that hashes some of its rows.
-HashesOf = Callable[[RecipeCorpus, str], Callable[[np.ndarray], np.ndarray]]
 AfterSlice = Callable[[list[RecipeCorpus], Node], list[RecipeCorpus]]
 
 
 class Slicer:
-    """Returns the corpora below a node, with only the rows that the slices leave.
+    """Returns the corpora below a node, less the rows that ``columns`` and slices drop.
 
     Args:
         open_corpus: Opens the corpus of a leaf.
@@ -32,10 +34,10 @@ class Slicer:
     def __init__(
         self,
         open_corpus: Callable[[Node], RecipeCorpus],
-        hashes_of: HashesOf,
+        reader: TextReader,
         after_slice: AfterSlice | None = None,
     ) -> None:
-        self._open_corpus, self._hashes_of = open_corpus, hashes_of
+        self._open_corpus, self._reader = open_corpus, reader
         self._after_slice = after_slice
         # Equal slices of one corpus are one object, so that later steps can share it.
         self._slices: dict[tuple[Corpus, str], Corpus] = {}
@@ -43,11 +45,21 @@ class Slicer:
     def corpora(self, node: Node) -> list[RecipeCorpus]:
         corpora = [c for child in node.children.values() for c in self.corpora(child)]
         with errors_from(node.context):
-            corpora = corpora or [self._open_corpus(node)]
+            corpora = corpora or [self._matching(self._open_corpus(node))]
             if node.slice:
                 pairs = zip(corpora, self._sliced(corpora, node.slice), strict=True)
                 corpora = [replace(corpus, rows=rows) for corpus, rows in pairs]
             return self._after_slice(corpora, node) if self._after_slice else corpora
+
+    def _matching(self, corpus: RecipeCorpus) -> RecipeCorpus:
+        """Drop the rows whose ``columns`` do not pass ``where``."""
+        node, rows = corpus.node, corpus.rows
+        if not isinstance(node, StoredNode) or node.columns is None or not len(rows):
+            return corpus
+        lines = FileLines(self._reader, corpus)
+        matches = matching_lines(node, node.columns, lines.count)
+        dropped = [part[~matches[lines.of(part)]] for part in blocks(0, len(rows))]
+        return replace(corpus, rows=rows.without(np.concatenate(dropped), "where"))
 
     def _sliced(self, corpora: list[RecipeCorpus], part: Slice) -> list[Corpus]:
         """Slice the corpora as if laid end to end, and return what is left of each."""
@@ -69,6 +81,6 @@ class Slicer:
             if part.by is None:
                 choice = stretch_of(size, **part.set_keys())
             else:
-                choice = by_hash(self._hashes_of(corpus, part.by), size, part)
+                choice = by_hash(row_hashes(self._reader, corpus, part.by), size, part)
             self._slices[key] = corpus.rows.narrowed(choice)
         return self._slices[key]

@@ -2,12 +2,14 @@
 
 from fairseq_ext.recipe.nodes.kinds import (
     BinarizedNode,
+    Columns,
     FilesNode,
     FolderNode,
     MixNode,
     Node,
     PythonNode,
     RecordsNode,
+    StoredNode,
     SyntheticNode,
     TaskNode,
     TextNode,
@@ -19,6 +21,7 @@ from fairseq_ext.recipe.nodes.values import Function, Pair
 __all__ = [
     "SPLIT_KINDS",
     "BinarizedNode",
+    "Columns",
     "FilesNode",
     "Filter",
     "FolderNode",
@@ -30,6 +33,7 @@ __all__ = [
     "Recipe",
     "RecordsNode",
     "Slice",
+    "StoredNode",
     "SyntheticNode",
     "TaskNode",
     "TextNode",

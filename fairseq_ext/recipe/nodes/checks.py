@@ -7,7 +7,13 @@ import graphlib
 from fairseq_ext.augment import CHANGES
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.rules import schedule
-from fairseq_ext.recipe.nodes.kinds import FilesNode, MixNode, Node
+from fairseq_ext.recipe.nodes.kinds import (
+    FilesNode,
+    MixNode,
+    Node,
+    RecordsNode,
+    StoredNode,
+)
 from fairseq_ext.recipe.nodes.maps import swaps_sides
 from fairseq_ext.recipe.nodes.tree import split_kind
 from fairseq_ext.recipe.nodes.yaml_reader import suggestion
@@ -23,6 +29,7 @@ def check_splits(splits: dict[str, Node]) -> None:
                 _check_steering(node, split, splits)
         for _, corpus, steps in root.mapped_corpora():
             _check_augment(corpus, swaps_sides(steps))
+            _check_where(corpus)
     _check_held_out(splits)
 
 
@@ -117,6 +124,16 @@ def _check_augment(node: Node, is_swapped: bool) -> None:
                 "that noise. Read the corpus the other way round with `pair`, or give "
                 "the change a `field`"
             )
+
+
+def _check_where(node: Node) -> None:
+    if isinstance(node, RecordsNode) or not isinstance(node, StoredNode):
+        return
+    if node.conditions and node.columns is None:
+        raise ValueError(
+            f"{node.line_of('where')}: `where` goes with `records`, or with `columns`, "
+            f"a table that has a row for each line. Corpus {node.name!r} has neither"
+        )
 
 
 def _check_held_out(splits: dict[str, Node]) -> None:

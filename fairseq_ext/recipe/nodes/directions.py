@@ -15,7 +15,14 @@ from fairseq_ext.formats.streams import (
     plain_suffix,
 )
 from fairseq_ext.recipe.nodes.directed_paths import filled, find_paths
-from fairseq_ext.recipe.nodes.kinds import BinarizedNode, Node, RecordsNode, TextNode
+from fairseq_ext.recipe.nodes.kinds import (
+    BinarizedNode,
+    Columns,
+    Node,
+    RecordsNode,
+    StoredNode,
+    TextNode,
+)
 from fairseq_ext.recipe.nodes.table_keys import Column
 from fairseq_ext.recipe.nodes.values import Pair, one_or_more, read_pair
 from fairseq_ext.recipe.nodes.yaml_reader import Value
@@ -53,6 +60,9 @@ def with_languages(node: Node, recipe_folder: Path) -> Node:
     """Return a corpus with its ``pair`` in place of the placeholders."""
     if not isinstance(node, DIRECTED):
         return node
+    node = replace(
+        node, columns=_columns(node, recipe_folder), conditions=_conditions(node)
+    )
     if isinstance(node, BinarizedNode):
         return replace(
             node, folder=find_paths(node, node.folder, recipe_folder)[0].path
@@ -68,8 +78,7 @@ def with_languages(node: Node, recipe_folder: Path) -> Node:
     if isinstance(node, TextNode) or node.pair is None:
         return replace(node, paths=paths)
     fields = _fields(node, node.pair, [is_reversed for _, is_reversed in found])
-    conditions = _conditions(node, node.pair)
-    return replace(node, paths=paths, fields=fields, conditions=conditions)
+    return replace(node, paths=paths, fields=fields)
 
 
 def check_distinct(corpora: Sequence[Node]) -> None:
@@ -105,13 +114,21 @@ def _all_filled(value: Any, pair: Pair) -> Any:
     return filled(value, pair) if isinstance(value, str) else value
 
 
-def _conditions(node: RecordsNode, pair: Pair) -> dict[str | int, Any] | None:
-    """Return ``where`` for one direction."""
-    if node.conditions is None:
+def _columns(node: StoredNode, recipe_folder: Path) -> Columns | None:
+    """Return ``columns`` for one direction."""
+    if node.columns is None:
         return None
+    found = (find_paths(node, path, recipe_folder) for path in node.columns.paths)
+    return replace(node.columns, paths=[each.path for own in found for each in own])
+
+
+def _conditions(node: StoredNode) -> dict[str | int, Any] | None:
+    """Return ``where`` for one direction."""
+    if node.conditions is None or node.pair is None:
+        return node.conditions
     conditions: dict[str | int, Any] = {}
     for typed, typed_test in node.conditions.items():
-        column, test = _all_filled([typed, typed_test], pair)
+        column, test = _all_filled([typed, typed_test], node.pair)
         if conditions.setdefault(column, test) != test:
             raise ValueError(
                 f"{node.context}: `where` has two different tests for the column "

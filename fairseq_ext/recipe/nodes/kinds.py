@@ -189,7 +189,38 @@ class MixNode(_TextKeys):
         return has_weights or bool(self.weighting_keys)
 
 
-class FolderNode(Node):
+class _TableKeys(Settings):
+    """How to parse a table: for ``records``, and for ``columns``."""
+
+    header: bool | None = key(Value.flag, for_table=True)
+    format: str | None = key(Value.text, for_table=True)
+    delimiter: str | None = key(Value.text, for_table=True)
+    decimal: str | None = key(Value.text, for_table=True)
+    quoting: bool | None = key(Value.flag, for_table=True)
+    skip_lines: int | None = key(read_count, for_table=True)
+
+
+class Columns(_TableKeys):
+    """A table with a row for each line of a corpus."""
+
+    paths: list[Path] = key(read_paths, MISSING, name="file")
+    encoding: str | None = key(Value.text, for_table=True)
+
+
+def _read_columns(value: Value) -> Columns:
+    return Columns.read(value) if value.is_mapping else Columns(paths=read_paths(value))
+
+
+class StoredNode(Node):
+    """A corpus whose rows are stored in files, so that a table can go with them."""
+
+    columns: Columns | None = key(_read_columns, cached=False)
+    conditions: dict[str | int, Any] | None = key(
+        read_where, name="where", for_table=True
+    )
+
+
+class FolderNode(StoredNode):
     """A corpus that is one split of a data folder."""
 
     folder: Path
@@ -208,7 +239,7 @@ class TaskNode(FolderNode):
     label_dir: Path | None = key(Value.path)
 
 
-class FilesNode(_TextKeys):
+class FilesNode(_TextKeys, StoredNode):
     """A corpus whose text is read from files, tokenised and cached."""
 
     paths: list[Path] | dict[str, list[Path]]
@@ -230,7 +261,7 @@ class TextNode(FilesNode):
     )
 
 
-class RecordsNode(FilesNode):
+class RecordsNode(FilesNode, _TableKeys):
     kind = "records"
     paths: list[Path] = key(read_paths, MISSING, name="records")
     fields: Mapping[str, Column] | None = key(read_fields)
@@ -239,16 +270,6 @@ class RecordsNode(FilesNode):
     # Not saved: the data's checksum shows its effect, and a run from a release without
     # documents has to add it in order to resume.
     documents: bool | None = key(Value.flag, saved=False)
-
-    header: bool | None = key(Value.flag, for_table=True)
-    format: str | None = key(Value.text, for_table=True)
-    delimiter: str | None = key(Value.text, for_table=True)
-    decimal: str | None = key(Value.text, for_table=True)
-    quoting: bool | None = key(Value.flag, for_table=True)
-    skip_lines: int | None = key(read_count, for_table=True)
-    conditions: dict[str | int, Any] | None = key(
-        read_where, name="where", for_table=True
-    )
     bad_rows: str | None = key(one_of("error", "skip"), for_table=True)
 
     @property

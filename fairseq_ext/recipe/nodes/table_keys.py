@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from pathlib import Path
 
-from fairseq_ext.formats.tables.conditions import Test, checked_test
+from fairseq_ext.formats.tables.conditions import NUMBER_KEYS, Test, checked_test
 from fairseq_ext.recipe.nodes.values import (
     one_or_more,
     read_mapping,
@@ -73,7 +73,7 @@ def _read_column(value: Value) -> Column:
 
 def _read_test(value: Value) -> object:
     if value.is_mapping:
-        readers = {"min": read_signed, "max": read_signed, "not": _read_test}
+        readers = {**dict.fromkeys(NUMBER_KEYS, read_signed), "not": _read_test}
         return read_mapping(value, readers)
     if value.is_list:
         return [_read_test(item) for item in one_or_more(value)]
