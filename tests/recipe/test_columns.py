@@ -209,7 +209,7 @@ def test_vocab_and_prepare_heed_columns_and_ranks(folder, capsys):
     )
     flags = f"--recipe {recipe} -s de -t en"
     vocab.main(f"{flags} --dest {folder}/v".split())
-    assert (folder / "v/dict.de.txt").read_text().startswith("b1 2\nb2 2\n<mask>")
+    assert (folder / "v/dict.de.txt").read_text().startswith("b1 1\nb2 1\n<mask>")
     for shard in ("1/2", "2/2"):
         prepare.main(f"{folder}/v {flags} --shard {shard}".split())
     assert "train is ready: 2 rows" in capsys.readouterr().out
