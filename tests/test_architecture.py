@@ -8,7 +8,7 @@ from support.commands import PLUGIN
 
 LAYERS = [
     {"cli"},
-    {"preview", "adopt"},
+    {"preview", "adopt", "by_line"},
     {"tasks"},
     {"loader"},
     {"epochs", "metrics"},

@@ -5,16 +5,17 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 
-from fairseq_ext.formats.streams import matching_files
+from fairseq_ext.formats.streams import COMPRESSED_SUFFIXES, matching_files
 from fairseq_ext.recipe.building.files import text_prefixes
-from fairseq_ext.recipe.nodes import FolderNode, Pair, Recipe, TextNode
+from fairseq_ext.recipe.nodes import SPLIT_KINDS, FolderNode, Pair, Recipe, TextNode
 from fairseq_ext.recipe.nodes.contents import values_in
 
 
 def files_read(recipe: Recipe, pair: Pair | None) -> Iterator[Path]:
-    """Yield the files that a recipe names, and its data folders' dictionaries."""
+    """Yield the files that a recipe names, and those of its data folders."""
     for path in set(values_in(recipe, Path)):
         yield path
         if glob.has_magic(str(path)):
@@ -23,10 +24,13 @@ def files_read(recipe: Recipe, pair: Pair | None) -> Iterator[Path]:
         if isinstance(node, FolderNode):
             yield from node.folder.glob("dict*.txt")
             yield from node.folder.glob("*/dict.txt")
+            for split in [node.split] if node.split else SPLIT_KINDS:
+                yield from node.folder.glob(f"{glob.escape(split)}.*")
         elif isinstance(node, TextNode) and (languages := node.pair or pair):
             # With the language sh, `text: start/train` is start/train.sh.
             for prefix in text_prefixes(node, languages):
-                yield from (Path(f"{prefix}.{language}") for language in languages)
+                for language, end in product(languages, ("", *COMPRESSED_SUFFIXES)):
+                    yield Path(f"{prefix}.{language}{end}")
 
 
 def check_binarized_data(recipe: Recipe, dest: Path, *, trims: bool) -> None:

@@ -17,7 +17,7 @@ from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.building.dictionaries import check_same_ids
 from fairseq_ext.recipe.building.preprocessed import check_is_folder
-from fairseq_ext.recipe.building.schema import BuildInputs, Schema
+from fairseq_ext.recipe.building.schema import BuildInputs, RecipeCorpus, Schema
 from fairseq_ext.recipe.building.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair
 from fairseq_ext.tasks import run
@@ -111,6 +111,18 @@ class TaskSchema(Schema):
             usual = ("source", "target", BARE, "net_input.src_tokens")  # In fairseq.
             fields = list(dict.fromkeys((*self.fields, *usual)))
             yield from token_fields(view.fetch(rows, epoch), fields)
+
+    def finish_by_row(
+        self, corpus: RecipeCorpus, split: str
+    ) -> tuple[DatasetView, np.ndarray]:
+        """Return samples that each come from one row, and the row of each, to score."""
+        rows = self.finish(corpus, split)
+        if self.break_mode is not None or len(rows) != len(corpus.rows):
+            raise ValueError(
+                "this task's samples are not the corpus's lines, so they cannot be "
+                "scored. Use translation, a language model or CTC"
+            )
+        return rows, np.arange(len(rows))
 
     def cause_of_unknowns(self, corpus: DatasetView, field: str) -> str | None:
         """Explain a high rate of ``<unk>``, if its cause is not the tokenizer."""

@@ -26,6 +26,8 @@ _COMMANDS = {
         "show each corpus's share and loss from a run's log",
     ),
     "prepare": ("fairseq_ext.cli.prepare", "read a recipe's files into the cache"),
+    "score": ("fairseq_ext.cli.score", "write a model's loss on each line of a corpus"),
+    "translate": ("fairseq_ext.cli.translate", "translate each line of a corpus"),
     "cache": ("fairseq_ext.cli.cache", "list the cache, or remove unused entries"),
     "vocab": ("fairseq_ext.cli.vocab", "build dictionaries from a recipe"),
     "adopt": ("fairseq_ext.cli.adopt", "make a released model ready for a recipe"),
@@ -82,7 +84,7 @@ def _run(command: str, argv: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    listing = "\n".join(f"  {name:<9}{text}" for name, (_, text) in _COMMANDS.items())
+    listing = "\n".join(f"  {name:<11}{text}" for name, (_, text) in _COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="fairseq-ext",
         usage="%(prog)s [-h] [--version] COMMAND ...",

@@ -15,6 +15,7 @@ from fairseq_ext.formats.streams import (
     matching_files,
     plain_suffix,
 )
+from fairseq_ext.formats.tables.column_names import bare
 from fairseq_ext.formats.tables.features import ColumnName, checked_column
 from fairseq_ext.recipe.building.chat_cells import ChatColumn
 from fairseq_ext.recipe.building.column_languages import check_column_languages
@@ -135,11 +136,14 @@ def open_records(
     schema: type[Schema],
     pair: Pair | None = None,
     other: Mapping[str, Feature] | None = None,
+    *,
+    needs_target: bool = True,
 ) -> RecordDataset:
     """Open a table with the task's fields as text. Labels are ``label0`` and so on.
 
     Args:
         other: More columns to read, by the names that they get.
+        needs_target: If not, a table may lack a column `target` that `fields` omits.
     """
     fields = schema.fields_of(node)
     columns = _by_field(node.fields or {}, [*fields, *["label"] * schema.has_labels()])
@@ -159,6 +163,10 @@ def open_records(
         listed = _column_list(columns.get("label", "label"))
         labels = {f"label{n}": Feature(column, str) for n, column in enumerate(listed)}
     options = {**node.table_options, "where": tests_of(node, in_columns=False)}
+    if pair and not needs_target and "target" not in columns:
+        sources = RecordDataset(node.paths, {"source": features["source"]}, **options)
+        if not any("target" in map(bare, notes.names) for notes in sources.notes):
+            del features["target"]
     table = RecordDataset(
         node.paths, features | labels, required=list(labels), **options
     )

@@ -67,13 +67,27 @@ def as_lines(corpus: RecipeCorpus, schema: Schema) -> Corpus:
     return Corpus(_Lines(rows, spans))
 
 
+def in_pieces(
+    rows: DatasetView, limit: int, eos: int | None
+) -> tuple[DatasetView, np.ndarray]:
+    """Cut rows at ``limit`` tokens and after any ``eos``. Give each piece's row too."""
+    spans = _line_spans(rows, np.arange(len(rows)), eos, limit, adds_blanks=False)
+    return _Lines(rows, spans, keep=False), spans[:, 0]
+
+
 def _line_spans(
-    view: DatasetView, records: np.ndarray, eos: int, limit: int, adds_blanks: bool
+    view: DatasetView,
+    records: np.ndarray,
+    eos: int | None,
+    limit: int,
+    adds_blanks: bool,
 ) -> np.ndarray:
     """Return each line's record, its start in that record, and its length."""
     tokens = token_column(as_rows(view.fetch(records, 1)), "source")
     offsets = offsets_of(tokens.lengths)
-    bounds = np.union1d(np.flatnonzero(tokens.flat() == eos) + 1, offsets)
+    bounds = offsets
+    if eos is not None:
+        bounds = np.union1d(np.flatnonzero(tokens.flat() == eos) + 1, offsets)
     # A line beyond the limit is split into as many pieces as it takes.
     pieces = (np.diff(bounds) + limit - 1) // limit
     starts = bounds[:-1].repeat(pieces) + limit * ranges(np.zeros_like(pieces), pieces)
@@ -92,8 +106,10 @@ class _Lines(DatasetView):
 
     own_traits = Traits()
 
-    def __init__(self, records: DatasetView, table: np.ndarray) -> None:
-        self.children, self._table = (records,), StoredArray(table)
+    def __init__(
+        self, records: DatasetView, table: np.ndarray, *, keep: bool = True
+    ) -> None:
+        self.children, self._table = (records,), StoredArray(table, keep=keep)
 
     def __len__(self) -> int:
         return len(self._table.array)

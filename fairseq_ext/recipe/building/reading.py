@@ -5,7 +5,7 @@ No dictionary is needed here, so ``fairseq-ext vocab`` reads what training will.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +59,7 @@ class TextReader:
 
     def read(self, node: FilesNode) -> CorpusText:
         if isinstance(node, RecordsNode):
-            table = open_records(node, self._schema, self.pair_of(node))
+            table = self._table(node)
             fields = [f for f in self._schema.fields_of(node) if f in table.fields]
             return CorpusText({field: table.texts(field) for field in fields}, table)
         if not isinstance(node, TextNode):
@@ -74,7 +74,7 @@ class TextReader:
     def column(self, node: RecordsNode, name: str) -> Sequence[Text]:
         """Return any column of a table as text, with a cell for each of its rows."""
         other = {"by": Feature(name, str)}
-        table = open_records(node, self._schema, self.pair_of(node), other)
+        table = self._table(node, other)
         if len(table) != len(self.read(node).table or ()):
             raise ValueError(
                 f"some rows have no valid value in the column {name!r}, so `by` cannot "
@@ -91,6 +91,14 @@ class TextReader:
             paths = {field: [file] for field, file in zip(by_field, files, strict=True)}
             shards.append((replace(node, paths=paths), list(files)))
         return shards
+
+    def _table(
+        self, node: RecordsNode, other: Mapping[str, Feature] | None = None
+    ) -> RecordDataset:
+        needs_target = self.split_kind != "test"
+        return open_records(
+            node, self._schema, self.pair_of(node), other, needs_target=needs_target
+        )
 
     def _text_files(self, node: FilesNode) -> dict[str, list[Path]]:
         needs_target = self.split_kind != "test"

@@ -15,6 +15,7 @@ from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.sources.blocks import BlockDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.recipe.building.lm_documents import in_pieces
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import MixNode, Node, PythonNode, RecordsNode, split_kind
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES
@@ -99,6 +100,26 @@ class LanguageModelSchema(TaskSchema):
             return prompts.PaddedTargets(corpus.rows, self.dictionary("source").pad())
         return corpus.rows
 
+    def finish_by_row(
+        self, corpus: RecipeCorpus, split: str
+    ) -> tuple[DatasetView, np.ndarray]:
+        """Pack no rows together. Long text is cut into pieces, as in training."""
+        fields, eos = self.fields_of(corpus.node), self.dictionary("source").eos()
+        if fields == prompts.PROMPT_FIELDS:
+            return self._prompted(corpus), np.arange(len(corpus.rows))
+        if fields == (MESSAGES,):
+            return self._finished_chats(corpus), np.arange(len(corpus.rows))
+        if corpus.is_finished:
+            raise ValueError(
+                "its rows are blocks, and no lines. Give it as `binarized`"
+            )
+        is_running = self.break_mode == "none"
+        limit = self.task.args.tokens_per_sample if is_running else self._longest_row
+        line_end = eos if self.break_mode == "eos" else None
+        pieces, owners = in_pieces(corpus.rows, limit, line_end)
+        rows = pieces.map(_RowAsBlock(eos))
+        return rows if self._bos is None else rows.map(_PrependBos(self._bos)), owners
+
     def _blocks(self, lines: DatasetView) -> DatasetView:
         args, eos = self.task.args, self.dictionary("source").eos()
         if lines.traits.rows_vary:
@@ -124,9 +145,12 @@ class LanguageModelSchema(TaskSchema):
         rows.fetch(np.arange(min(len(rows), 1)), 1)  # A bad map fails before training.
         return rows
 
-    def _chats(self, corpus: RecipeCorpus) -> DatasetView:
+    def _finished_chats(self, corpus: RecipeCorpus) -> DatasetView:
         pad, eos = self.dictionary("source").pad(), self.dictionary("source").eos()
-        rows = corpus.rows.map(prompts.FinishChat(pad=pad, eos=eos, bos=self._bos))
+        return corpus.rows.map(prompts.FinishChat(pad=pad, eos=eos, bos=self._bos))
+
+    def _chats(self, corpus: RecipeCorpus) -> DatasetView:
+        rows, pad = self._finished_chats(corpus), self.dictionary("source").pad()
         if not corpus.maps:
             return rows
         # Only the tokens show how much of the responses a map has left.
