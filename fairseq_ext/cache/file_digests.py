@@ -12,6 +12,7 @@ from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest, hash_file
 from fairseq_ext.cache.folder import CacheError
 from fairseq_ext.cache.sharing import CacheMode, cache_mode, current_mode
+from fairseq_ext.core.watch import note_read
 
 # The coarsest file systems count time in steps of two seconds.
 _SETTLED_NANOSECONDS = 2 * 10**9
@@ -51,6 +52,7 @@ def file_digest(path: Path) -> str:
     A file that has only just changed is always hashed: a further write might not move
     its change time.
     """
+    note_read(path)
     status = os.stat(path)
     if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
         return hash_file(path)

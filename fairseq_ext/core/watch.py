@@ -1,4 +1,4 @@
-"""Noticing that a memory-mapped file has been written over.
+"""Noting the files that a dataset reads, and noticing that one was written over.
 
 A mapping shows the file's current bytes, so a run would otherwise go on reading new
 tokens at the old offsets.
@@ -9,10 +9,13 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
+import sys
+import sysconfig
 import zlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 #: A file up to this size is compared by checksum, so that ``touch`` is no change.
 _HASHED_BYTES = 1 << 18
@@ -39,15 +42,17 @@ class Watch:
 
     def __init__(self) -> None:
         self.stamps: dict[str, _Stamp] = {}
+        #: The files that it has read in other ways, as far as they are known.
+        self.read: set[str] = set()
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
-        """Record every file that is passed to ``note_mapped`` within this block."""
-        token = _collecting.set((*_collecting.get(), self))
+        """Record the files that ``note_mapped`` and ``note_read`` get in this block."""
+        _collecting.set((*_collecting.get(), self))
         try:
             yield
         finally:
-            _collecting.reset(token)
+            _collecting.set(tuple(w for w in _collecting.get() if w is not self))
 
     def is_unchanged(self) -> bool:
         """Say whether each path still leads to the file that was mapped, as it was."""
@@ -84,3 +89,38 @@ def note_mapped(path: str | os.PathLike[str]) -> None:
         stamp = _stamp(name)
         for watch in watches:
             watch.stamps[name] = stamp
+
+
+def note_read(path: str | os.PathLike[str]) -> None:
+    """Add a file that is not mapped to every watch that is collecting."""
+    for watch in _collecting.get():
+        watch.read.add(os.path.abspath(path))
+
+
+@contextlib.contextmanager
+def unnoted() -> Iterator[None]:
+    """Keep the files that are read in this block out of every watch."""
+    token = _collecting.set(())
+    try:
+        yield
+    finally:
+        _collecting.reset(token)
+
+
+@cache
+def note_opened_files() -> None:
+    """From now on, pass to ``note_read`` each file of data that Python opens to read.
+
+    There is no other way to learn what fairseq's or a user's loader has read.
+    """
+    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    no_data = "/proc/", "/sys/", "/dev/", "/etc/", *libraries
+
+    def hear(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and _collecting.get() and not isinstance(args[0], int):
+            path, is_read = os.fsdecode(args[0]), args[2] & os.O_ACCMODE == os.O_RDONLY
+            is_code = path.endswith((".py", ".pyc"))
+            if is_read and not (is_code or path.startswith(no_data)):
+                note_read(path)
+
+    sys.addaudithook(hear)

@@ -332,6 +332,11 @@ class Corpus(Routed):
         layout = [c.rows_key for c in self.rows], [step.depth for step in self.steps]
         return joint_key(layout, source, *(s.transform.code_key() for s in self.steps))
 
+    def file_hashes(self) -> list[str]:
+        # Another file of lines to exclude, or of columns, may leave as many rows.
+        by_file = (c for c in self.rows if c.reason in ("exclude", "where"))
+        return [*super().file_hashes(), *(choice.rows_key for choice in by_file)]
+
     def checksum(self, epoch: int) -> str:
         value = self.source.checksum(epoch)
         for _ in range(len(self.rows) + len(self.steps) + bool(self.unread)):

@@ -7,7 +7,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fairseq_ext.epochs.journal import Facts
 from fairseq_ext.planning.plan import Plan
+from fairseq_ext.planning.split_batches import dealt
 from fairseq_ext.resume.changes import Carryover
 from fairseq_ext.resume.position import Position
 from fairseq_ext.resume.saved import SavedEpoch, SavedPosition
@@ -38,6 +40,10 @@ class Round(NamedTuple):
     #: The batches of all ranks, in the order in which the ranks take them.
     spans: np.ndarray
     steps: int
+
+    def batches_of(self, rank: int, ranks: int, update_freq: int) -> np.ndarray:
+        """Return the span of a rank's batch in each step."""
+        return dealt(self.spans, self.steps, rank, ranks, update_freq)
 
 
 class Epoch(Protocol):
@@ -71,6 +77,12 @@ class Epoch(Protocol):
 
     def count_step(self) -> None:
         """Note that a step has been handed out."""
+
+    def count_skipped(self, rows: np.ndarray) -> None:
+        """Note that the round's next steps, which have these rows, are passed over."""
+
+    def round_facts(self) -> Facts:
+        """Return what replay.py needs, to plan the present round again."""
 
     def facts(self) -> dict[str, str]:
         """Return the facts on which all ranks must agree."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.plain_text import plural
+from fairseq_ext.corpus.lineage import NO_ROWS
 from fairseq_ext.epochs.epoch import Dealing, Round
+from fairseq_ext.epochs.journal import Facts
 from fairseq_ext.mix.record import Mix
 from fairseq_ext.planning.plan import Order, Plan, Request
 from fairseq_ext.planning.planner import Planner
@@ -48,6 +50,8 @@ class FixedEpoch:
         self._position: Position | EvenPosition | None = None
         self._round: Round | None = None
         self._steps_done = 0
+        #: The rows that --skip-updates has passed over since this launch began.
+        self._passed_over = NO_ROWS
 
     def _token_mixes(self) -> list[Mix]:
         """Return the mixes, outermost first, whose cursors depend on every epoch."""
@@ -183,7 +187,7 @@ class FixedEpoch:
         if planner.log is not None:
             planner.log.expected(
                 planner.view,
-                planner.figures(self.plan, position.skipped()),
+                planner.figures(self.plan, position.skipped(), self._passed_over),
                 self.number,
                 f": {plural(position.used, 'batch')}",
                 (planner.stage_of(self.number), 0),
@@ -195,6 +199,18 @@ class FixedEpoch:
 
     def count_step(self) -> None:
         self._steps_done += 1
+
+    def count_skipped(self, rows: np.ndarray) -> None:
+        self._passed_over = np.concatenate([self._passed_over, rows])
+        if isinstance(self._position, Position):
+            self._log(self._position)
+
+    def round_facts(self) -> Facts:
+        mix, position = self._planner.mix, self._position
+        own = position.to_dict() if position else {}
+        if mix is not None:
+            own["cursors"] = mix.windows.layout(self.number).cursors.tolist()
+        return {"request": self._request.to_dict(), "round": own}
 
     def facts(self) -> dict[str, str]:
         return {

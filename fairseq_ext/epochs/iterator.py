@@ -16,6 +16,7 @@ from fairseq_ext.epochs.ranks import compare_ranks
 from fairseq_ext.epochs.rounds import RoundIterator
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
+from fairseq_ext.epochs.turns import Turns
 from fairseq_ext.planning.plan import Plan, Request
 from fairseq_ext.planning.planner import Planner
 from fairseq_ext.planning.stock_order import stock_habits
@@ -44,6 +45,8 @@ class Training:
     steering: SteeringContext
     #: Returns what a resumed run needs, to notice that the held-out rows have changed.
     held_out: Callable[[], SavedHeldOut]
+    #: Only the iterator that the trainer takes its updates from has this.
+    turns: Turns | None = None
 
 
 class Steps(CountingIterator):
@@ -78,6 +81,7 @@ class RecipeIterator(EpochBatchIterator):
             self.grouped_shuffling,
             self.skip_remainder_batch,
         )
+        self._dealing = dealing
         self._settings = settings = _settings(planner, request, dealing)
         self._rounds = RoundIterator(
             planner, request, dealing, training.steering, settings.copy, self.epoch
@@ -156,9 +160,41 @@ class RecipeIterator(EpochBatchIterator):
         return steps
 
     def _steps(self) -> Steps:
-        steps = self._rounds.epoch.steps or range(0)
+        steps, turns = self._rounds.epoch.steps or range(0), self._training.turns
         workers = self.planner.workers(self.num_workers, self.buffer_size)
-        return Steps(self._rounds.batches(workers), steps.start, steps.stop)
+        stop = steps.stop - self._count_skipped_steps()
+        return Steps(self._rounds.batches(workers, turns), steps.start, stop)
+
+    def _count_skipped_steps(self) -> int:
+        """Return how many of the epoch's remaining steps --skip-updates takes."""
+        steps, turns = self._rounds.epoch.steps or (), self._training.turns
+        update_freq = self._dealing.update_freq(self.epoch)
+        return int(turns.skipped_steps(len(steps), update_freq).sum()) if turns else 0
+
+    @property
+    def next_epoch_idx(self) -> int:
+        # fairseq compares this with --max-epoch, and fails on an epoch with no update.
+        if self._cur_epoch_itr is None:
+            self._pass_skipped_epochs()
+        return int(super().next_epoch_idx)
+
+    def _pass_skipped_epochs(self) -> None:
+        """Move on, for as long as --skip-updates leaves nothing of the epoch."""
+        training, rounds = self._training, self._rounds
+        while training.turns and training.turns.next_skip is not None:
+            if self._next_epoch_itr is None:
+                rounds.begin(self.epoch, shuffle=True)
+            if self._count_skipped_steps() < len(rounds.epoch.steps or ()):
+                return
+            if training.seed_follows_epoch or training.has_sharded_data():
+                raise ValueError(
+                    f"--skip-updates leaves no update of epoch {self.epoch} to train, "
+                    "but fairseq sets up each epoch of this run anew. Skip fewer "
+                    "updates, or resume from an earlier checkpoint"
+                )
+            list(rounds.batches(self.planner.workers(0, 0), training.turns))
+            self.epoch, self._next_epoch_itr = self.epoch + 1, None
+            rounds.enter(self.epoch)
 
     def end_of_epoch(self) -> bool:
         return self._cur_epoch_itr is not None and not self._cur_epoch_itr.has_next()

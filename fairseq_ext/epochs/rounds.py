@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ import numpy as np
 from fairseq_ext.core.plain_text import plural
 from fairseq_ext.epochs.epoch import Dealing, Epoch, Round
 from fairseq_ext.epochs.fixed import FixedEpoch
+from fairseq_ext.epochs.journal import Facts
+from fairseq_ext.epochs.replay import check_of
 from fairseq_ext.epochs.steering.context import SteeringContext
 from fairseq_ext.epochs.steering.epoch import SteeredEpoch
+from fairseq_ext.epochs.turns import Turns
 from fairseq_ext.planning.plan import Request
 from fairseq_ext.planning.planner import Planner
-from fairseq_ext.planning.split_batches import dealt
 from fairseq_ext.resume.changes import (
     Carryover,
     ChangedError,
@@ -25,6 +28,7 @@ from fairseq_ext.resume.changes import (
     differences,
     listed,
 )
+from fairseq_ext.resume.describing import replays
 from fairseq_ext.resume.saved import SavedMix, SavedPosition, saved_mix
 from fairseq_ext.resume.versions import POSITION_VERSION, check_words, upgraded
 from fairseq_ext.workers import Workers, jobs_of
@@ -88,39 +92,79 @@ class RoundIterator:
         self.epoch = FixedEpoch(*parts, self.epoch.plan)
         self.epoch.begin(shuffle)
 
-    def batches(self, workers: Workers) -> Generator[Any, None, None]:
-        """Yield this rank's batches, to the end of the epoch that has been started."""
-        epoch = self.epoch
-        while (round_ := epoch.next_round()) is not None:
-            ranks, sizes = self._dealing.ranks, np.diff(round_.spans).ravel()
-            sizes = np.pad(sizes, (0, round_.steps * ranks - len(sizes)))
-            rows_by_step = iter(sizes.reshape(-1, ranks).sum(axis=1).tolist())
-            with contextlib.closing(self._run(round_, workers)) as batches:
-                for batch in batches:
-                    self.steps_done += 1
-                    self.rows_done += next(rows_by_step)
-                    epoch.count_step()
-                    yield batch
+    def batches(
+        self, workers: Workers, turns: Turns | None = None
+    ) -> Generator[Any, None, None]:
+        """Yield this rank's batches, to the end of the epoch that has been started.
 
-    def _run(self, round_: Round, workers: Workers) -> Generator[Any, None, None]:
-        (plan, spans, steps), dealing = round_, self._dealing
-        view, update_freq = self.planner.view, dealing.update_freq(plan.epoch)
-        mine = dealt(spans, steps, dealing.rank, dealing.ranks, update_freq)
+        Args:
+            turns: Training's, which has updates skipped and the journal written.
+        """
+        epoch, ranks = self.epoch, self._dealing.ranks
+        update_freq = self._dealing.update_freq(epoch.number)
+        while (round_ := epoch.next_round()) is not None:
+            sizes = np.diff(round_.spans).ravel()
+            sizes = np.pad(sizes, (0, round_.steps * ranks - len(sizes)))
+            rows_by_step = sizes.reshape(-1, ranks).sum(axis=1).tolist()
+            is_skipped = np.zeros(round_.steps, bool)
+            if turns is not None:
+                is_skipped = turns.skipped_steps(round_.steps, update_freq)
+                turns.begin_round(partial(self._round_facts, round_))
+            with contextlib.closing(self._run(round_, is_skipped, workers)) as batches:
+                for step, batch in enumerate(batches):
+                    if turns is not None and step % update_freq == 0:
+                        if turns.next_skip is not None:
+                            self._count_skipped(
+                                round_, is_skipped, step, turns.next_skip
+                            )
+                        turns.take(step)
+                    self.steps_done += 1
+                    self.rows_done += rows_by_step[step]
+                    epoch.count_step()
+                    if not is_skipped[step]:
+                        yield batch
+
+    def _run(
+        self, round_: Round, is_skipped: np.ndarray, workers: Workers
+    ) -> Generator[Any, None, None]:
+        plan, dealing, view = round_.plan, self._dealing, self.planner.view
+        update_freq = dealing.update_freq(plan.epoch)
+        mine = round_.batches_of(dealing.rank, dealing.ranks, update_freq)
+        mine[is_skipped] = 0  # Reading their rows may be just what fails.
         if view.supports_prefetch and len(rows := plan.rows(mine)):
             view.prefetch_rows(rows, plan.epoch)
         batches = (plan.indices[start:stop].astype(np.int64) for start, stop in mine)
         return workers.run(jobs_of(view, batches, plan.epoch, self._request.seed))
 
-    def _replays(self, epoch: int) -> dict[str, str]:
-        """Return a hash of the rows that each corpus's streams give in an epoch."""
-        corpora = self.planner.view.corpora.items()
-        found = {name: ",".join(corpus.replays(epoch)) for name, corpus in corpora}
-        return {name: digests for name, digests in found.items() if digests}
+    def _count_skipped(
+        self, round_: Round, is_skipped: np.ndarray, step: int, number: int
+    ) -> None:
+        """Count a stretch of skipped updates as dropped, if it begins at this step."""
+        if step and is_skipped[step - 1]:
+            return
+        steps = int(np.append(is_skipped[step:], False).argmin())
+        ranks, epoch = self._dealing.ranks, self.epoch
+        rows = round_.plan.rows(round_.spans[step * ranks : (step + steps) * ranks])
+        updates = -(-steps // self._dealing.update_freq(epoch.number))
+        logger.info(
+            "--skip-updates: skipping %s from update %d on, which drops %s",
+            *(plural(updates, "update"), number, plural(len(rows), "row")),
+        )
+        epoch.count_skipped(rows)
+
+    def _round_facts(self, round_: Round) -> Facts:
+        facts, number = self.epoch.round_facts(), self.epoch.number
+        facts["round"] |= {
+            "epoch": number,
+            "update_freq": self._dealing.update_freq(number),
+            "check": check_of(self.planner, round_.plan),
+        }
+        return facts
 
     def facts(self) -> dict[str, str]:
         """Return the facts on which all ranks must agree."""
-        replays = self._replays(self.epoch.number).items()
-        streams = {f"the rows of stream {name}": f"#{rows}" for name, rows in replays}
+        hashes = replays(self.planner.view, self.epoch.number).items()
+        streams = {f"the rows of stream {name}": f"#{rows}" for name, rows in hashes}
         return {**self._settings(), **streams, **self.epoch.facts()}
 
     def state(self, is_finished: bool) -> SavedPosition:
@@ -130,7 +174,7 @@ class RoundIterator:
             **self.epoch.state(is_finished),
             "version": POSITION_VERSION,
             "settings": self._settings(),
-            "streams": {"epoch": number, "rows": self._replays(number)},
+            "streams": {"epoch": number, "rows": replays(self.planner.view, number)},
         }
 
     def load(
@@ -164,7 +208,9 @@ class RoundIterator:
                 more = saved.get("notes", []) if is_data else []
                 raise changed(number, causes + more)
             if not causes and saved["streams"]["rows"]:
-                check_streams(saved, self._replays(saved["streams"]["epoch"]))
+                check_streams(
+                    saved, replays(self.planner.view, saved["streams"]["epoch"])
+                )
                 self.planner.enter(number)
             if "position" in saved and saved.get("is_before_version_4"):
                 check_words(self.planner.dataset, number)

@@ -38,21 +38,20 @@ def corpus_figures(
     epoch: int,
     units_per_second: float | None,
     *,
-    skipped: np.ndarray | None = None,
+    skipped: Mapping[str, np.ndarray] | None = None,
     unread: np.ndarray | None = None,
 ) -> Figures:
     """Return each corpus's figures, from the ``counts`` of a plan or of several.
 
     Args:
-        skipped: The rows and tokens that ``--skip-remainder-batch`` takes from each.
+        skipped: By flag, the rows and tokens that it takes from each corpus.
         unread: The rows and tokens of each stream's window that are never drawn. By
             default they follow from the counts.
     """
-    if skipped is None:
-        skipped = np.zeros((len(counts), 2), np.int64)
+    skipped = skipped or {}
     if unread is None:
         unread = _unread(dataset, counts, epoch)
-    planned = counts[:, :2] - skipped
+    planned = counts[:, :2] - sum(skipped.values())
     totals = np.maximum(planned.sum(axis=0), 1)
     figures, is_whole = {}, dataset.mix_kind == MixKind.PASSES
     earlier: list[list[Drop]] = [[] for _ in counts]
@@ -69,7 +68,7 @@ def corpus_figures(
             *earlier[number],
             Drop(LENGTH_LIMIT, *long),
             Drop("rest of the window", *unread[number].tolist()),
-            Drop("--skip-remainder-batch", *skipped[number].tolist()),
+            *(Drop(flag, *own[number].tolist()) for flag, own in skipped.items()),
         ):
             if drop.rows:
                 entry = drops.setdefault(drop.reason, {"rows": 0, "tokens": 0})

@@ -66,6 +66,17 @@ class Request:
     #: Whether a last batch that is not full is left out.
     drop_last: bool = False
 
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "order": self.order.value}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Request:
+        """Undo ``to_dict``, and JSON's turning of tuples into lists."""
+        values: dict[str, Any] = {**saved, "order": Order(saved["order"])}
+        if isinstance(saved["max_positions"], list):
+            values["max_positions"] = tuple(saved["max_positions"])
+        return cls(**values)
+
     @property
     def batch_limits(self) -> BatchLimits:
         return BatchLimits(self.max_tokens, self.max_rows, self.row_multiple)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fairseq_ext.corpus.foreign.adapter import as_view
+from fairseq_ext.corpus.lineage import NO_ROWS
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.mix.every_use import EveryUse
 from fairseq_ext.mix.record import Mix, mix_in, mixes_within, with_mix
@@ -152,13 +153,23 @@ class Planner:
         """Return the number of the stage of the schedules by epoch."""
         return bisect.bisect(self.dataset.stages, epoch)
 
-    def figures(self, plan: Plan, skipped: np.ndarray) -> Figures:
-        """Return each corpus's figures in a plan, without the ``skipped`` batches."""
+    def figures(
+        self, plan: Plan, skipped: np.ndarray, passed_over: np.ndarray = NO_ROWS
+    ) -> Figures:
+        """Return each corpus's figures in a plan.
+
+        Args:
+            skipped: The batches that ``--skip-remainder-batch`` takes from it.
+            passed_over: The rows that ``--skip-updates`` does.
+        """
         rows = plan.rows(plan.spans(np.asarray(skipped, np.int64)))
         return corpus_figures(
             self.view,
             plan.counts,
             plan.epoch,
             self.log.units_per_second if self.log else None,
-            skipped=count_rows(self.view, rows, plan.epoch),
+            skipped={
+                "--skip-remainder-batch": count_rows(self.view, rows, plan.epoch),
+                "--skip-updates": count_rows(self.view, passed_over, plan.epoch),
+            },
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ import torch
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.preview.effects import effects_of
 from fairseq_ext.tasks.mixin import RecipeTask
+from fairseq_ext.tasks.row_text import readable
 from fairseq_ext.tasks.unknowns import (
     Unknowns,
     evenly,
@@ -35,7 +35,7 @@ def read_contents(
     found = Unknowns(schema, view, indices[evenly(len(indices), most)], epoch)
     places = sorted({int(share * len(indices)) for share in _EXAMPLE_PLACES})
     shown = indices[places] if len(indices) else indices
-    effects = effects_of(view, indices, epoch, partial(_readable, task))
+    effects = effects_of(view, indices, epoch, partial(readable, task))
     return {
         "unknown_rate": found.rate,
         "warnings": warnings_for(schema, split, name, view.corpora[name], found),
@@ -50,24 +50,10 @@ def _decoded_row(
     """Return each field of one row as text."""
     schema, rows, shown = task.ext_schema, np.array([row]), {}
     for field, _, column in read_tokens(schema, view, rows, epoch):
-        shown[field] = _readable(task, field, column.row(0).tolist())
+        shown[field] = readable(task, field, column.row(0).tolist())
     if not schema.reads_label_files:
         [sample] = view.fetch(rows, epoch)
         if isinstance(sample, dict) and "label" in sample:
             label = torch.as_tensor(sample["label"]).tolist()
             shown["label"] = schema.label_text(label)
     return shown
-
-
-def _readable(task: RecipeTask, field: str, ids: list[int]) -> str:
-    """Return the symbols of some ids. GPT-2's are numbers, so they are made text."""
-    try:
-        dictionary, codec = task.ext_schema.dictionary(field), task.ext_card.codec
-    except ValueError:  # A field of the user's own may have no dictionary.
-        return " ".join(map(str, ids))
-    symbols = [dictionary[index] for index in ids if index != dictionary.pad()]
-    if codec is None:
-        return " ".join(symbols)
-    # Tags and special symbols stay apart from the runs of numbers between them.
-    runs = itertools.groupby(symbols, str.isdecimal)
-    return " ".join(codec.tokenizer.side(field).readable(list(run)) for _, run in runs)

@@ -33,6 +33,13 @@ def data_hash(corpus: DatasetView) -> str:
     return f"#{corpus.checksum(1)}" + (f", files #{key_of(*files):x}" if files else "")
 
 
+def replays(dataset: DatasetView, epoch: int) -> dict[str, str]:
+    """Return a hash of the rows that each corpus's streams give in an epoch."""
+    corpora = dataset.corpora.items()
+    found = {name: ",".join(corpus.replays(epoch)) for name, corpus in corpora}
+    return {name: digests for name, digests in found.items() if digests}
+
+
 def _rules(mix: Branch, path: str) -> Iterator[tuple[str, str]]:
     rule, names = mix.rule, [f"{path}{name}" for name in mix.rule.names]
     if isinstance(rule, Ratios):

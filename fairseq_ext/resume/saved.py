@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 import torch
+from typing_extensions import NotRequired
 
 
 class SavedCursor(TypedDict):
@@ -64,6 +65,8 @@ class SavedAccount(TypedDict):
     counts: dict[str, list[int]]
     #: For each stream, a bit for each of this epoch's rows.
     read: dict[str, torch.Tensor]
+    #: The rows and tokens among ``counts`` that ``--skip-updates`` has passed over.
+    skipped: NotRequired[dict[str, list[int]]]
 
 
 class SavedEpoch(TypedDict, total=False):

@@ -25,6 +25,11 @@ OPTIONS: Options = {
         False,
         "if the data has changed since a mid-epoch checkpoint, begin that epoch again",
     ),
+    "skip_updates": (
+        None,
+        "pass over the batches of these updates, as in 55,60-64; the next batches take "
+        "their numbers",
+    ),
     "keep_valid_subset": (
         False,
         "validate on --valid-subset even at its default, not on the recipe's splits",
@@ -52,7 +57,9 @@ _COMMAND_BY_FLAG = {
     "context_window": "fairseq-eval-lm",
     "model_overrides": "fairseq-validate",
 }
-_NO_TRAINING = {"restart_epoch": "it does not train. Remove the flag"}
+_NO_TRAINING = dict.fromkeys(
+    ("restart_epoch", "skip_updates"), "it does not train. Remove the flag"
+)
 _NO_VALIDATION = {"keep_valid_subset": "it does not validate. Remove the flag"}
 _NO_CORPORA = "it reads lines, and no corpora. Use fairseq-generate"
 #: The flags that each command has no way to honour, with the reasons.
@@ -91,6 +98,7 @@ def add_flags(parser: argparse.ArgumentParser, options: Options) -> None:
         "recipe": {"action": _Calling, "call": choice.use_recipe, "metavar": "FILE"},
         "keep_valid_subset": {"action": _Calling, "call": choice.keep, "nargs": 0},
         "batch_order": {"choices": BATCH_ORDERS},
+        "skip_updates": {"metavar": "LIST"},
         # --scoring sacrebleu reads this flag too. Unless it is typed, that option and
         # the task's must each keep their own default.
         "sacrebleu_tokenizer": {

@@ -28,6 +28,7 @@ from fairseq_ext.tasks.checks.verdict import Checks
 from fairseq_ext.tasks.held_out import HeldOutCheck
 from fairseq_ext.tasks.splits import Splits, corpus_names, has_one_corpus_batches
 from fairseq_ext.tasks.stock_data import has_own_batches, has_plain_sizes
+from fairseq_ext.tasks.tracing import Tracing
 
 
 class Iterators:
@@ -39,16 +40,21 @@ class Iterators:
         self._planners: dict[tuple[int, str, bool], Planner] = {}
         self._trainer: Callable[[], Any] = lambda: None
         self._is_checked = False
-        self._steering = SteeringContext(self._target, lambda: self._trainer())
+        self.tracing = tracing = Tracing(splits)
+        self._steering = SteeringContext(
+            self._target, lambda: self._trainer(), lambda: tracing.skipped_updates
+        )
         self._held_out = HeldOutCheck(splits)
 
     def meet_trainer(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
         self._held_out.check_slices()
+        self.tracing.meet_trainer(trainer)
 
     def start_from(self, checkpoint: dict[str, Any]) -> None:
         """Keep a resumed run's batch order, and compare its held-out rows."""
         self._held_out.start_from(checkpoint)
+        self.tracing.start_from(checkpoint)
         iterator = checkpoint.get("extra_state", {}).get("train_iterator") or {}
         saved = iterator.get("fairseq_ext", {}).get("settings", {})
         if saved.get("--batch-order") == "compact" and self._splits.is_as_stock:
@@ -68,6 +74,11 @@ class Iterators:
             is_fixed = self._settings.get("distributed_training", "fix_batches_to_gpus")
             return not is_fixed and not has_own_batches(dataset)
         return has_plain_sizes(dataset)
+
+    def note_stock_iterator(self, dataset: Any) -> None:
+        """Hear that a dataset gets the stock task's iterator, and not ours."""
+        if self._splits.name_of(dataset) == self._splits.training_name:
+            self.tracing.keep_files_only(dataset)
 
     def make(
         self,
@@ -108,8 +119,9 @@ class Iterators:
             self._order(dataset),
             one_corpus=has_one_corpus_batches(dataset, settings),
         )
-        split = self._splits.training_name
+        split, turns = self._splits.training_name, None
         if self._trainer() and self._splits.name_of(dataset) == split:
+            turns = self.tracing.turns_for(dataset, epoch, shard_id, num_shards)
             self._check_once(split, epoch)
         training = Training(
             tuple(settings.get("optimization", "update_freq", [1])),
@@ -120,9 +132,10 @@ class Iterators:
             self._splits.check_files,
             self._steering,
             self._held_out.state,
+            turns,
         )
         return RecipeIterator(
-            self._planner(dataset, request),
+            self.planner(dataset, request),
             request,
             training,
             seed=seed,
@@ -150,7 +163,7 @@ class Iterators:
         is_stock = self._splits.is_as_stock and not isinstance(dataset, DatasetView)
         return Order.STOCK if is_stock else Order.COMPACT
 
-    def _planner(self, dataset: Any, request: Request) -> Planner:
+    def planner(self, dataset: Any, request: Request) -> Planner:
         """Return the planner of a dataset under a limit. Forget unloaded datasets'."""
         in_use = {id(dataset), *map(id, self._task.datasets.values())}
         self._planners = {k: p for k, p in self._planners.items() if k[0] in in_use}

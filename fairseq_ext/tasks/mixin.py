@@ -112,6 +112,7 @@ class RecipeTask(_Stock):
         self.ext_metrics.note_iterator(dataset)
         if self.ext_iterators.can_plan(dataset):
             return self.ext_iterators.make(dataset, *args, **kwargs)
+        self.ext_iterators.note_stock_iterator(dataset)
         return super().get_batch_iterator(dataset, *args, **kwargs)
 
     # Steps.
@@ -167,8 +168,9 @@ class RecipeTask(_Stock):
         self.ext_iterators.start_from(checkpoint)
 
     def ext_complete_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Add the card to a checkpoint that is about to be written."""
+        """Add the card and the count of turns to a checkpoint, before it is written."""
         self.ext_card.write(checkpoint, self.ext_name_stock_task(checkpoint["cfg"]))
+        self.ext_iterators.tracing.write(checkpoint)
 
     @classmethod
     def ext_name_stock_task(cls, cfg: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fairseq_ext.tasks.mixin import RecipeTask
 _TYPES = {
     "recipe": Optional[str],  # noqa: UP045  (fairseq reads the type's text)
     "sacrebleu_tokenizer": Optional[str],  # noqa: UP045
+    "skip_updates": Any,  # In YAML, it may also be a number or a list.
     "batch_order": ChoiceEnum(list(BATCH_ORDERS)),
 }
 

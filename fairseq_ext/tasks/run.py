@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 from fairseq import checkpoint_utils
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import to_absolute_path
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 
 def _root(cfg: Any) -> Any:
@@ -62,6 +64,31 @@ def changed(cfg: Any, **values: Any) -> Iterator[None]:
     finally:
         for name, value in before.items():
             setattr(cfg, name, value)
+
+
+def plain_flags(cfg: Any) -> dict[str, Any]:
+    """Return the run's settings by group as JSON values, but for the model's.
+
+    A legacy task's one namespace is the group ``args``.
+    """
+    if (root := _root(cfg)) is None:
+        groups = {"args": vars(cfg)}
+    else:
+        sections = {**{name: root[name] for name in root}, "task": cfg}
+        groups = {
+            name: OmegaConf.to_container(section, resolve=True, enum_to_str=True)
+            for name, section in sections.items()
+            if isinstance(section, DictConfig) and name != "model"
+        }
+    flags: dict[str, Any] = json.loads(json.dumps(groups, default=str))
+    return flags
+
+
+def config_from(flags: dict[str, Any]) -> Any:
+    """Return the task's config, from what ``plain_flags`` returned."""
+    return (
+        Namespace(**flags["args"]) if "args" in flags else OmegaConf.create(flags).task
+    )
 
 
 def absolute(path: str) -> str:

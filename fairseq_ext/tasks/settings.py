@@ -15,6 +15,9 @@ from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.nodes.parse import load_recipe
 from fairseq_ext.tasks import run
 
+#: A setting that only ``fairseq-ext rows`` makes: the recipe as training read it.
+RECIPE_TEXT = "ext_recipe_text"
+
 
 class RunSettings:
     """The settings of the run that a task belongs to.
@@ -70,12 +73,14 @@ class RunSettings:
     @cached_property
     def recipe(self) -> Recipe | None:
         """The recipe, if one is named. A missing file is an error."""
-        return load_recipe(self.recipe_path) if self.recipe_path else None
+        text = self.get("common", RECIPE_TEXT)
+        return load_recipe(self.recipe_path, text) if self.recipe_path else None
 
     @property
     def recipe_if_present(self) -> Recipe | None:
         """The recipe, if its file exists. One that a checkpoint names may be gone."""
-        return self.recipe if os.path.exists(self.recipe_path or "") else None
+        is_present = os.path.exists(self.recipe_path or "")
+        return self.recipe if is_present or self.get("common", RECIPE_TEXT) else None
 
     @property
     def given_recipe(self) -> Recipe | None:

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 
-from runs.recipes import Mix, spelled_rows, target_length
+from runs.recipes import DICTIONARY, Mix, spelled_rows, target_length
 
 
 class Ledger:
     def __init__(self):
         #: By corpus number: each row's uses since the corpus last began its pass anew.
         self.uses = defaultdict(Counter)
+        #: By update: each of its rows, as ``fairseq-ext rows`` is to show it.
+        self.updates = {}
         self.begin_epoch()
 
     def begin_epoch(self):
@@ -24,6 +26,36 @@ class Ledger:
             tokens = sum(token != 1 for token in target)
             self.epoch_tokens[corpus] += tokens
             self.longest = max(self.longest, tokens)
+
+    def enter_update(self, update, steps, corpora, folder):
+        """Note the rows of an update, in place of any that had its number before."""
+        names = {corpus.number: name for name, corpus in corpora.items()}
+        found = self.updates[update] = []
+        for rank, batch in (pair for step in steps for pair in enumerate(step)):
+            sides = (batch["net_input"]["src_tokens"], batch["target"]) if batch else ()
+            for source, target in zip(*sides, strict=True):
+                rows = spelled_rows(target.tolist())
+                name = names[rows[0][0]]
+                lines = [(corpora[name].file(folder), row + 1) for _, row in rows]
+                text = [DICTIONARY.string(side[side != 1]) for side in (source, target)]
+                found.append((rank, name, lines, *text))
+
+    def check_traced(self, update, rows):
+        """``rows`` are what the journal gives for an update."""
+        found = [
+            (
+                row["rank"],
+                row["corpus"],
+                [
+                    (p["file"], p["line"] or p["row"])
+                    for p in (row, *row.get("others", []))
+                ],
+                row["text"]["source"],
+                row["text"]["target"],
+            )
+            for row in rows
+        ]
+        assert sorted(found) == sorted(self.updates[update])
 
     def rows_in_epoch(self, member):
         corpora = member.corpora().values() if isinstance(member, Mix) else [member]
@@ -44,7 +76,10 @@ class Ledger:
 
     def check_table(self, figures, corpora):
         """The log's table has the rows and tokens that the epoch's batches had."""
-        logged = {name: (own["rows"], own["tokens"]) for name, own in figures.items()}
+        logged = {}
+        for name, own in figures.items():  # The ledger has the skipped batches too.
+            skipped = own["drops"].get("--skip-updates", {"rows": 0, "tokens": 0})
+            logged[name] = tuple(own[k] + skipped[k] for k in ("rows", "tokens"))
         assert logged == {
             name: (self.rows_in_epoch(corpus), self.epoch_tokens[corpus.number])
             for name, corpus in corpora.items()
@@ -52,9 +87,8 @@ class Ledger:
         for name, corpus in corpora.items():
             if corpus.kind == "stream":  # Its unused rows never come back.
                 unused = corpus.rows - len(self.epoch_uses[corpus.number])
-                assert (
-                    sum(d["rows"] for d in figures[name]["drops"].values()) == unused
-                ), name
+                drops = {**figures[name]["drops"], "--skip-updates": {"rows": 0}}
+                assert sum(d["rows"] for d in drops.values()) == unused, name
 
     def check_shares(self, mix, epoch):
         """In an epoch whose weights are fixed, shares of rows are exact."""

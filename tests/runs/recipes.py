@@ -99,6 +99,10 @@ class Corpus(Member):
             return f"{files / 'text.de'}, line {row + 1}"
         return f"line {row + 1} of {files / 'train.de-en.de'}"
 
+    def file(self, folder):
+        name = {"text": "text.de", "binarized": "train.de-en.de.bin"}.get(self.kind)
+        return name and str(files_of(folder, self.number, self.rows) / name)
+
     def node(self, folder):
         if self.kind == "stream":
             function, args = "runs.recipes:stream", {"corpus": self.number}

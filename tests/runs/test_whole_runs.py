@@ -1,13 +1,16 @@
 """Whole runs of random recipes, against a ledger of the uses of every row.
 
-A run trains, validates, resumes on another cluster and has its recipe or data edited,
-in any order. RUNS sets how many are tried, as in ``RUNS=2000 pytest tests/runs``.
+A run trains, validates, resumes on another cluster, skips updates, is traced and has
+its recipe or data edited, in any order. RUNS sets how many are tried, as in
+``RUNS=2000 pytest tests/runs``.
 """
 
 import itertools
 import logging
 import os
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,11 +24,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from fairseq_ext.cli.rows import traced_rows
+from fairseq_ext.cli.verify import read_run
 from fairseq_ext.epochs.steering import probes
 from runs import recipes
 from runs.ledger import Ledger
 from runs.recipes import Corpus, spelled_rows, target_length
 from runs.training import Cluster, Training
+from support.corpora import assert_same
 
 clusters = st.builds(
     Cluster,
@@ -68,6 +74,9 @@ class WholeRun(RuleBasedStateMachine):
         self.tables = {}
         #: The epochs in which a resume has put drawn rows back, each with their corpus.
         self.put_back = set()
+        self.save_dir = Path(tempfile.mkdtemp(dir=folder))
+        #: All the numbers that --skip-updates has had. Each launch is given them again.
+        self.skips = []
         log.take()
 
     # Steps.
@@ -135,6 +144,46 @@ class WholeRun(RuleBasedStateMachine):
             is_resized = len(now[name]) != len(before[name])
             assert (f"corpus {name!r} begins its pass again" in text) == is_resized
 
+    @rule(
+        data=st.data(),
+        cluster=clusters,
+        overflows=st.lists(
+            st.sampled_from([False] * 4 + [True]), min_size=1, max_size=8
+        ),
+    )
+    def go_back_and_skip(self, data, cluster, overflows):
+        """Train on, then do so again without some updates. The others must recur."""
+        checkpoint, epoch = self.training.checkpoint(), self.training.epoch
+        self.launch(cluster, checkpoint)
+        if self.training.epoch != epoch:
+            self.ledger.begin_epoch()
+        turns = [
+            (self.training.updates + 1, is_dropped, self.update(is_dropped))
+            for is_dropped in (*overflows, False)
+        ]
+        numbers = [n for n, is_dropped, _ in turns[:-1] if not is_dropped]
+        new = [n for n in numbers if n not in self.skips and data.draw(st.booleans())]
+        self.skips += new
+        self.launch(cluster, checkpoint)
+        for number, is_dropped, steps in turns:
+            if is_dropped or number not in new:
+                if self.training.is_at_epoch_end:
+                    self.training.next_epoch()
+                again = self.next_update(is_dropped)
+                assert_same(list(map(list, again)), list(map(list, steps)), ignore=())
+        self.checks["skips"] += len(new)
+        self.log.take()  # The ledger has met these batches' tables already.
+
+    @rule(data=st.data())
+    def trace(self, data):
+        numbers = st.integers(1, self.training.updates)
+        self.check_rows(sorted(data.draw(st.sets(numbers, min_size=1, max_size=4))))
+
+    def teardown(self):
+        if self.training and self.training.updates:
+            last = self.training.updates
+            self.check_rows(sorted({*range(1, last, 1 + last // 6), last}))
+
     # What the steps are made of.
 
     def edit(self, kind, draw):
@@ -174,7 +223,8 @@ class WholeRun(RuleBasedStateMachine):
         (recipe := self.folder / "mix.yaml").write_text(text)
         data = recipes.files_of(self.folder, 0, 5)
         self.training = Training(
-            data, recipe, cluster, self.max_tokens, self.one_corpus, checkpoint
+            *(data, recipe, cluster, self.max_tokens, self.one_corpus),
+            *(checkpoint, self.save_dir, self.skips),
         )
         metrics.reset()
         assert self.training.corpus_names == list(self.mix.corpora())
@@ -221,13 +271,19 @@ class WholeRun(RuleBasedStateMachine):
         while not self.training.is_at_epoch_end:
             self.update()
 
+    def next_update(self, overflows):
+        number, steps = self.training.updates + 1, self.training.update(overflows)
+        self.ledger.enter_update(number, steps, self.mix.corpora(), self.folder)
+        return steps
+
     def update(self, overflows=False):
         training = self.training
         if training.is_at_epoch_end:
             training.next_epoch()
             self.ledger.begin_epoch()
         switched_off = self.switched_off()
-        for step in training.update(overflows):
+        steps = self.next_update(overflows)
+        for step in steps:
             batches = [batch for batch in step if batch]
             seen = set()
             for batch in batches:
@@ -244,12 +300,21 @@ class WholeRun(RuleBasedStateMachine):
         self.check_fairness(is_at_end)
         if is_at_end:
             self.check_epoch()
+        return steps
 
     # Checks.
 
+    def check_rows(self, updates):
+        rows = list(traced_rows(read_run(self.save_dir), updates))
+        for update in updates:
+            self.ledger.check_traced(update, [r for r in rows if r["update"] == update])
+        self.checks["traced"] += len(updates)
+        self.log.take()
+
     def switched_off(self):
         """Return the names of the corpora that a weight of 0 now keeps out."""
-        moment, names = (self.training.epoch, self.training.updates), self.mix.corpora()
+        updates = self.training.updates + len(self.skips)
+        moment, names = (self.training.epoch, updates), self.mix.corpora()
         return {
             name
             for prefix, mix in self.mix.mixes()
@@ -359,4 +424,6 @@ def test_a_whole_run_agrees_with_the_ledger(tmp_path, monkeypatch):
         "places",
         "token shares",
         "kept weights",
+        "traced",
+        "skips",
     }

@@ -29,15 +29,19 @@ def _config(data, recipe):
 class Training:
     """One launch of fairseq-train. It stands in for the trainer too."""
 
-    def __init__(self, data, recipe, cluster, max_tokens, one_corpus, checkpoint=None):
+    def __init__(
+        self, data, recipe, cluster, max_tokens, one_corpus, checkpoint, save_dir, skips
+    ):
         self.cluster, self.max_tokens = cluster, max_tokens
         cfg = _config(data, recipe)
         cfg.optimization.update_freq = [cluster.update_freq]
         cfg.task.one_corpus_batches = one_corpus
+        cfg.checkpoint.save_dir = str(save_dir)
+        cfg.task.skip_updates = ",".join(map(str, skips))
         self._tasks = [tasks.setup_task(cfg.task) for _ in range(cluster.ranks)]
         self.updates = checkpoint["updates"] if checkpoint else 0
-        for task in self._tasks:
-            task.ext_meet_trainer(self)
+        for task in self._tasks if checkpoint else ():
+            task.ext_iterators.tracing.start_from(checkpoint)
         self._open_epoch(checkpoint["iterator"]["epoch"] if checkpoint else 1)
         for own in self._iterators if checkpoint else ():
             own.load_state_dict(checkpoint["iterator"])
@@ -46,17 +50,20 @@ class Training:
     def get_num_updates(self):
         return self.updates
 
-    def _each_ranks_iterator(self, split, **arguments):
-        found = [
-            iterator(task, split, num_shards=len(self._tasks), shard_id=n, **arguments)
-            for n, task in enumerate(self._tasks)
-        ]
+    def _each_ranks_iterator(self, split, is_training=False, **arguments):
+        found = []
+        for rank, task in enumerate(self._tasks):
+            if is_training:
+                task.ext_meet_trainer(self)
+            ranks = {"num_shards": len(self._tasks), "shard_id": rank}
+            found.append(iterator(task, split, **ranks, **arguments))
         assert all(own.first_batch for own in found)  # The trainer's dummy batch.
         return found
 
     def _open_epoch(self, epoch):
         self._iterators = self._each_ranks_iterator(
             "train",
+            is_training=True,
             max_tokens=self.max_tokens,
             epoch=epoch,
             num_workers=self.cluster.workers,
@@ -111,6 +118,12 @@ class Training:
 
     def checkpoint(self):
         file = io.BytesIO()
-        torch.save({"updates": self.updates, "iterator": self.position()}, file)
+        state = {
+            "updates": self.updates,
+            "iterator": self.position(),
+            "extra_state": {},
+        }
+        self._tasks[0].ext_iterators.tracing.write(state)
+        torch.save(state, file)
         file.seek(0)
         return torch.load(file, weights_only=True)

@@ -26,6 +26,8 @@ class Account:
         self._drawing, self._log = drawing, log
         self._names = drawing.view.corpus_names
         self._counts = np.zeros((len(self._names), 4), np.int64)
+        #: Of those rows and tokens, the ones that --skip-updates has passed over.
+        self._skipped = np.zeros((len(self._names), 2), np.int64)
         self._batches = 0
         #: After a resume from a position without counts, the update they start from.
         self._since: int | None = None
@@ -71,6 +73,9 @@ class Account:
             own = rows % len(self._drawing.view) - self._drawing.starts[number]
             is_read[own[(own >= 0) & (own < len(is_read))]] = True
 
+    def add_skipped(self, rows: np.ndarray) -> None:
+        self._skipped += count_rows(self._drawing.view, rows, self._drawing.epoch)
+
     def log_counted(self) -> None:
         """Log what the epoch has given, now that it has ended."""
         if self._log is None:
@@ -82,7 +87,10 @@ class Account:
             rows = np.flatnonzero(~is_read) + drawing.starts[number]
             unread += count_rows(view, rows, epoch)
         rate = self._log.units_per_second
-        figures = corpus_figures(view, self._counts, epoch, rate, unread=unread)
+        skipped = {"--skip-updates": self._skipped}
+        figures = corpus_figures(
+            view, self._counts, epoch, rate, skipped=skipped, unread=unread
+        )
         since = (
             "" if self._since is None else f" from the round of update {self._since:,}"
         )
@@ -108,7 +116,7 @@ class Account:
 
     def state(self) -> SavedAccount:
         members = self._drawing.mix.names
-        return {
+        saved: SavedAccount = {
             "batches": self._batches,
             "since": self._since,
             "counts": dict(zip(self._names, self._counts.tolist(), strict=True)),
@@ -117,6 +125,10 @@ class Account:
                 for number, is_read in self._is_read.items()
             },
         }
+        if self._skipped.any():
+            skipped = self._skipped.tolist()
+            saved["skipped"] = dict(zip(self._names, skipped, strict=True))
+        return saved
 
     def restore(self, saved: SavedAccount | None, update: int) -> None:
         """Go on from saved counts. Without any, count from the round in progress."""
@@ -125,6 +137,8 @@ class Account:
             return
         self._batches, self._since = saved["batches"], saved["since"]
         self._counts = np.array([saved["counts"][name] for name in self._names])
+        if "skipped" in saved:
+            self._skipped = np.array([saved["skipped"][name] for name in self._names])
         for number, is_read in self._is_read.items():
             bits = np.asarray(saved["read"][self._drawing.mix.names[number]], np.uint8)
             is_read[:] = np.unpackbits(bits, count=len(is_read))

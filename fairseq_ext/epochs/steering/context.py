@@ -48,6 +48,9 @@ class SteeringContext:
     target_of: Callable[[str], Target]
     #: Returns fairseq's trainer, or None outside fairseq-train.
     trainer: Callable[[], Any] = _no_trainer
+    #: Returns how many updates ``--skip-updates`` has passed over. They count for the
+    #: weights, so that the other rounds stay as they would have been.
+    skipped_updates: Callable[[], int] = int
     #: The cursors, weights and count of updates with which an epoch begins, by its
     #: number. Only one epoch is ever listed.
     starts: dict[int, SavedMix] = field(default_factory=dict)

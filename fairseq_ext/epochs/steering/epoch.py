@@ -12,6 +12,7 @@ import numpy as np
 from fairseq_ext.core.hashing import key_of
 from fairseq_ext.core.plain_text import plural
 from fairseq_ext.epochs.epoch import Dealing, Round
+from fairseq_ext.epochs.journal import Facts
 from fairseq_ext.epochs.steering.account import Account
 from fairseq_ext.epochs.steering.adapting import Adapting
 from fairseq_ext.epochs.steering.context import SteeringContext
@@ -45,6 +46,29 @@ class _Progress:
     round: RoundQuotas | None = None
     #: The steps of the present round that have been handed out.
     steps: int = 0
+
+
+def _start(
+    batches: int, key: int, request: Request, dealing: Dealing, shuffle: bool
+) -> Position:
+    grouped = dealing.grouped or request.one_corpus
+    return Position(batches, key % (1 << 32), shuffle, grouped, dealing.ranks, batches)
+
+
+def planned_round(
+    drawing: Drawing, draw: RoundQuotas, dealing: Dealing, shuffle: bool
+) -> Round:
+    """Plan a whole round, from where the cursors stand."""
+    plan, ranks = drawing.plan(draw.quotas, draw.key), dealing.ranks
+    steps = draw.batches // ranks
+    queue = _start(draw.batches, draw.key, drawing.request, dealing, shuffle).queue()
+    if dealing.even:
+        spans = plan.spans(np.arange(len(plan)))
+        return Round(
+            plan, without_empty(spans, plan.owners, ranks, steps)[queue], steps
+        )
+    plan = plan.split(ranks, draw.batches)
+    return Round(plan, plan.spans(queue), steps)
 
 
 class SteeredEpoch:
@@ -96,7 +120,9 @@ class SteeredEpoch:
     @property
     def _updates(self) -> int:
         trainer = self._context.trainer()
-        return self._counted if trainer is None else int(trainer.get_num_updates())
+        if trainer is None:
+            return self._counted
+        return int(trainer.get_num_updates()) + self._context.skipped_updates()
 
     def _whole_updates(self, batches: int) -> int:
         return batches + -batches % (self._dealing.ranks * self._update_freq)
@@ -127,13 +153,10 @@ class SteeredEpoch:
         batches = self._progress.batches if self._progress else self._count_batches()
         return batches // self._dealing.ranks
 
-    def _position(self, batches: int, key: int, ranks: int, shuffle: bool) -> Position:
-        grouped = self._dealing.grouped or self._request.one_corpus
-        return Position(batches, key % (1 << 32), shuffle, grouped, ranks, batches)
-
     def start(self, shuffle: bool, ranks: int | None = None) -> Position:
-        ranks = ranks or self._dealing.ranks
-        return self._position(len(self.plan), self._request.seed, ranks, shuffle)
+        request = self._request
+        dealing = dataclasses.replace(self._dealing, ranks=ranks or self._dealing.ranks)
+        return _start(len(self.plan), request.seed, request, dealing, shuffle)
 
     def begin(self, shuffle: bool, part: float = 1) -> None:
         """Start the epoch, or only the last ``part`` of it."""
@@ -219,16 +242,8 @@ class SteeredEpoch:
         self._account.log_expected(self._adapting.when(update), stage, batches)
 
     def _planned(self, draw: RoundQuotas, ranks: int) -> Round:
-        plan = self._drawing.plan(draw.quotas, draw.key)
-        steps = draw.batches // ranks
-        queue = self._position(draw.batches, draw.key, ranks, self._shuffle).queue()
-        if self._dealing.even:
-            spans = plan.spans(np.arange(len(plan)))
-            return Round(
-                plan, without_empty(spans, plan.owners, ranks, steps)[queue], steps
-            )
-        plan = plan.split(ranks, draw.batches)
-        return Round(plan, plan.spans(queue), steps)
+        dealing = dataclasses.replace(self._dealing, ranks=ranks)
+        return planned_round(self._drawing, draw, dealing, self._shuffle)
 
     def _next_draw(self, progress: _Progress) -> RoundQuotas:
         """Decide what is due, and fit a round that ends where the next change comes."""
@@ -306,6 +321,26 @@ class SteeredEpoch:
             self._context.starts = {self.number + 1: self.next_start()}
             self._account.log_counted()
             self._account.log_overdue()
+
+    def count_skipped(self, rows: np.ndarray) -> None:
+        self._account.add_skipped(rows)
+
+    def round_facts(self) -> Facts:
+        progress, cursors = self._progress, self._drawing.cursors
+        if progress is None or progress.round is None:
+            return {}
+        own = {
+            "quotas": progress.round.quotas,
+            "batches": progress.round.batches,
+            "key": progress.round.key,
+            "steps_done": progress.steps,
+            "shuffle": self._shuffle,
+            "grouped": self._dealing.grouped,
+            "cursors": cursors.positions.tolist(),
+            "firsts": cursors.firsts.tolist(),
+            "owed": [rows.tolist() for rows in cursors.owed],
+        }
+        return {"request": self._request.to_dict(), "round": own}
 
     def _steering(self, cursors: Cursors) -> SavedMix:
         adapt = self._adapting.state()

@@ -15,6 +15,7 @@ from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.filtered import FilteredDataset
 from fairseq_ext.recipe.building import cleaning
+from fairseq_ext.recipe.building.excluding import without_excluded
 from fairseq_ext.recipe.building.lm_documents import as_lines
 from fairseq_ext.recipe.building.maps import apply_step
 from fairseq_ext.recipe.building.mixing import check_batches, mix_split
@@ -97,6 +98,7 @@ class _SplitBuilder:
     def __init__(self, builder: RecipeBuilder, split: str) -> None:
         self._builder, self._schema = builder, builder.schema
         self._sources = Sources(builder.schema, split)
+        self._names: list[str] = []
         self._held_out: dict[tuple[str, ...], cleaning.HeldOut] = {}
         # A corpus that is listed many times is opened, filtered and mapped once.
         self._opened: dict[str, RecipeCorpus] = {}
@@ -104,6 +106,7 @@ class _SplitBuilder:
         self._mapped: dict[tuple[object, ...], RecipeCorpus] = {}
 
     def build(self, root: Node) -> list[RecipeCorpus]:
+        self._names = [node.name for node in root.corpora()]
         # On a cold cache, each rank tokenises the files that no other rank has begun.
         files = [node for node in root.walk() if isinstance(node, FilesNode)]
         shared_map(self._open_early, files)
@@ -129,6 +132,9 @@ class _SplitBuilder:
         if node.filter.compares_rows:
             held_out = self._held_out_by(node)
             corpora = cleaning.clean(corpora, node, held_out, self._schema)
+        # After `unique`, or an excluded row's next copy would take its place.
+        for file in node.filter.exclude:
+            corpora = without_excluded(corpora, file, self._names)
         return [self._map(corpus, node) for corpus in corpora]
 
     def _filter(self, corpus: RecipeCorpus, tests: Filter) -> RecipeCorpus:

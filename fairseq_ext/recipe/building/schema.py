@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -184,6 +184,14 @@ class Schema:
     def labels(self, node: RecordsNode, records: RecordDataset) -> DatasetView | None:
         """Return the ``label`` field of a table, for a task that has one."""
         return None
+
+    def planning_state(self) -> dict[str, Any]:
+        """Return, as JSON values, what a checkpoint or a model has set for its rows."""
+        return {"records_are_lines": self.inputs.records_are_lines}
+
+    def restore_planning_state(self, state: dict[str, Any]) -> None:
+        """Make the rows as they were in training, where there is no model."""
+        self.inputs = replace(self.inputs, records_are_lines=state["records_are_lines"])
 
     def label_text(self, label: Any) -> str:
         """Return a sample's ``label`` as ``preview`` shows it."""

@@ -20,7 +20,12 @@ from fairseq_ext.recipe.nodes.directions import (
 from fairseq_ext.recipe.nodes.kinds import KINDS, MixNode, Node
 from fairseq_ext.recipe.nodes.tokenizer_keys import read_tokenizer
 from fairseq_ext.recipe.nodes.tree import CHECKS, SPLIT_KINDS, Recipe, split_kind
-from fairseq_ext.recipe.nodes.yaml_reader import Value, read_document, suggestion
+from fairseq_ext.recipe.nodes.yaml_reader import (
+    Value,
+    read_document,
+    read_recipe_text,
+    suggestion,
+)
 
 RECIPE_VERSION = 1
 _TOP_KEYS = ("version", "tokenizer", "language_tags", "allow")
@@ -36,9 +41,15 @@ class _Given(NamedTuple):
     where: str
 
 
-def load_recipe(path: PathLike) -> Recipe:
-    """Read and check a recipe. Every error gives the file and the line."""
-    document = read_document(Path(os.path.abspath(path)))
+def load_recipe(path: PathLike, text: str | None = None) -> Recipe:
+    """Read and check a recipe. Every error gives the file and the line.
+
+    Args:
+        text: Stands in for what the file holds now.
+    """
+    file = Path(os.path.abspath(path))
+    text = read_recipe_text(file) if text is None else text
+    document = read_document(file, text)
     entries = document.entries()
     if "version" in entries:
         _check_version(entries.pop("version"))
@@ -65,7 +76,7 @@ def load_recipe(path: PathLike) -> Recipe:
         for name, value in entries.items()
     }
     check_splits(splits)
-    return Recipe(document.file, splits, language_tags, tokenizer, allowed)
+    return Recipe(file, splits, language_tags, tokenizer, allowed, text)
 
 
 def _check_version(version: Value) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from fairseq_ext.recipe.nodes.keys import Settings, key
 from fairseq_ext.recipe.nodes.values import (
@@ -69,6 +70,9 @@ class Filter(Settings):
     max_length: Bound | None = key(_read_bound)
     max_length_ratio: float | None = key(lambda value: value.number(1))
     python: Function | None = key(read_function)
+
+    #: Files of rows to drop, as ``fairseq-ext rows --json`` prints them.
+    exclude: Sequence[Path] = key(lambda value: [v.path() for v in value.items()], ())
 
     # These compare rows with other rows.
     #: Whether to drop repeated rows, or the fields in which they must be equal.

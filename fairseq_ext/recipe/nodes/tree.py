@@ -30,6 +30,8 @@ class Recipe:
     tokenizer: TokenizerSetting | None
     #: The checks that are not to stop training.
     allowed: list[str]
+    #: What the file held when it was read.
+    text: str
 
     @property
     def validation_splits(self) -> list[str]:

@@ -247,11 +247,14 @@ def _refusal(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def read_document(path: Path) -> Value:
-    """Read a recipe file. Nothing in it can make the YAML reader run code."""
+def read_recipe_text(path: Path) -> str:
     if not path.is_file():
         raise FileNotFoundError(f"the recipe {path} does not exist. Check --recipe")
-    text = read_text(path, max_bytes=MAX_BYTES)
+    return read_text(path, max_bytes=MAX_BYTES)
+
+
+def read_document(path: Path, text: str) -> Value:
+    """Read a recipe's text. Nothing in it can make the YAML reader run code."""
     try:
         root = _Loader(text).get_single_node()
     except yaml.MarkedYAMLError as error:

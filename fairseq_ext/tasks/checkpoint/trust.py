@@ -19,7 +19,7 @@ TRUST_SWITCH = "FAIRSEQ_EXT_TRUST_CHECKPOINT"
 _EDITED = "edited"
 
 
-def _is_trusted() -> bool:
+def is_trusted() -> bool:
     return os.environ.get(TRUST_SWITCH, "").lower() not in ("", "0", "false", "no")
 
 
@@ -27,7 +27,7 @@ def check_split(root: Node, recipe: Recipe) -> None:
     """Raise if a split would run code, in a recipe that only a checkpoint has named."""
     reads_others = any(node.held_out for node in root.walk())
     function = next(values_in(recipe if reads_others else root, Function), None)
-    if function and not _is_trusted():
+    if function and not is_trusted():
         raise ValueError(
             f"the checkpoint names the recipe {recipe.path}, which would run "
             f"{function.name}. If you trust that recipe, give it with --recipe, or set "
@@ -65,7 +65,7 @@ class Functions:
     def _imported(self, stored: stored_text.Packed) -> Callable[..., Any]:
         name = stored["$function"]
         advice = f"Put its module in {self.data_folder}, or on PYTHONPATH"
-        if name not in self.given and not _is_trusted():
+        if name not in self.given and not is_trusted():
             raise ImportError(
                 f"and a checkpoint runs no code unless you allow it. {advice}, and set "
                 f"{TRUST_SWITCH}=1; or give a --recipe that names the function"

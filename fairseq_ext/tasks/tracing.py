@@ -1,0 +1,170 @@
+"""Beginning a launch's part of the journal, and deciding which turns it skips."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import uuid
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fairseq.distributed.utils import get_global_rank
+
+from fairseq_ext.core.watch import Watch, note_opened_files
+from fairseq_ext.epochs.journal import (
+    JOURNAL_VERSION,
+    Entry,
+    Journal,
+    journal_name,
+    read_journal,
+)
+from fairseq_ext.epochs.ranks import are_one_job, gathered, together
+from fairseq_ext.epochs.skipping import SavedTurns, turns_to_skip, update_numbers
+from fairseq_ext.epochs.turns import Turns
+from fairseq_ext.tasks import run
+from fairseq_ext.tasks.splits import Splits
+from fairseq_ext.tasks.training_files import training_files
+
+logger = logging.getLogger(__name__)
+
+#: Our entry in a checkpoint's ``extra_state``.
+_KEY = "fairseq_ext_turns"
+
+
+class Tracing:
+    """Sets up training's ``Turns``, and saves their count in checkpoints."""
+
+    def __init__(self, splits: Splits) -> None:
+        self._splits, self._settings = splits, splits.settings
+        self._trainer: Callable[[], Any] = lambda: None
+        #: While the trainer is asking for its iterator, the files that it has read. A
+        #: task may make other iterators of the same split.
+        self._asking: Watch | None = None
+        self._watching = contextlib.ExitStack()
+        self._saved: SavedTurns | None = None
+        self._turns: Turns | None = None
+        self._launch = uuid.uuid4().hex[:16]
+        #: The dataset that the journal has the files of, and how many it has had.
+        self._dataset: Any = None
+        self._loads = 0
+
+    def meet_trainer(self, trainer: Any) -> None:
+        """Hear that the trainer is about to load its data, and get its iterator."""
+        self._trainer, self._asking = weakref.ref(trainer), Watch()
+        note_opened_files()
+        self._watching.enter_context(self._asking.collecting())
+
+    def start_from(self, checkpoint: dict[str, Any]) -> None:
+        self._saved = checkpoint.get("extra_state", {}).get(_KEY)
+
+    def write(self, checkpoint: dict[str, Any]) -> None:
+        if (turns := self._turns) is not None:
+            saved: SavedTurns = {
+                "launch": self._launch,
+                "update": self._updates(),
+                "turn": turns.taken,
+                "skips": _pairs(turns),
+            }
+            checkpoint["extra_state"][_KEY] = saved
+
+    def _updates(self) -> int:
+        return int(self._trainer().get_num_updates())
+
+    @property
+    def skipped_updates(self) -> int:
+        return self._turns.skipped if self._turns else 0
+
+    def turns_for(
+        self, dataset: Any, epoch: int, rank: int, ranks: int
+    ) -> Turns | None:
+        """Return the run's turns, if it is the trainer that asks for an iterator."""
+        watch, self._asking = self._asking, None
+        if watch is None:
+            return None
+        self._watching.close()
+        if self._turns is None:
+            self._turns = self._begin(rank, ranks)
+        if dataset is not self._dataset:  # Sharded data is loaded for each epoch.
+            self._dataset, self._loads = dataset, self._loads + 1
+            # Binarized files may be read through for their first time here.
+            with together(self._splits.world_size, f"hashing files, {self._loads}"):
+                if self._turns.journal is not None:
+                    files = training_files(self._splits, watch)
+                    self._turns.facts["data"] = {"epoch": epoch, "files": files}
+        return self._turns
+
+    def keep_files_only(self, dataset: Any) -> None:
+        """Note the files of a run whose batches are not ours to plan."""
+        if self._asking is not None and self._numbers_to_skip():
+            raise ValueError(
+                "--skip-updates cannot be honoured, because this task forms its own "
+                "batches. Remove it, or give the task a recipe"
+            )
+        turns = self.turns_for(dataset, 1, 0, self._splits.world_size)
+        if turns is not None and turns.journal is not None:
+            at = {"update": self._updates(), "turn": turns.taken}
+            turns.journal.write(Entry({**turns.facts, "at": at}, 1, is_own=True))
+
+    def _numbers_to_skip(self) -> list[int]:
+        given = self._settings.get("task", "skip_updates", "")
+        text = str(given) if isinstance(given, int | str) else ",".join(map(str, given))
+        return update_numbers(text, "--skip-updates") if text else []
+
+    def _begin(self, rank: int, ranks: int) -> Turns:
+        get, updates, saved = self._settings.get, self._updates(), self._saved
+        if saved is None or saved["update"] != updates:  # As after --reset-optimizer.
+            saved = {"launch": None, "update": updates, "turn": updates, "skips": []}
+        update_freq = list(get("optimization", "update_freq", [1]))
+        folder = get("checkpoint", "save_dir", "")
+        path = Path(folder, journal_name(get("checkpoint", "checkpoint_suffix", "")))
+        numbers = self._numbers_to_skip()
+        earlier = self._from_another_folder(path, saved)
+        entries = [*_entries(path), *earlier] if numbers else []
+        skips = turns_to_skip(numbers, saved, entries, (ranks, update_freq))
+        if numbers and are_one_job(ranks):  # The others may not see the journal.
+            skips = gathered(skips, ranks)[0]
+        turns = Turns(self._updates, saved["turn"], skips)
+        if rank == get_global_rank() == 0 and os.path.isdir(folder):
+            turns.journal = _opened(path, earlier)
+            recipe = self._settings.recipe
+            turns.facts["launch"] = {
+                "version": JOURNAL_VERSION,
+                "id": self._launch,
+                "parent": saved["launch"],
+                "ranks": ranks,
+                "update_freq": update_freq,
+                "skips": _pairs(turns),
+                "folder": os.getcwd(),
+                "recipe": recipe and recipe.text,
+                "schema": self._splits.schema.planning_state(),
+                "flags": run.plain_flags(self._settings.cfg),
+            }
+        return turns
+
+    def _from_another_folder(self, path: Path, saved: SavedTurns) -> list[Entry]:
+        """Return the journal beside the checkpoint, if that is in another folder."""
+        resumed = saved["launch"] and run.resumed_path(self._settings.cfg)
+        other = Path(resumed).with_name(path.name) if resumed else path
+        return [] if other.resolve() == path.resolve() else _entries(other)
+
+
+def _entries(path: Path) -> list[Entry]:
+    return read_journal(path) if path.exists() else []
+
+
+def _opened(path: Path, earlier: list[Entry]) -> Journal | None:
+    try:
+        journal = Journal(path)
+    except BlockingIOError as error:
+        logger.warning("%s, so this one keeps no journal", error)
+        return None
+    for entry in earlier:
+        journal.write(entry)
+    return journal
+
+
+def _pairs(turns: Turns) -> list[list[int]]:
+    return [list(pair) for pair in sorted(turns.skips.items())]
