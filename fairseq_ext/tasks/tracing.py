@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq.distributed.utils import get_global_rank
+from omegaconf import ListConfig
 
 from fairseq_ext.core.watch import Watch, note_opened_files
 from fairseq_ext.epochs.journal import (
@@ -110,7 +111,8 @@ class Tracing:
 
     def _numbers_to_skip(self) -> list[int]:
         given = self._settings.get("task", "skip_updates", "")
-        text = str(given) if isinstance(given, int | str) else ",".join(map(str, given))
+        is_list = isinstance(given, list | tuple | ListConfig)
+        text = ",".join(map(str, given if is_list else [given]))
         return update_numbers(text, "--skip-updates") if text else []
 
     def _begin(self, rank: int, ranks: int) -> Turns:

@@ -130,6 +130,7 @@ dataset: {{max_tokens: 100, num_workers: 0, disable_validation: true}}
 optimization: {{max_update: 4, lr: [0.001]}}
 checkpoint: {{save_dir: {0}/hydra}}
 optimizer: {{_name: adam}}
+criterion: {{_name: cross_entropy}}
 model: {{_name: transformer, encoder: {{layers: 1}}, decoder: {{layers: 1}}}}
 """
 

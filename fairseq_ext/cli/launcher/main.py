@@ -25,6 +25,11 @@ _COMMANDS = {
         "fairseq_ext.cli.report",
         "show each corpus's share and loss from a run's log",
     ),
+    "rows": ("fairseq_ext.cli.rows", "show the lines that an update trained on"),
+    "verify": (
+        "fairseq_ext.cli.verify",
+        "check that a run's files are still those it trained on",
+    ),
     "prepare": ("fairseq_ext.cli.prepare", "read a recipe's files into the cache"),
     "score": ("fairseq_ext.cli.score", "write a model's loss on each line of a corpus"),
     "translate": ("fairseq_ext.cli.translate", "translate each line of a corpus"),
