@@ -131,6 +131,7 @@ optimization: {{max_update: 4, lr: [0.001]}}
 checkpoint: {{save_dir: {0}/hydra}}
 optimizer: {{_name: adam}}
 criterion: {{_name: cross_entropy}}
+lr_scheduler: {{_name: fixed}}
 model: {{_name: transformer, encoder: {{layers: 1}}, decoder: {{layers: 1}}}}
 """
 
