@@ -35,6 +35,9 @@ class Progress(NamedTuple):
 class BatchLoader:
     """Iterates over a dataset in batches. Each iteration is the next epoch.
 
+    Its batches are not those of ``fairseq-train``, even with the same recipe, seed and
+    budget. To see what an update trained on, use ``fairseq-ext rows``.
+
     Args:
         batch_size: The most rows in a batch.
         max_tokens: fairseq's budget: rows times the longest row.

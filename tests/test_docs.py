@@ -29,10 +29,11 @@ WALKS = {
     "mixing.md": r"BLEU = ([89]\d|100)\.",
     "own-task.md": r"(?s)nll_loss/scrambled.*\tthe children see three red dogs\n",
     "steering.md": r"crawl: \{weight: 0\.0",
+    "tracing.md": r"(?s)skipping 1 update from update 62 on, which drops 16 rows",
     "translation.md": r"\nmean +([89]\d|100)\.",
 }
 #: These show losses or scores, which differ a little between machines.
-WITH_SCORES = ("steering.md", "translation.md")
+WITH_SCORES = ("steering.md", "tracing.md", "translation.md")
 
 
 def write_toy_data(folder):
@@ -125,7 +126,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
                     command = without_a_shell(command)
                     output += run_with_filter(
                         command if is_walk else scaled_down(command)
-                    )
+                    ).replace(str(tmp_path), "/home/me")
         else:
             assert language == "text"
             if page.name in WITH_SCORES:
