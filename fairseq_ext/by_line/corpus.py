@@ -37,7 +37,10 @@ class LinedCorpus:
     """
 
     def __init__(self, schema: Schema, split: str, root: Node, name: str) -> None:
-        root = deciding_nodes(root, name)
+        deciding = deciding_nodes(root, name)
+        # `exclude` tells its rows apart by the names of all the split's corpora.
+        if not any(node.filter.exclude for node in deciding.walk()):
+            root = deciding
         corpora = RecipeBuilder(schema).corpora(split, root)
         [self.built] = (corpus for corpus in corpora if corpus.node.name == name)
         self.split, rows = split, self.built.rows

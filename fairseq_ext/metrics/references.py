@@ -28,7 +28,7 @@ def content_ids(ids: Iterable[int], dictionary: Dictionary) -> Ids:
 def file_references(
     corpus: RecipeCorpus, dictionary: Dictionary, join: Callable[[str], str]
 ) -> dict[Ids, list[str]]:
-    """Return the text of a corpus's targets by their ids, in the order of its rows.
+    """Return the text of a corpus's targets by their ids, in the order of its files.
 
     Going by ids, a row cannot get another's reference, whatever was filtered or mapped.
     A corpus that has no text, or whose text is changed by ``preprocess``, gives none.
@@ -40,7 +40,7 @@ def file_references(
     is_preprocessed = getattr(corpus.node, "preprocess", None)
     if original is None or field not in original.texts or is_preprocessed:
         return {}
-    numbers = corpus.rows.source_rows(np.arange(len(corpus.rows)))
+    numbers = np.sort(corpus.rows.source_rows(np.arange(len(corpus.rows))))
     lines = dict(_lines(original.texts[field], np.unique(numbers)))
     tokens = token_column(as_rows(original.rows.fetch(numbers, 1)), field)
     rows = np.split(tokens.flat(), tokens.lengths.cumsum()[:-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Collection
 from typing import Any
 
 from fairseq.scoring.bleu import SacrebleuScorer, Scorer
@@ -33,12 +34,11 @@ class Generation:
         #: The corpus of each row of the batch that has yet to be scored.
         self._unscored: collections.deque[int] = collections.deque()
 
-    def by_row(self, decoder: Any) -> Any:
+    def by_row(self, decoder: Any, source_tags: Collection[str]) -> Any:
         """Return ``--bpe`` or ``--tokenizer``, heeding each row's own language."""
-        pairs = self._languages.pairs
-        if decoder is None or set(pairs) == {self._splits.schema.pair}:
-            return decoder
-        self._decoders.append(RowDecoder(decoder, pairs))
+        if decoder is None:
+            return None
+        self._decoders.append(RowDecoder(decoder, self._languages.pairs, source_tags))
         return self._decoders[-1]
 
     def meet_scorer(self, scorer: Any, scoring_settings: Any, dictionary: Any) -> None:
@@ -71,9 +71,9 @@ class Generation:
         best = self._settings.get("generation", "nbest", 1)
         for decoder in self._decoders:
             decoder.expect(
-                owner
+                (owner, line == 0)
                 for owner, beam in zip(owners, hypotheses, strict=True)
-                for _ in range(given + len(beam[:best]))
+                for line in range(given + len(beam[:best]))
             )
         if self._translations:
             self._translations.add(generator, sample, hypotheses, owners)

@@ -9,10 +9,9 @@ import torch
 
 from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.corpus.foreign.adapter import as_corpus
-from fairseq_ext.corpus.record import record_of
-from fairseq_ext.corpus.traits import MixKind
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.mix.record import members
+from fairseq_ext.recipe.building.file_lines import MixLines
 from fairseq_ext.resume.describing import data_hash
 from fairseq_ext.samples.rows import Samples
 
@@ -24,6 +23,8 @@ class Split(Composed):
         stock: The stock loader's dataset, if the split is nothing more. Attributes
             that a split lacks are looked up on it.
         is_as_stock: Whether its rows and lengths are those of the stock task.
+
+    With ``lines``, a batch's ``id`` has each row's line in place of its index.
     """
 
     _labels_any_batch = True
@@ -35,7 +36,7 @@ class Split(Composed):
         settings: dict[str, str],
         *,
         stock: Any = None,
-        keeps_line_numbers: bool = False,
+        lines: MixLines | None = None,
     ) -> None:
         super().__init__(as_corpus(inner))
         self.name, self.stock = name, stock
@@ -44,12 +45,7 @@ class Split(Composed):
             for name, corpus in members(inner).items()
         }
         self.is_as_stock, self.is_from_recipe = stock is not None, stock is None
-        self._lines = None
-        is_one_corpus = len(inner.corpora) == 1
-        if keeps_line_numbers and is_one_corpus and inner.mix_kind == MixKind.PASSES:
-            [corpus] = inner.corpora.values()
-            if len(corpus) == len(inner):
-                self._lines = record_of(corpus).unfiltered()[1]
+        self._lines = None if inner.traits.own_ids else lines
 
     def __getattr__(self, name: str) -> Any:
         stock = self.__dict__.get("stock")
@@ -66,6 +62,6 @@ class Split(Composed):
     ) -> Any:
         batch = super().batch(samples, indices, epoch, **extra_args)
         if self._lines is not None and isinstance(batch, dict) and "id" in batch:
-            # fairseq-generate prints the id as the sentence's number in the file.
-            batch["id"] = torch.from_numpy(self._lines[batch["id"].numpy()])
+            # fairseq-generate prints the id as the sentence's number in the files.
+            batch["id"] = torch.from_numpy(self._lines.of(batch["id"].numpy(), epoch))
         return batch

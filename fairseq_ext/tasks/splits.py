@@ -16,8 +16,11 @@ from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.epochs.ranks import together
+from fairseq_ext.mix.record import mix_in
 from fairseq_ext.recipe.building.builder import RecipeBuilder
+from fairseq_ext.recipe.building.file_lines import MixLines
 from fairseq_ext.recipe.building.preprocessed import find_prefix
+from fairseq_ext.recipe.building.reading import TextReader
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import BinarizedNode, MixNode, Node, TaskNode, split_kind
 from fairseq_ext.tasks.checkpoint.card import Card
@@ -256,7 +259,11 @@ class Splits:
         with with_install_hint():
             rows = self._builder.dataset(split, node)
         self._built[split] = node, self._builder.latest[split]
-        dataset = Split(rows, split, described, keeps_line_numbers=decodes)
+        lines = None
+        if decodes and (mix := mix_in(rows)) is not None:
+            reader = TextReader(type(self.schema), self.schema.pair, split)
+            lines = MixLines(reader, self._builder.latest[split], mix)
+        dataset = Split(rows, split, described, lines=lines)
         if split == "test":  # As in fairseq's translation task.
             dataset.shuffle = False
         self.schema.link_to_stock(dataset, node)

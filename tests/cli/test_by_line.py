@@ -46,6 +46,18 @@ def only(values, lines):
     return [value if line in lines else None for line, value in enumerate(values)]
 
 
+def generated(place, recipe, flags):
+    """Return the text of fairseq-generate's S-, T- and D- lines, by their numbers."""
+    line = f"{place.arguments(recipe)} --user-dir {PLUGIN} --task ext_translation"
+    output = run(f"fairseq-generate {line} {flags} --cpu --num-workers 0")
+    found = {kind: {} for kind in "STD"}
+    for kind, number, text in re.findall(
+        r"^([STD])-(\d+)\t(?:.*\t)?(.*)", output, re.M
+    ):
+        found[kind][int(number)] = text
+    return found
+
+
 def test_loss_is_that_of_fairseq_validate_and_gain_finds_the_junk(place):
     recipe = f"{PLAIN}\nvalid: {{text: crawl}}"
     scores = place.scores(recipe)
@@ -144,13 +156,45 @@ def test_translations_are_those_of_fairseq_generate(place, flags):
     place.write(
         odd_de=[*GERMAN, "", "Привет 世界", "hier Katze Ein"], odd_en=[*CRAWLED, *"aaa"]
     )
-    recipe = "test: {text: odd, filter: {min_length: 1}}"
+    recipe = "test: {text: odd, slice: {start: 1}}"
     flags += " -s de -t en --max-len-b 12"
-    line = f"{place.arguments(recipe)} --user-dir {PLUGIN} --task ext_translation"
-    output = run(f"fairseq-generate {line} {flags} --cpu --num-workers 0")
-    found = dict(re.findall(r"^D-(\d+)\t\S+\t(.*)", output, re.M))
+    found = generated(place, recipe, flags)["D"]
     texts = place.translations(recipe, f"{flags} --corpus test")
-    assert texts == [found[str(line)] for line in range(15)]
+    assert texts == ["", *(found[line] for line in range(1, 15))]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--post-process sentencepiece",
+        "--bpe sentencepiece --sentencepiece-model SPM",
+    ],
+)
+def test_generate_numbers_rows_by_their_lines_and_sets_tags_apart(place, flags):
+    place.write(four_de=[GERMAN[0], LONG, *GERMAN[2:4]], four_en=ENGLISH[:4])
+    rows = [f"{de}\t{en}" for de, en in zip(GERMAN[4:8], ENGLISH[4:8], strict=True)]
+    place.write(t_tsv=["de\ten", rows[0], f"{GERMAN[5]}\t", *rows[2:]])
+    recipe = """
+test:
+  corpora:
+    a: {text: four, filter: {max_length: 30}}
+    b:
+      records: t.tsv
+      pairs: [de-en, en-de]
+      fields: {source: "{source}", target: "{target}"}
+      where: {"{source}": {not: null}, "{target}": {not: null}}
+      slice: {stop: -1}
+    c: {text: crawl, slice: {start: 10}, map: [prepend: <mask>, append: __en__]}
+"""
+    flags = flags.replace("SPM", f"{place.folder}/vocab/spm.model")
+    found = generated(place, recipe, f"-s de -t en --beam 1 {flags}")
+    assert found["S"] == {
+        **{line: f"__de__ {GERMAN[line]}" for line in (0, 2, 3, 4, 6)},
+        **{line + 4: f"__en__ {ENGLISH[line]}" for line in (4, 6)},
+        **{line + 12: f"__de__ <mask> {GERMAN[line]} __en__" for line in (10, 11)},
+    }
+    assert found["D"][3] == found["T"][3] == ENGLISH[3]
 
 
 def test_monolingual_text_goes_into_the_language_of_its_pair_or_of_the_flag(place):

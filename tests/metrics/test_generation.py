@@ -153,8 +153,8 @@ def test_the_directions_of_pairs_are_scored_with_the_chosen_tokenizer(project):
 
 def test_sliced_and_filtered_rows_keep_their_references(project):
     output = generated(project, "--corpus-metrics --gen-subset test_one")
-    hypotheses, lines = printed(output), lines_of(project / "test-de-en.en")[2:]
-    assert 2 < len(hypotheses) < len(lines)
+    hypotheses, lines = printed(output), lines_of(project / "test-de-en.en")
+    assert 2 < len(hypotheses) < len(lines) - 2 and min(hypotheses) >= 2
     texts = [*hypotheses.values()], [lines[number] for number in hypotheses]
     assert [*table(output).values()] == [*expected({"one": texts}).values()]
 

@@ -65,6 +65,9 @@ FORMS = {
     "one.tsv": tsv(GAINS),
     "pandas.tsv": tsv(['""' if gain is None else gain for gain in GAINS]),
     "pandas.csv": tsv(['""' if gain is None else gain for gain in GAINS]),
+    "quoted.tsv": tsv(
+        [gain if gain is None else f'"{gain}"' for gain in GAINS], header='"gain"'
+    ),
     "blank_rows.tsv": tsv(GAINS, GAINS, header="loss\tgain"),
     "trimmed.tsv": tsv(GAINS, GAINS, header="loss\tgain").replace("\n\t", "\n"),
     "extra_lines.tsv": tsv(GAINS, GAINS, header="loss\tgain") + "\n\n",
@@ -91,7 +94,9 @@ def test_a_list_of_numbers_needs_no_header(kept, folder):
     assert kept(node) == TOP_HALF
 
 
-@pytest.mark.parametrize("gains", [GAINS[:9], [*GAINS, 1], [*GAINS, None]])
+@pytest.mark.parametrize(
+    "gains", [GAINS[:9], [*GAINS, 1], [*GAINS, None], [None, *GAINS]]
+)
 @pytest.mark.parametrize(
     "use", ["where: {gain: {top: 0.5}}", "slice: {stop: 0.5, by: gain}"]
 )

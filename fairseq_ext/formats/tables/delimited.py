@@ -157,7 +157,7 @@ class _Rows:
     def __init__(self, reading: Reading, top: Record, known: int) -> None:
         self._reading, self._top, self._known = reading, top, known
         self._header_line = 0 if reading.options.header is False else top[0]
-        self._first_width = 0
+        self._first_width = self._empty_lines = 0
         #: In a table of one column: the blank lines since the last value.
         self._gaps: list[int] = []
 
@@ -170,12 +170,12 @@ class _Rows:
         line, header = self._top
         bounds = np.asarray(cells.rows.offsets)
         starts, ends = bounds[:-1], bounds[1:]
-        widths, before = ends - starts, offsets_of(~is_blank(cells.rows.values))
+        is_filled = ~is_blank(cells.rows.values)
+        if keeps_blank_rows:  # pandas writes "" for a lone missing value, also in TSV.
+            is_filled &= np.asarray(pc.not_equal(cells.rows.values, '""'))
+        widths, before = ends - starts, offsets_of(is_filled)
         is_row = before[ends] > before[starts]
-        if len(header) == 1 and keeps_blank_rows:
-            # pandas writes "" for a missing value here, even with tabs.
-            is_row &= ~np.asarray(pc.equal(cells.rows.values, '""'))[starts]
-        elif len(header) == 1:
+        if len(header) == 1 and not keeps_blank_rows:
             is_row |= np.isin(cells.lines, cells.empty_cells)
             self._check_gaps(cells.lines, is_row)
         is_row &= cells.lines > self._header_line
@@ -201,15 +201,17 @@ class _Rows:
         if not keeps_blank_rows:
             return np.flatnonzero(is_good), None
         is_blank_line = ~is_row & (cells.lines > self._header_line)
-        self._count_empty_last_lines(is_blank_line & (widths == 1))
+        self._count_empty_last_lines(is_blank_line & (widths <= 1))
         kept = np.flatnonzero(is_good | is_blank_line)
         return kept, is_blank_line[kept]
 
     def _count_empty_last_lines(self, is_empty: np.ndarray) -> None:
+        """If empty lines stand among the rows too, the last ones may well be rows."""
+        self._empty_lines += int(is_empty.sum())
+        last = int(np.append(is_empty[::-1], False).argmin())
         if is_empty.all():
-            self._reading.empty_last_lines += len(is_empty)
-        else:
-            self._reading.empty_last_lines = int(is_empty[::-1].argmin())
+            last += self._reading.empty_last_lines
+        self._reading.empty_last_lines = last if last == self._empty_lines else 0
 
     def _repeated_headers(self, cells: Cells, candidates: np.ndarray) -> np.ndarray:
         rows, header = np.flatnonzero(candidates), self._top[1]

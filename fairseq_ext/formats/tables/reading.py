@@ -71,7 +71,7 @@ class Reading:
     first_fault: str | None = None
     #: The lines of the bad rows that the reader has left out since its last batch.
     left_out: list[int] = field(default_factory=list)
-    #: With ``keeps_blank_rows``, how many of the last rows are empty lines.
+    #: With ``keeps_blank_rows``, the number of empty lines, if all are at the end.
     empty_last_lines: int = 0
 
     def columns(self, names: Sequence[str]) -> list[ColumnName]:

@@ -21,7 +21,7 @@ from fairseq_ext.recipe.tags import MBART, mapped_onto_targets, spelt
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.registration import register_recipe_task
-from fairseq_ext.tasks.row_decoder import for_pair
+from fairseq_ext.tasks.row_decoder import for_pair, string_with_tags_apart
 from fairseq_ext.tasks.text import tagging
 from fairseq_ext.tasks.text.translation_schema import TranslationSchema
 from fairseq_ext.tasks.text.translation_splits import TranslationSplits
@@ -78,6 +78,16 @@ def _warn_of_tags_after_eos(recipe: Recipe, pair: Pair) -> None:
             return
 
 
+def _source_tags(task: Translation) -> set[str]:
+    """Return the language tags, and those of maps, that a source may have."""
+    recipe, codec = task.ext_schema.settings.recipe_if_present, task.ext_card.codec
+    return {
+        *filter(tagging.language_named, task.src_dict.symbols),
+        *(recipe.tags() if recipe else ()),
+        *(codec.trained.tags if codec else ()),
+    }
+
+
 class Translation(RecipeTask, TranslationTask):
     ext_schema_class = TranslationSchema
     ext_splits_class = TranslationSplits
@@ -111,6 +121,9 @@ class Translation(RecipeTask, TranslationTask):
         if self.ext_schema.target_tag_ids() and not is_joined:
             # With any value here, fairseq-generate scores text, which has no tags.
             run.remember(self.cfg, "common_eval", "post_process", "none")
+        if is_joined:
+            words, tags = self.src_dict, _source_tags(self)
+            words.string = partial(string_with_tags_apart, words, tags)
         return self._ext_by_row(bpe)
 
     def build_tokenizer(self, args: Any) -> Any:
@@ -119,7 +132,7 @@ class Translation(RecipeTask, TranslationTask):
 
     def _ext_by_row(self, decoder: Any) -> Any:
         generation = self.ext_metrics.generation
-        return generation.by_row(decoder) if generation else decoder
+        return generation.by_row(decoder, _source_tags(self)) if generation else decoder
 
     def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> Any:
         dataset = super().load_dataset(split, *args, **kwargs)
