@@ -63,6 +63,7 @@ def _epoch_lines(title: str, figures: EpochFigures) -> Iterator[str]:
         )
     yield summary
     yield mix_table(figures["corpora"])
+    yield from figures["advice"]
     warnings = [w for c in figures["corpora"].values() for w in c.get("warnings", ())]
     yield from (f"warning: {text}" for text in few(warnings))
 
