@@ -16,7 +16,7 @@ STANDALONE_PACKAGES = {
 
 PLOT = ["matplotlib"]
 IMAGES = ["Pillow"]
-AUDIO = ["soundfile", "editdistance"]
+AUDIO = ["editdistance", "kaldi-native-fbank>=1.20", "soundfile>=0.12", "soxr>=0.4"]
 TOKENIZERS = ["tokenizers>=0.22"]
 BPE = ["subword-nmt>=0.3.8"]
 MOSES = ["sacremoses>=0.2"]

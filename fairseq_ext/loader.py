@@ -99,6 +99,10 @@ class BatchLoader:
                 f"rank must be below world_size {self.world_size}, not {rank}"
             )
         self.update_freq = count(update_freq, "update_freq")
+        if max_tokens is None and any(getattr(dataset, "budgets", ())):
+            raise ValueError(
+                "some corpora have their own max_tokens, so the loader needs one too"
+            )
         self.dataset, self.batch_size, self.max_tokens = dataset, batch_size, max_tokens
         self.device = None if device is None else torch.device(device)
         self.seed, self.drop_last = seed, flag(drop_last, "drop_last")

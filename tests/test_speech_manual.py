@@ -7,12 +7,17 @@ import subprocess
 import sys
 from argparse import Namespace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import soundfile
 import torch
 import yaml
 from fairseq import checkpoint_utils
 
+from support.clips import tone
 from support.commands import PLUGIN, ROOT, run
+from support.corpora import set_up
 from support.labelled_speech import (
     LABEL_RATE,
     examples,
@@ -22,11 +27,10 @@ from support.labelled_speech import (
 
 pytestmark = pytest.mark.slow
 
-WHOLE_PAGE = (ROOT / "docs/speech.md").read_text()
-[ON_RELEASED] = re.findall(
-    r"^## A model that already.*?(?=^## )", WHOLE_PAGE, re.M | re.S
-)
-PAGE = WHOLE_PAGE.replace(ON_RELEASED, "")
+PAGE = (ROOT / "docs/speech.md").read_text()
+SECTIONS = dict(re.findall(r"^## ([^\n]*)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S))
+WALK, ON_RELEASED = "From Common Voice to a WER", "A model that already writes letters"
+SENTENCES = ["Don't stop, please!", "«Good day», she said.", '"Café or tea?', "No."]
 BRIEFLY = (
     "common.fp16=false common.cpu=true distributed_training.distributed_world_size=1 "
     "distributed_training.distributed_port=-1 dataset.num_workers=0 "
@@ -55,8 +59,8 @@ assert "fairseq_ext" not in sys.modules
 """
 
 
-def commands(folder, page=PAGE):
-    blocks = re.findall(r"^```sh\n(.*?)^```", page, re.M | re.S)
+def commands(folder, title=WALK):
+    blocks = re.findall(r"^```sh\n(.*?)^```", SECTIONS[title], re.M | re.S)
     text = "".join(blocks).replace("\\\n", " ").replace("$PWD", str(folder))
     return text.replace('"$(fairseq-ext path)"', str(PLUGIN)).splitlines()
 
@@ -77,15 +81,38 @@ def hydra(overrides, folder, name, model):
     return scaled_down(f"fairseq-hydra-train {overrides} {config}", model)
 
 
+def write_published(folder):
+    """Write corpora as Common Voice, NeMo and Hugging Face lay them out."""
+    for name in "cv/clips", "talks", "noises", "hub":
+        (folder / name).mkdir(parents=True)
+    soundfile.write(folder / "noises/hum.wav", tone(50, 9000, 44_100), 44_100)
+    for split, rows in ("train", 12), ("dev", 3), ("test", 4):
+        voice = ["client_id\tpath\tsentence\tup_votes\tdown_votes\tage"]
+        talks, talk = [], f"{split}.flac"
+        soundfile.write(folder / "talks" / talk, tone(300, 8000 * rows, 8000), 8000)
+        for row in range(rows):
+            name, text = f"common_voice_{split}_{row}.mp3", SENTENCES[row % 4]
+            clip = tone(200 + 30 * row, 15_000 + 700 * row, 48_000)
+            soundfile.write(folder / "cv/clips" / name, clip, 48_000)
+            voice.append(f"c{row}\t{name}\t{text}\t2\t{2 * (row == 7)}\t")
+            times = {"offset": row, "duration": 0.3 + row / 50}
+            talks.append(json.dumps({"audio_filepath": talk, **times, "text": "a day"}))
+        (folder / f"cv/{split}.tsv").write_text("\n".join([*voice, ""]), "utf-8")
+        (folder / f"talks/{split}.json").write_text("\n".join([*talks, ""]))
+    clips = sorted((folder / "cv/clips").glob("*dev*"))
+    audio = [{"bytes": clip.read_bytes(), "path": clip.name} for clip in clips]
+    table = pa.table({"audio": audio, "transcription": SENTENCES[:3]})
+    pq.write_table(table, folder / "hub/train-00000-of-00001.parquet")
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """The files that the page names. The stock task trains the "downloaded" model."""
     folder = tmp_path_factory.mktemp("project")
+    write_published(folder)
     for name, letters in ("read", "ABC"), ("calls", "ABÉ"):
         clips = folder / "manifests" / name
         write_folder(clips, 12, letters=letters)
-        for kind in ("tsv", "ltr"):
-            shutil.copy(clips / f"valid.{kind}", clips / f"test.{kind}")
         (folder / "units" / name).mkdir(parents=True)
         for path in clips.glob("*.km"):
             path.rename(folder / "units" / name / path.name)
@@ -115,14 +142,14 @@ def fine_tuned(project):
     """What each command of the first section printed."""
     return [
         run(scaled_down(command, SMALL_MASKS), cwd=project)
-        for command in commands(project)[:4]
+        for command in commands(project)
     ]
 
 
 @pytest.fixture(scope="module")
 def hubert_pretrained(project):
     """The log of pretraining as the page does, with the losses by corpus."""
-    vocab, pretrain = commands(project)[4:6]
+    vocab, pretrain = commands(project, "HuBERT")
     run(vocab, cwd=project)
     pretrain = pretrain.replace("label_rate=100", f"label_rate={LABEL_RATE}")
     more = "task.min_sample_size=0 +task.corpus_metrics=true"
@@ -136,7 +163,8 @@ def hubert(project, fine_tuned, hubert_pretrained):
     shutil.rmtree(project / "units")
     overrides = (
         f"common.user_dir={PLUGIN} task._name=ext_hubert_pretraining "
-        f"+task.recipe=speech.yaml task.data={project}/letters "
+        "+task.recipe=speech.yaml +task.corpus_metrics=true "
+        f"task.data={project}/letters "
         f"task.label_dir={project}/letters hydra.run.dir=hubert_ctc "
         f"model.w2v_path={project}/hubert/checkpoints/checkpoint_last.pt "
         "model.freeze_finetune_updates=0"
@@ -146,30 +174,59 @@ def hubert(project, fine_tuned, hubert_pretrained):
     )
 
 
-def test_from_wav2vec_to_wer(project, fine_tuned):
+def test_from_common_voice_to_a_wer_for_each_corpus(project, fine_tuned):
     _, preview, training, scoring = fine_tuned
     assert re.search(r"hours +passes +unknown", preview)
-    assert re.search(r"hours +passes +unknown", training)
-    wers = dict(
-        re.findall(r'"(valid_\w+?)(?<!raw)(?<!best)_wer": "([\d.]+)"', training)
+    assert "where: 1 row" in preview and re.search(r"noise: [1-9]\d\.\d%", preview)
+    assert "D O N ' T | S T O P | P L E A S E |" in preview
+    assert '"valid_wer/voice"' in training and '"valid_wer/talks"' in training
+    # The test split has 11 and 8 words.
+    whole, voice, talks = (
+        float(re.search(rf"\| wer{name} ([\d.]+)", scoring)[1])
+        for name in ("", "/voice", "/talks")
     )
-    assert list(wers) == ["valid_read", "valid_calls"]
-    # The test split is a copy of valid_calls. The stock task scores it alike.
+    assert whole == pytest.approx((11 * voice + 8 * talks) / 19, abs=0.01)
+
+
+def test_the_stock_task_scores_the_same_clips_alike(project, fine_tuned, tmp_path):
+    line = f"{project}/letters --task ext_audio_finetuning --labels ltr"
+    task = set_up(f"{line} --recipe {project}/speech.yaml")
+    clips, letters = [str(tmp_path)], []
+    for row in task.load_dataset("test"):
+        soundfile.write(tmp_path / f"{row['id']}.wav", row["source"], 16_000, "FLOAT")
+        clips.append(f"{row['id']}.wav\t{len(row['source'])}")
+        letters.append(task.target_dictionary.string(row["label"]))
+    (tmp_path / "test.tsv").write_text("\n".join([*clips, ""]))
+    (tmp_path / "test.ltr").write_text("\n".join([*letters, ""]), "utf-8")
     stock = run(
-        "fairseq-validate manifests/calls --task audio_finetuning --valid-subset test "
-        "--path model/checkpoint_best.pt --max-tokens 3200000 "
-        "--required-batch-size-multiple 1",  # Or git main drops so short a batch.
+        f"fairseq-validate {tmp_path} --task audio_finetuning --valid-subset test "
+        "--path model/checkpoint_best.pt --max-tokens 3200000",
         cwd=project,
     )
     ours, theirs = (
-        re.search(r"\| loss .* \| wer [\d.]+", log)[0] for log in (scoring, stock)
+        re.search(r"\| loss .* \| wer [\d.]+", log)[0] for log in (fine_tuned[3], stock)
     )
     assert ours == theirs
 
 
-def test_the_preview_of_pretraining_has_hours(project):
-    [preview] = commands(project)[6:]
-    assert re.search(r"hours +passes +dropped", run(preview, cwd=project))
+def test_the_preview_of_pretraining_reads_parquet(project):
+    [preview] = commands(project, "Tables of clips")
+    shown = run(preview, cwd=project)
+    assert re.search(r"3 rows .*hours +passes +dropped", shown, re.S)
+
+
+def test_speech_to_text_goes_from_a_table_to_words(project):
+    vocab, train, generate = commands(project, "Speech to text")
+    run(vocab.replace("1000", "34"), cwd=project)
+    with open(project / "pieces/config.yaml", "a") as config:
+        config.write(
+            re.search(r"```text\n(.*?)```", SECTIONS["Speech to text"], re.S)[1]
+        )
+    tiny = "--encoder-layers 1 --decoder-layers 1 --conv-channels 16 --max-update 1"
+    run(f"{train} {tiny} --num-workers 0", cwd=project)
+    output = run(f"{generate} --max-len-b 3", cwd=project)
+    assert "T-0\tDon't stop, please!\n" in output
+    assert re.search(r"WER: \d+", output)
 
 
 def test_huberts_losses_by_corpus_add_up(hubert_pretrained):
@@ -179,8 +236,8 @@ def test_huberts_losses_by_corpus_add_up(hubert_pretrained):
     assert sum(parts) == pytest.approx(float(stats["train_loss"]), abs=5e-3)
 
 
-def test_hubert_is_scored_on_each_validation_split(hubert):
-    assert '"valid_read_wer"' in hubert and '"valid_calls_wer"' in hubert
+def test_hubert_is_scored_on_each_corpus(hubert):
+    assert '"valid_wer/voice"' in hubert and '"valid_wer/talks"' in hubert
 
 
 def test_the_fine_tuned_models_load_in_plain_fairseq(project, hubert, tmp_path):

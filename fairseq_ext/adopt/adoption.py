@@ -57,7 +57,7 @@ class Adoption:
         trained = self._released.settings.get("task", "")
         self._task = args.task or _SUCCESSORS.get(trained, "ext_translation")
         schema = getattr(tasks.TASK_REGISTRY.get(self._task), "ext_schema_class", None)
-        if schema is None or not schema.fields:
+        if schema is None or not schema.fields or schema.reads_audio:
             raise ValueError(
                 "--task must take recipes of text, as ext_translation does"
             )

@@ -48,7 +48,6 @@ class _CaseChange(Change):
         language: Whose rules apply. By default, each field's own language.
     """
 
-    #: Whether a row is left alone if its source is in a script that has no case.
     needs_cased_source = True
     #: Matches each stretch of text that ``convert`` is given.
     stretches = _CHANGEABLE

@@ -41,6 +41,8 @@ class Change:
     name = ""
     #: Whether it changes every field by default, or only the first: the source.
     changes_all_fields = False
+    #: Whether a row is left alone if its source is in a script that has no case.
+    needs_cased_source = False
 
     def __init__(self, p: float, *, field: str | Sequence[str] | None = None) -> None:
         self.threshold = threshold_of(p, f"the `p` of {self.name}")

@@ -173,14 +173,14 @@ def sources_of(entry: Path) -> list[str]:
         return []
 
 
-def progress_bar(work: str, file: PathLike, size: int) -> tqdm:
-    """Return a bar over ``size`` bytes, which shows only if the work takes a while."""
+def progress_bar(work: str, file: PathLike, size: int, unit: str = "B") -> tqdm:
+    """Return a bar over ``size`` units, which shows only if the work takes a while."""
     # A job's log keeps every update, where a terminal shows only the last.
     pause = 0.5 if sys.stderr.isatty() else 30
     return tqdm(
         desc=f"{work} {ascii(Path(file).name)[1:-1]}".strip(),
         total=size,
-        unit="B",
+        unit=unit,
         unit_scale=True,
         delay=pause,
         mininterval=pause,

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.cli.preview import training_config
-from fairseq_ext.core.errors import printable
+from fairseq_ext.core.errors import errors_from, printable
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.preparing import CachingJob, jobs_of, share_of, unfinished
 from fairseq_ext.tasks.checks.verdict import Checks, stop_for
@@ -84,6 +84,10 @@ def _prepare(task: RecipeTask, recipe: Recipe, shard: int, shards: int) -> None:
         return
     for split in recipe.splits:
         corpora = task.load_dataset(split).corpora.values()
+        for loaded in task.ext_splits.loaded_corpora(split):
+            if loaded.clips is not None:  # Training checks only a sample of a manifest.
+                with errors_from(loaded.node.context):
+                    loaded.clips.check_all()
         _say(f"{name}{split} is ready: {sum(map(len, corpora)):,} rows")
     _check(task, recipe)
 

@@ -173,7 +173,9 @@ def _dictionaries(
     }
 
 
-def _write_label_dictionaries(args: argparse.Namespace, root: Node) -> int:
+def _write_label_dictionaries(
+    args: argparse.Namespace, root: Node, texts: list[FieldText]
+) -> int:
     """Write a dictionary for each kind of label. A spare slot would be a class."""
     if args.sentencepiece is not None:
         raise ValueError("--sentencepiece is for text; labels are read as they are")
@@ -181,7 +183,7 @@ def _write_label_dictionaries(args: argparse.Namespace, root: Node) -> int:
     paths = {args.dest / f"dict.{kind}.txt": kind for kind in kinds}
     check_outputs(paths, force=args.force)
     made = {
-        path: label_dictionary(root, args.train_subset, kind, args.threshold)
+        path: label_dictionary(root, args.train_subset, kind, args.threshold, texts)
         for path, kind in paths.items()
     }
     for path, words in made.items():
@@ -201,7 +203,8 @@ def main(argv: list[str]) -> int:
         )
     root = recipe.splits[args.train_subset]
     if schema.reads_label_files:
-        return _write_label_dictionaries(args, root)
+        texts = training_text(recipe, args.train_subset, schema, None, args.seed)
+        return _write_label_dictionaries(args, root, texts)
     languages = args.source_lang, args.target_lang
     pair = None if schema.dictionary_files else required_pair(recipe, *languages)
     dictionaries = _dictionaries(args, recipe, schema, pair)
@@ -219,6 +222,9 @@ def main(argv: list[str]) -> int:
                 labels = dictionary_file(dictionary_of(classes.names))
                 files[args.dest / "label" / "dict.txt"] = labels
     check_outputs(files, force=args.force)
+    for name, data in schema.default_files.items():
+        if not (args.dest / name).exists():
+            files[args.dest / name] = data
 
     tokenizers, sizes = Tokenizers(), {}
     files.update({path: _train(own, args, tokenizers) for path, own in models.items()})

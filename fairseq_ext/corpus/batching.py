@@ -1,7 +1,7 @@
 """From lengths to batches, for fairseq's hooks, our iterator and ``BatchLoader``."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,10 @@ class BatchLimits(NamedTuple):
     max_tokens: int | None
     max_rows: int | None
     multiple: int = 1
+
+    def within(self, budget: int | None) -> "BatchLimits":
+        """Return the limits of a corpus that may have its own ``max_tokens``."""
+        return self._replace(max_tokens=budget or self.max_tokens)
 
 
 class Batches(NamedTuple):
@@ -41,18 +45,19 @@ def by_length(
 
 def cut_batches(
     order: Sorted,
-    limits: BatchLimits,
+    limits: Sequence[BatchLimits],
     locate: Callable[[int], str],
     corpus_of: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Batches:
     """Cut rows into batches by fairseq's rule, keeping their order.
 
     Args:
+        limits: Those of each corpus. They differ only if there is a ``corpus_of``.
         locate: Says where a row comes from, if it is too long for any batch.
         corpus_of: If given, each corpus is cut into batches of its own.
     """
     if corpus_of is None:
-        return Batches(order.indices, _bounds(order, limits, locate), None)
+        return Batches(order.indices, _bounds(order, limits[0], locate), None)
     steps = range(BLOCK_ROWS, len(order.indices), BLOCK_ROWS)
     parts = (part.astype(np.int64) for part in np.split(order.indices, steps))
     corpora = np.concatenate([corpus_of(part).astype(np.int32) for part in parts])
@@ -60,9 +65,10 @@ def cut_batches(
     indices = order.indices[grouped]
     lengths = order.lengths.repeat(order.counts)[grouped]
     ends = []
-    for start, stop in itertools.pairwise(offsets_of(np.bincount(corpora)).tolist()):
+    spans = itertools.pairwise(offsets_of(np.bincount(corpora)).tolist())
+    for number, (start, stop) in enumerate(spans):
         own = Sorted.of(indices[start:stop], lengths[start:stop])
-        ends.append(start + _bounds(own, limits, locate)[1:])
+        ends.append(start + _bounds(own, limits[number], locate)[1:])
     owners = np.arange(len(ends)).repeat(np.array([len(own) for own in ends], int))
     return Batches(indices, np.concatenate([[0], *ends]), owners)
 

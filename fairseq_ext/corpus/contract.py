@@ -220,6 +220,13 @@ class Source(FairseqDataset, Generic[View]):
         return None
 
     @cached_property
+    def budgets(self) -> list[int | None]:
+        """Each corpus's own ``max_tokens``, or None where the run's applies."""
+        count = max(len(self.mixed), 1)
+        given = (part.budgets for part in self.below if any(part.budgets))
+        return next((own for own in given if len(own) == count), [None] * count)
+
+    @cached_property
     def padding(self) -> dict[str, int]:
         """The padding id of each field of tokens whose dictionary is known."""
         return next((part.padding for part in self.below if part.padding), {})

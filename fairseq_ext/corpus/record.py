@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from fairseq_ext.cache.file_digests import file_digest
 from fairseq_ext.cache.fingerprint import joint_key
 from fairseq_ext.core.gather import TokenFiles
 from fairseq_ext.core.hashing import key_of
@@ -302,6 +303,12 @@ class Corpus(Routed):
         given = (step.transform.collator for step in reversed(self.steps))
         return next(filter(None, given), None) or self.source.collator
 
+    @cached_property
+    def budgets(self) -> list[int | None]:
+        given = (step.transform.max_tokens for step in self.steps)
+        own = next(filter(None, given), None)
+        return [budget or own for budget in self.source.budgets]
+
     def corpus_drops(self, epoch: int) -> list[tuple[int, Drop]]:
         return [
             *((0, drop) for drop in self.unread),
@@ -335,7 +342,12 @@ class Corpus(Routed):
     def file_hashes(self) -> list[str]:
         # Another file of lines to exclude, or of columns, may leave as many rows.
         by_file = (c for c in self.rows if c.reason in ("exclude", "where"))
-        return [*super().file_hashes(), *(choice.rows_key for choice in by_file)]
+        of_steps = (file for step in self.steps for file in step.transform.files())
+        return [
+            *super().file_hashes(),
+            *(choice.rows_key for choice in by_file),
+            *map(file_digest, of_steps),
+        ]
 
     def checksum(self, epoch: int) -> str:
         value = self.source.checksum(epoch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -44,6 +45,8 @@ class Transform:
     collator: Collator | None = None
     #: Whether it gives each sample its index as ``id``.
     adds_ids = False
+    #: The corpus's own budget for a batch, if that is what the transform sets.
+    max_tokens: int | None = None
 
     def step(self, before: DatasetView, depth: int, salt: int) -> Step:
         return Step(self, before, depth, salt)
@@ -53,6 +56,10 @@ class Transform:
         if not comes_from(type(self), "fairseq_ext.transforms"):
             return None
         return function_key((type(self).__name__, vars(self)))
+
+    def files(self) -> list[Path]:
+        """Return the user's files that its results depend on."""
+        return []
 
     def check_corpus(self, corpus: DatasetView) -> None:
         """Raise now, and not in some batch, if a corpus's rows cannot be joined."""

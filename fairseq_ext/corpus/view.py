@@ -371,7 +371,14 @@ class DatasetView(Source["DatasetView"]):
         self, indices: Iterable[int], max_sizes: Any
     ) -> tuple[np.ndarray, list[int]]:
         rows = self._checked(indices)
-        over = too_long(self._lengths_of(rows), max_sizes) if len(rows) else None
+        if not len(rows):
+            return rows, []
+        lengths = self._lengths_of(rows)
+        over = too_long(lengths, max_sizes)
+        if any(self.budgets):
+            budgets = np.array([budget or np.inf for budget in self.budgets])
+            is_over = longest(lengths) > budgets[self.corpus_of(rows, self.epoch)]
+            over = is_over if over is None else over | is_over
         return (rows, []) if over is None else (rows[~over], rows[over].tolist())
 
     def batch_by_size(
@@ -394,8 +401,19 @@ class DatasetView(Source["DatasetView"]):
         order = Sorted.of(rows, self.num_tokens_vec(rows))
         locate = partial(self.locate, epoch=self.epoch)
         corpus_of = partial(self.corpus_of, epoch=self.epoch)
+        each = [limits.within(budget) for budget in self.budgets]
+        if (
+            len(rows) < len(self)
+            and max_tokens
+            and max_tokens < max(filter(None, self.budgets), default=0)
+        ):
+            raise ValueError(
+                "fairseq's own iterator drops every row over --max-tokens, whatever "
+                "its corpus's max_tokens. Make --max-tokens the largest budget, or "
+                "give the task to register_recipe_task"
+            )
         rows, bounds, _ = cut_batches(
-            order, limits, locate, corpus_of if self.traits.one_corpus else None
+            order, each, locate, corpus_of if self.traits.one_corpus else None
         )
         return [rows[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fairseq_ext.core.hashing import key_of
-from fairseq_ext.core.rules import Ratios, Weights, by_name, exact, flag
+from fairseq_ext.core.rules import Ratios, Weights, by_name, count, exact, flag
 from fairseq_ext.corpus.composed import Composed
 from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.datasets.budget import with_budget
 from fairseq_ext.datasets.collating import Collating
 from fairseq_ext.mix.record import Mix
 from fairseq_ext.samples.padding import Collator
@@ -36,8 +37,13 @@ def mix_of(
     seed: int,
     collate: Collator | None,
     one_corpus: bool,
+    max_tokens: Mapping[str, int] | None,
 ) -> Corpus:
-    views = [as_corpus(d, seed=key_of(seed, name)) for name, d in named.items()]
+    budgets = _budgets(max_tokens, list(named), one_corpus)
+    views = [
+        with_budget(as_corpus(dataset, seed=key_of(seed, name)), budgets.get(name))
+        for name, dataset in named.items()
+    ]
     for name, view in zip(named, views, strict=True):
         if view.traits.unsized:
             raise TypeError(
@@ -47,6 +53,27 @@ def mix_of(
     mix = Corpus(Mix.of(views, rule, seed, flag(one_corpus, "one_corpus_batches")))
     mix.shuffle = any(view.shuffle for view in views)
     return mix.mapped(Collating(collate)) if collate else mix
+
+
+def _budgets(
+    max_tokens: Mapping[str, int] | None, names: list[str], one_corpus: bool
+) -> dict[str, int]:
+    if not isinstance(max_tokens, Mapping | None):
+        raise TypeError(
+            f"max_tokens names its corpora, as in {{{names[0]!r}: 4096}}, but it is "
+            f"{max_tokens!r}"
+        )
+    budgets = {str(name): given for name, given in (max_tokens or {}).items()}
+    for name, given in budgets.items():
+        if name not in names:
+            raise ValueError(f"max_tokens names {name!r}, but the corpora are {names}")
+        budgets[name] = count(given, f"max_tokens of {name!r}")
+    if budgets and not one_corpus:
+        raise ValueError(
+            "max_tokens gives a corpus's batches their own budget, so it needs "
+            "one_corpus_batches=True"
+        )
+    return budgets
 
 
 class ConcatDataset(Composed):
@@ -62,6 +89,7 @@ class ConcatDataset(Composed):
         seed: Seeds the order in which partial passes take the rows.
         collate_fn: Collates all rows; needed if the members' own collaters differ.
         one_corpus_batches: Takes each batch from one corpus, with its own collater.
+        max_tokens: With that, some members' own budgets for a batch, by name.
 
     Example:
         >>> mix = ConcatDataset({"a": [1, 2], "b": [3, 4, 5, 6]}, {"a": 2, "b": 0.5})
@@ -77,10 +105,13 @@ class ConcatDataset(Composed):
         seed: int = 1,
         collate_fn: Collator | None = None,
         one_corpus_batches: bool = False,
+        max_tokens: Mapping[str, int] | None = None,
     ) -> None:
         self._named = named = named_members(datasets)
         rule = Ratios.of(list(named), sample_ratios)
-        super().__init__(mix_of(named, rule, seed, collate_fn, one_corpus_batches))
+        super().__init__(
+            mix_of(named, rule, seed, collate_fn, one_corpus_batches, max_tokens)
+        )
         if not hasattr(sample_ratios, "__iter__"):
             sample_ratios = [sample_ratios] * len(named)
         self.datasets = list(named.values())

@@ -27,6 +27,7 @@ class MixedDataset(Composed):
         seed: Seeds the order in which each corpus's rows are taken.
         collate_fn: Collates all rows; needed if the members' own collaters differ.
         one_corpus_batches: Takes each batch from one corpus, with its own collater.
+        max_tokens: With that, some members' own budgets for a batch, by name.
 
     Example:
         >>> mix = MixedDataset([["a"] * 90, ["b"] * 10], [1, 1], epoch_size=6)
@@ -48,6 +49,7 @@ class MixedDataset(Composed):
         schedule_by: str = "epochs",
         adapt: Mapping[str, Any] | None = None,
         one_corpus_batches: bool = False,
+        max_tokens: Mapping[str, int] | None = None,
     ) -> None:
         named = named_members(datasets)
         rule = Weights.of(
@@ -60,4 +62,6 @@ class MixedDataset(Composed):
             schedule_by,
             adapt,
         )
-        super().__init__(mix_of(named, rule, seed, collate_fn, one_corpus_batches))
+        super().__init__(
+            mix_of(named, rule, seed, collate_fn, one_corpus_batches, max_tokens)
+        )

@@ -93,6 +93,10 @@ class Mix(Routed):
         other.windows = self.windows.starting_at(epoch, cursors)
         return other
 
+    @cached_property
+    def budgets(self) -> list[int | None]:
+        return [budget for corpus in self.children for budget in corpus.budgets]
+
     # From indices to the corpora's rows.
 
     def __len__(self) -> int:

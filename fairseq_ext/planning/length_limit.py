@@ -52,7 +52,8 @@ def check_lengths_are_bounded(
         is_limited = any(c.reason == LENGTH_LIMIT for c in record_of(corpus).rows)
         checked = 2 if epoch == 1 and is_limited else epoch
         rows = evenly(len(corpus), _CHECKED_ROWS)
-        over = limit.marks(corpus.lengths(rows, checked)) if len(rows) else None
+        marks = limit.of(corpus).marks
+        over = marks(corpus.lengths(rows, checked)) if len(rows) else None
         if over is not None and over.mean() > _MOST_CROSSING:
             raise ValueError(
                 f"corpus {name!r} would miss its share of the mix: {over.mean():.1%} "

@@ -19,7 +19,6 @@ from fairseq_ext.core.lengths import (
     counted,
     limits_by_field,
     longest,
-    too_long,
 )
 from fairseq_ext.core.ordering import Sorted, stock_order
 from fairseq_ext.core.permutation import permute
@@ -76,6 +75,10 @@ class Request:
         if isinstance(saved["max_positions"], list):
             values["max_positions"] = tuple(saved["max_positions"])
         return cls(**values)
+
+    def within(self, budget: int | None) -> Request:
+        """Return the request for a corpus that may have its own ``max_tokens``."""
+        return self if budget is None else replace(self, max_tokens=budget)
 
     @property
     def batch_limits(self) -> BatchLimits:
@@ -152,7 +155,7 @@ def make_plan(dataset: DatasetView, request: Request, epoch: int) -> Plan:
     order = _ORDERS[request.order](dataset, request, epoch, counts)
     batches = cut_batches(
         order._replace(lengths=request.padded(order.lengths)),
-        request.batch_limits,
+        [request.within(budget).batch_limits for budget in dataset.budgets],
         partial(dataset.locate, epoch=epoch),
         partial(dataset.corpus_of, epoch=epoch) if request.one_corpus else None,
     )
@@ -198,7 +201,7 @@ def _rows_within_limit(
     """Yield the rows that are not too long, and add all rows to ``counts``."""
     for corpus, rows in _blocks_by_corpus(dataset, epoch):
         lengths = dataset.lengths(rows, epoch)
-        over = too_long(lengths, *request.length_limit)
+        over = _too_long(dataset, request, lengths, corpus)
         if over is not None:
             if not request.skips_long_rows:
                 raise _over_limit(dataset, request, epoch, int(rows[over.argmax()]))
@@ -210,13 +213,31 @@ def _rows_within_limit(
         yield rows, lengths
 
 
+def _too_long(
+    dataset: DatasetView, request: Request, lengths: Lengths, corpus: int | np.ndarray
+) -> np.ndarray | None:
+    if not np.ndim(corpus):
+        return request.within(dataset.budgets[corpus]).length_limit.marks(lengths)
+    if not any(dataset.budgets):
+        return request.length_limit.marks(lengths)
+    marks = [
+        over & (corpus == number)
+        for number in np.unique(corpus).tolist()
+        if (over := _too_long(dataset, request, lengths, number)) is not None
+    ]
+    return np.any(marks, axis=0) if np.any(marks) else None
+
+
 def _over_limit(
     dataset: DatasetView, request: Request, epoch: int, row: int
 ) -> ValueError:
-    lengths, limit = dataset.lengths(np.array([row]), epoch), request.length_limit
+    rows = np.array([row])
+    budget = dataset.budgets[dataset.corpus_of(rows, epoch)[0]]
+    lengths, limit = dataset.lengths(rows, epoch), request.within(budget).length_limit
     limits = limits_by_field(lengths, *limit)
     name = next(name for name, most in limits.items() if lengths[name][0] > most)
-    cause = "--max-tokens" if limits[name] == limit.longest_row else "max positions"
+    flag = "--max-tokens" if budget is None else "its corpus's max_tokens"
+    cause = flag if limits[name] == limit.longest_row else "max positions"
     return ValueError(
         f"{dataset.locate(row, epoch)}: its {name} has a length of "
         f"{lengths[name][0]}, over the limit of {limits[name]} ({cause}). Raise the "
@@ -298,7 +319,8 @@ def _without_short_last(
         rows, width = indices[bounds[last] : bounds[last + 1]].astype(np.int64), 0
         if request.max_tokens is not None:
             width = int(longest(dataset.lengths(rows, epoch)).max())
-        is_kept[last] = not request.has_room(len(rows), width)
+        own = request.within(dataset.budgets[corpora[last]])
+        is_kept[last] = not own.has_room(len(rows), width)
     return Batches(
         indices[is_kept.repeat(sizes)],
         offsets_of(sizes[is_kept]),

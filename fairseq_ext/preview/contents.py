@@ -51,7 +51,7 @@ def _decoded_row(
     schema, rows, shown = task.ext_schema, np.array([row]), {}
     for field, _, column in read_tokens(schema, view, rows, epoch):
         shown[field] = readable(task, field, column.row(0).tolist())
-    if not schema.reads_label_files:
+    if not schema.reads_audio:
         [sample] = view.fetch(rows, epoch)
         if isinstance(sample, dict) and "label" in sample:
             label = torch.as_tensor(sample["label"]).tolist()

@@ -115,7 +115,8 @@ class Survey:
         }
         if split == self._train:
             seed += epoch if data.update_ordered_indices_seed else 0
-            budget = data.max_tokens
+            if not any(getattr(task.dataset(split), "budgets", ())):
+                budget = data.max_tokens
             options = {
                 "max_tokens": data.max_tokens,
                 "max_sentences": data.batch_size,
@@ -159,9 +160,10 @@ class Survey:
     def _count_leaks(
         self, training: list[RecipeCorpus], held_out: list[RecipeCorpus]
     ) -> int | None:
-        """Return None for a stock loader's finished samples, as of audio."""
+        """Return None for a stock loader's finished samples."""
         schema = self._task.ext_schema
-        if any(c.is_finished and not c.pair for c in (*training, *held_out)):
+        corpora = *training, *held_out
+        if any(c.is_finished and not c.pair and c.clips is None for c in corpora):
             return None
         root = self._task.ext_splits.node_of(self._train)
         unused = set(root.switched_off()) if root else set()

@@ -6,10 +6,12 @@ import importlib
 import importlib.machinery
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+from fairseq_ext.augment import CHANGES
+from fairseq_ext.augment.every_row import EveryRow
 from fairseq_ext.recipe.nodes import Function
 
 #: For each module that was imported from beside a recipe, that recipe's folder.
@@ -44,6 +46,16 @@ def resolve(function: Function) -> Callable[..., Any]:
     if not callable(found):
         raise TypeError(f"{function.name} is not a function")
     return found
+
+
+def preprocessing(
+    steps: Sequence[Function | str], language: str | None
+) -> list[Callable[[str], str]]:
+    """Return the functions of ``preprocess``, for text in ``language``."""
+    return [
+        EveryRow(CHANGES[step], language) if isinstance(step, str) else resolve(step)
+        for step in steps
+    ]
 
 
 def arguments(args: Any) -> tuple[list[Any], dict[str, Any]]:

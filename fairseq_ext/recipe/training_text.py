@@ -21,11 +21,11 @@ from fairseq_ext.recipe.building.chat_cells import passage_texts
 from fairseq_ext.recipe.building.comparison import Comparison, has_text
 from fairseq_ext.recipe.building.preprocessed import find_prefix
 from fairseq_ext.recipe.building.raw_corpus import Original
-from fairseq_ext.recipe.building.reading import TextReader
-from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
+from fairseq_ext.recipe.building.reading import CorpusText, TextReader
+from fairseq_ext.recipe.building.schema import TRANSCRIPT, RecipeCorpus, Schema
 from fairseq_ext.recipe.building.slicing import Slicer
 from fairseq_ext.recipe.building.tokenizing import spec_of
-from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.functions import preprocessing
 from fairseq_ext.recipe.nodes import (
     BinarizedNode,
     FilesNode,
@@ -33,6 +33,8 @@ from fairseq_ext.recipe.nodes import (
     Pair,
     Recipe,
     RecordsNode,
+    TaskNode,
+    TextNode,
 )
 
 
@@ -53,7 +55,8 @@ class FieldText:
     def blocks(self) -> Iterator[pa.Array]:
         """Yield the rows in use, after ``preprocess``, about a megabyte at a time."""
         with errors_from(self.node.context):
-            steps = [resolve(function) for function in self.node.preprocess]
+            language = self.node.language_of(self.field, self.pair)
+            steps = preprocessing(self.node.preprocess, language)
             for rows, cells in self._numbered_blocks():
                 cells = cells.filter(self.used[rows])
                 if isinstance(self.node, RecordsNode) and self.node.has_chats:
@@ -90,6 +93,7 @@ class FieldText:
             np.packbits(self.used).tobytes(),
             None if spec is None else spec.side(self.field),
             tuple(node.preprocess),
+            node.language_of(self.field, self.pair) if node.preprocess else None,
             changes,
             repr(node.turns) if isinstance(node, RecordsNode) else None,
         )
@@ -99,7 +103,7 @@ class _TextSchema(Schema):
     """A task's fields before there is a dictionary: enough to compare rows by text."""
 
     def __init__(self, task_schema: type[Schema]) -> None:
-        self.fields = task_schema.fields
+        self.fields, self.reads_audio = task_schema.fields, task_schema.reads_audio
         self.fields_of = task_schema.fields_of  # type: ignore[method-assign]
 
     def dictionary(self, field: str) -> Dictionary:
@@ -122,19 +126,22 @@ class _KeptRows:
 
     def _open(self, reader: TextReader, node: Node) -> RecipeCorpus:
         pair, schema = reader.pair_of(node), self._schema
-        texts = reader.read(node).fields if isinstance(node, FilesNode) else {}
-        rows = as_corpus(range(_size(node, texts, reader)))
+        text = reader.read(node) if isinstance(node, FilesNode) else CorpusText({})
+        texts, clips = text.fields, text.clips
+        whole = rows = as_corpus(range(_size(node, texts, reader)))
+        if clips is not None:
+            rows = whole.without(clips.bad_rows, "bad_rows")
         is_plain_text = len(schema.fields_of(node)) == 1 and not schema.has_labels()
         is_documents = (
             isinstance(node, RecordsNode)
             and node.documents is not False
-            and not node.has_chats
+            and not (node.has_chats or schema.reads_audio)
         )
         return RecipeCorpus(
             rows,
             node,
             pair,
-            original=Original(rows, list, texts),
+            original=Original(whole, list, texts, clips=clips),
             has_documents=is_plain_text and is_documents,
         )
 
@@ -166,6 +173,8 @@ def training_text(
     found = []
     for corpus in _KeptRows(recipe, schema, pair).corpora(split):
         node = corpus.node
+        if isinstance(node, TaskNode):
+            found += _folder_text(node, split, schema, recipe)
         if not isinstance(node, FilesNode) or corpus.original is None:
             continue
         texts = dict(corpus.original.texts)
@@ -176,6 +185,21 @@ def training_text(
             augmentation = _augmentation(node, corpus.pair, seed)
             found += [replace(text, augmentation=augmentation) for text in clean]
     return found
+
+
+def _folder_text(
+    node: TaskNode, split: str, schema: type[Schema], recipe: Recipe
+) -> list[FieldText]:
+    """Return all the raw text of a folder, if the task keeps any there."""
+    with errors_from(node.context):
+        parts = schema.folder_text(node, split)
+    if not parts:
+        return []
+    own = TextNode(
+        name=node.name, where=node.where, paths=[], tokenizer=recipe.tokenizer
+    )
+    size = sum(len(cells) for part in parts for cells in part.blocks())
+    return [FieldText(own, None, TRANSCRIPT, {TRANSCRIPT: parts}, np.ones(size, bool))]
 
 
 def each_once(texts: Sequence[FieldText]) -> list[FieldText]:

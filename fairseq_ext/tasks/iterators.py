@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from fairseq.tasks import TASK_REGISTRY
+from fairseq.utils import resolve_max_positions
 
 from fairseq_ext.compat.task_hooks import settings_of
 from fairseq_ext.core.errors import errors_from
@@ -106,6 +107,8 @@ class Iterators:
         settings = self._settings
         collator = dataset.collator if isinstance(dataset, DatasetView) else None
         is_from_recipe = getattr(dataset, "is_from_recipe", False)
+        if any(getattr(dataset, "budgets", ())):
+            max_positions = self._without_budget(max_positions, max_tokens)
         if isinstance(max_positions, int) and is_from_recipe:
             max_positions += self._schema.extra_positions
         request = Request(
@@ -147,6 +150,14 @@ class Iterators:
             skip_remainder_batch=skip_remainder_batch,
             grouped_shuffling=grouped_shuffling,
         )
+
+    def _without_budget(self, max_positions: Any, max_tokens: int | None) -> Any:
+        """Take --max-tokens out of the trainer's limit, as a corpus may have more."""
+        trainer = self._trainer()
+        of_model = trainer.get_model().max_positions() if trainer else None
+        own = resolve_max_positions(self._task.max_positions(), of_model)
+        is_folded = resolve_max_positions(own, max_tokens) == max_positions
+        return own if is_folded else max_positions
 
     def _check_once(self, split: str, epoch: int) -> None:
         """Run the checks before training on the first rank, and stop all on a fault."""

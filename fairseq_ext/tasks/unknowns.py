@@ -72,7 +72,8 @@ class Unknowns:
 
 def is_costly(schema: TaskSchema, view: DatasetView) -> bool:
     """Say whether reading the tokens of each row runs a user's code."""
-    return view.traits.runs_user_code and not schema.reads_label_files
+    has_labels = schema.reads_audio and any(d.label_files() for d in view.descendants())
+    return view.traits.runs_user_code and not has_labels
 
 
 def in_stretches(size: int, most: int) -> np.ndarray:

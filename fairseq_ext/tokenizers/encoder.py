@@ -136,6 +136,10 @@ class Encoder:
         overlong = numbers[longest > self._room]
         return Encoded([self._finish(tokens) for tokens in variants], overlong)
 
+    def tokens(self, rows: pa.Array) -> pa.Array:
+        """Return the rows' tokens as text, before they are looked up."""
+        return self._tokenizer.split_array(self._transformed(rows))
+
     def encode_variant(
         self, rows: pa.Array, numbers: np.ndarray, variant: int
     ) -> Ragged:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairseq_ext.cache.fingerprint import digest, function_key
-from fairseq_ext.tokenizers.base import Tokenizer
+from fairseq_ext.tokenizers.base import SpacedTokenizer, Tokenizer
 
 
 class SpaceTokenizer(Tokenizer):
@@ -23,6 +24,21 @@ class SpaceTokenizer(Tokenizer):
 
     def split_array(self, lines: pa.Array) -> pa.Array:
         return pc.utf8_split_whitespace(lines)
+
+
+class LetterTokenizer(SpacedTokenizer):
+    """Spells words for CTC as fairseq does, with ``|`` after each."""
+
+    key = "letters"
+
+    def spaced(self, lines: list[str]) -> list[str]:
+        return [line if line.endswith(" |") else _spelt(line) for line in lines]
+
+
+def _spelt(line: str) -> str:
+    # An accent is one letter with its vowel, however it was typed.
+    words = unicodedata.normalize("NFC", line).split()
+    return " ".join("|".join([*words, ""]))
 
 
 class DelimiterTokenizer(Tokenizer):

@@ -75,7 +75,7 @@ class Truncate(FieldTransform):
 
     def would_cut(self, lengths: Lengths) -> np.ndarray:
         # Truncating a joined source would leave target sentences that it lacks.
-        return lengths[self._name_in(lengths)] > self.max_length
+        return lengths[self.name_in(lengths)] > self.max_length
 
     def longest(self, lengths: np.ndarray) -> np.ndarray:
         return np.minimum(lengths, self.max_length)

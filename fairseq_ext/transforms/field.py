@@ -1,4 +1,4 @@
-"""The base of the maps that rewrite one field of tokens."""
+"""The bases of the maps that change one field."""
 
 from __future__ import annotations
 
@@ -15,11 +15,24 @@ from fairseq_ext.samples.rows import Samples, as_rows, token_column
 _COUNTED_TOKENS = 1 << 17
 
 
-class FieldTransform(Transform):
-    """Rewrites ``field``, or the whole sample if that is a bare tensor."""
+class OneField(Transform):
+    """Changes ``field``, or the whole sample if that is a bare tensor."""
 
     def __init__(self, field: str) -> None:
         self.field = field
+
+    def name_in(self, lengths: Lengths) -> str:
+        """Return the key of ``lengths`` that stands for this field."""
+        if self.field not in lengths and len(lengths) > 1:
+            raise ValueError(
+                f"{type(self).__name__} works on field {self.field!r}, but the fields "
+                f"are {', '.join(lengths)}"
+            )
+        return self.field if self.field in lengths else next(iter(lengths))
+
+
+class FieldTransform(OneField):
+    """Rewrites a field of tokens."""
 
     def rewrite(self, tokens: Ragged, rows: np.ndarray, key: int) -> Ragged:
         """Return the new tokens. Noise must follow from ``key`` and ``rows``."""
@@ -34,23 +47,14 @@ class FieldTransform(Transform):
         tokens = self.rewrite(token_column(table, self.field), rows, key)
         return table.of(tokens) if table.bare else table.replace(self.field, tokens)
 
-    def _name_in(self, lengths: Lengths) -> str:
-        """Return the key of ``lengths`` that stands for this field."""
-        if self.field not in lengths and len(lengths) > 1:
-            raise ValueError(
-                f"{type(self).__name__} works on field {self.field!r}, but the fields "
-                f"are {', '.join(lengths)}"
-            )
-        return self.field if self.field in lengths else next(iter(lengths))
-
     def max_lengths(self, lengths: Lengths) -> Lengths:
-        name = self._name_in(lengths)
+        name = self.name_in(lengths)
         return {**lengths, name: self.longest(lengths[name])}
 
     def lengths(
         self, before: Lengths, mapped: Callable[[np.ndarray], Samples]
     ) -> Lengths:
-        name = self._name_in(before)
+        name = self.name_in(before)
         rows = len(before[name])
         if not (self.has_random_lengths and rows):
             return self.max_lengths(before)

@@ -5,12 +5,13 @@ import pickle
 
 import numpy as np
 import pytest
+import soundfile
 
 from fairseq_ext import FilteredDataset, TextDataset
 from fairseq_ext.cache.arrays import StoredArray
 from fairseq_ext.cache.entries import entry_holding
 from fairseq_ext.cache.file_digests import remembered
-from fairseq_ext.formats.manifests import read_manifest
+from fairseq_ext.formats.headers import read_headers
 
 
 @pytest.fixture(autouse=True)
@@ -23,14 +24,15 @@ def array(_):
     pickle.dumps(StoredArray(np.arange(1, 200)))
 
 
-def manifest(folder):
-    (folder / "train.tsv").write_text("audio\r\na.wav,16000\r\n")
-    read_manifest(folder / "train.tsv")
+def clips(folder):
+    if not (path := folder / "a.wav").exists():
+        soundfile.write(path, np.ones(99) / 2, 16_000)
+    read_headers(path, "k", 1, lambda rows: [str(path)] * len(rows))
 
 
 OPENERS = {
     "arrays/*/array": array,
-    "manifests/*/train.tsv": manifest,
+    "clips/*/headers": clips,
     "tokenizers/*/m": lambda _: entry_holding("tokenizers", "k", {"m": b"a model"}),
     "digests/*/digest": lambda _: remembered("k", lambda: "1f" * 16),
 }

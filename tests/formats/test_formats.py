@@ -359,7 +359,7 @@ def test_a_manifests_first_line_may_be_empty(tmp_path):
     path, clips = tmp_path / "train.tsv", "/audio/a.wav\t100\n/audio/b.wav\t200\n"
     path.write_text(f"\n{clips}")
     manifest = read_manifest(path)
-    assert (manifest.sizes.tolist(), manifest.clean) == ([100, 200], path)
+    assert (manifest.sizes.tolist(), manifest.root) == ([100, 200], "")
     assert FileAudioDataset(str(path), 16_000).sizes.tolist() == [100, 200]
     path.write_text(f"\n/audio/c.wav\t\n{clips}")
     with pytest.raises(ValueError, match="line 2: expected a file, a tab and its num"):

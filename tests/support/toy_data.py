@@ -2,6 +2,9 @@
 
 import random
 
+import numpy as np
+import soundfile
+
 CORPORA = (
     *("multi30k_de-en", "ntrex_de-en", "tatoeba_de-en", "flores_de-en"),
     *("tico19_fr-en", "wikitext2_en"),
@@ -24,7 +27,12 @@ def write_corpora(folder, rows=200, held_out=2):
             files[f"{corpus}/valid.{language}"] = lines(held_out)
     for language in ("de", "en"):
         files[f"multi30k_de-en/test.{language}"] = lines(held_out)
+    files["fsdd_en/segments.tsv"] = ["audio\tstart\tend\ttext\tspeaker"] + [
+        f"all.flac\t{n / 4}\t{n / 4 + 0.2}\t{words[n % 3]}\t{speaker}"
+        for n, speaker in enumerate(["george", "theo"] * 4)
+    ]
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("".join(f"{line}\n" for line in content))
+    soundfile.write(folder / "fsdd_en/all.flac", np.sin(np.arange(16_000)) / 2, 8000)
     return folder

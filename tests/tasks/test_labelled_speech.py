@@ -247,8 +247,12 @@ def test_any_spelling_of_a_manifest_gives_the_clean_one(tmp_path, rows):
     typed = "".join(f"{name}{gap}{size}{end}" for name, size, gap, end in rows)
     path.write_bytes(f"/my audio\n{typed}".encode())
     manifest = read_manifest(path)
-    clean = "".join(f"{name}\t{size}\n" for name, size, *_ in rows)
-    assert manifest.clean.read_bytes() == f"/my audio\n{clean}".encode()
+    assert manifest.root == "/my audio"
+    assert manifest.names.to_pylist() == [name for name, *_ in rows]
+    lines = f"/my audio\n{typed}".split("\n")
+    assert all(
+        row[0] in lines[n - 1] for row, n in zip(rows, manifest.lines, strict=True)
+    )
     assert manifest.sizes.tolist() == [size for _, size, *_ in rows]
 
 
@@ -326,11 +330,12 @@ def test_clips_may_lie_in_a_zip_file(tmp_path):
 
 
 @ALL_TASKS
-def test_another_sample_rate_is_refused(tmp_path, kind):
-    write_folder(tmp_path / "a", 2)
+def test_clips_are_brought_to_the_tasks_sample_rate(tmp_path, kind):
+    clips = write_folder(tmp_path / "a", 2)["tsv"][1:]
     task = task_of(kind, tmp_path, "train: {task: a}", sample_rate=8000)
-    with pytest.raises(ValueError, match="sample rate of 16000"):
-        task.load_dataset("train")
+    assert [len(row["source"]) for row in task.load_dataset("train")] == [
+        (int(clip.split()[1]) + 1) // 2 for clip in clips
+    ]
 
 
 def test_units_at_another_rate_are_refused(tmp_path):

@@ -159,7 +159,6 @@ def test_denoising_reports_true_lengths(tmp_path, mode, more):
 @pytest.mark.parametrize(
     ("task", "fault", "message"),
     [
-        ("audio_pretraining", {"rate": 8000}, "sample rate of 8000"),
         ("speech_to_text", {"bands": 6}, "have size 6"),
         (
             "speech_to_text",

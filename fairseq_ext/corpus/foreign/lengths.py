@@ -26,7 +26,7 @@ def declared_lengths(dataset: Any) -> Lengths | None:
     ):
         return None  # These options change the rows and leave the sizes as they were.
     if type(dataset) is SpeechToTextDataset:
-        return _speech_lengths(dataset)
+        return speech_lengths(dataset)
     if type(dataset) is ConcatDataset:
         return _concat_lengths(dataset)
     lengths = _from_arrays(dataset)
@@ -111,7 +111,7 @@ def _concat_lengths(dataset: ConcatDataset) -> Lengths | None:
     return join_lengths(parts)
 
 
-def _speech_lengths(dataset: SpeechToTextDataset) -> Lengths:
+def speech_lengths(dataset: SpeechToTextDataset) -> Lengths:
     """The text is not called ``target`` here, so that token shares count frames."""
     cfg = dataset.cfg
     added = (

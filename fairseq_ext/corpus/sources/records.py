@@ -129,6 +129,10 @@ class RecordDataset(DatasetView):
         return list(self._fields)
 
     @property
+    def table(self) -> Table:
+        return self._table
+
+    @property
     def notes(self) -> Sequence[Notes]:
         """What the reader found out about each file."""
         return self._table.notes

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -157,12 +157,19 @@ class Drawing:
         has_inner_mixes = len(self.view.corpora) > len(quotas)
         if is_sorted and not (request.one_corpus and has_inner_mixes):
             each = [self._drawn_in_bulk(n, k) for n, k in enumerate(quotas) if k]
-            groups = each if request.one_corpus else [itertools.chain(*each)]
+            groups: list[tuple[Request, Iterable[tuple[np.ndarray, int]]]]
+            groups = [(request.within(self.view.budgets[0]), itertools.chain(*each))]
+            if request.one_corpus:
+                budgets = itertools.compress(self.view.budgets, quotas)
+                groups = list(zip(map(request.within, budgets), each, strict=True))
             found = [
-                counting.histogram(self.view, g, request, self.epoch) for g in groups
+                (counting.histogram(self.view, rows, own, self.epoch), own)
+                for own, rows in groups
             ]
             counts = [
-                counting.batch_count(own, request) for own in found if own is not None
+                counting.batch_count(rows, own)
+                for rows, own in found
+                if rows is not None
             ]
             # If a histogram is missing, `plan` will say which row is too long.
             if len(counts) == len(found):

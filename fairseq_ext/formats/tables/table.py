@@ -52,6 +52,17 @@ class TooManyBadRowsError(ValueError):
     """Each file could be read, but the table as a whole has too many bad rows."""
 
 
+def check_bad_rows(bad: int, rows: int, first_fault: str) -> None:
+    """Log that rows have been skipped, or raise if they are too many."""
+    if bad > MAX_BAD_SHARE * rows:
+        raise TooManyBadRowsError(
+            f"{bad:,} of {rows:,} rows are bad, and `bad_rows: skip` allows "
+            f"{MAX_BAD_SHARE:.0%}: so many suggest that the file is misread. The "
+            f"first is {first_fault}"
+        )
+    logger.warning("skipped %d of %d rows; the first is %s", bad, rows, first_fault)
+
+
 class Table:
     """Typed columns, mapped from the cache. It pickles as paths.
 
@@ -92,18 +103,9 @@ class Table:
         }
         noted = zip(files, notes, strict=True)
         faults = [f"{file}{n.first_fault}" for file, n in noted if n.first_fault]
-        self._check_bad_rows(printable(faults[0]) if faults else None)
-
-    def _check_bad_rows(self, fault: str | None) -> None:
-        bad, rows = self.dropped["bad_rows"], len(self) + sum(self.dropped.values())
-        if bad > MAX_BAD_SHARE * rows:
-            raise TooManyBadRowsError(
-                f"{bad:,} of {rows:,} rows are bad, and `bad_rows: skip` allows "
-                f"{MAX_BAD_SHARE:.0%}: so many suggest that the file is misread. The "
-                f"first is {fault}"
-            )
-        if bad:
-            logger.warning("skipped %d of %d rows; the first is %s", bad, rows, fault)
+        rows = len(self) + sum(self.dropped.values())
+        if faults:
+            check_bad_rows(self.dropped["bad_rows"], rows, printable(faults[0]))
 
     def __len__(self) -> int:
         return sum(self.origin.counts)

@@ -65,8 +65,10 @@ class RecipeBuilder:
         dataset = mix_split(root, members, schema.inputs)
         if collator is not None and has_one_collator:
             dataset = dataset.collate(collator)
-        with errors_from(root.where):
-            check_batches(dataset)
+        # Clips always collate, and trying that would open their files at every start.
+        if not all(corpus.clips and not corpus.has_python_map for corpus in corpora):
+            with errors_from(root.where):
+                check_batches(dataset)
         return dataset
 
     def corpora(

@@ -33,7 +33,7 @@ from fairseq_ext.recipe.building.chat_cells import Passage, passages
 from fairseq_ext.recipe.building.raw_corpus import cached_integers
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.building.tokenizing import first_lines
-from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.functions import preprocessing
 from fairseq_ext.recipe.nodes import RecordsNode, maps
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES
 from fairseq_ext.samples.rows import Rows, as_rows, token_column
@@ -200,7 +200,7 @@ def open_chats(node: RecordsNode, table: RecordDataset, schema: Schema) -> ChatR
         TextDataset,
         dictionary=schema.symbols(MESSAGES),
         tokenizer=tokenizer,
-        transforms=list(map(resolve, node.preprocess)),
+        transforms=preprocessing(node.preprocess, node.language),
         sampling=node.sampling,
     )
     is_exact, pad = tokenizer.writes_white_space, schema.dictionary(MESSAGES).pad()

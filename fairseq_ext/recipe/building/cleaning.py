@@ -17,6 +17,7 @@ from fairseq_ext.formats.row_hashes import (
     combined,
     repeats,
 )
+from fairseq_ext.formats.table_clips import AUDIO
 from fairseq_ext.recipe.building.comparison import (
     Comparison,
     has_text,
@@ -79,13 +80,15 @@ def _unique(
     known = list(dict.fromkeys([*schema.fields, *filled]))
     if schema.has_labels():
         known.append("label")
+    if schema.reads_audio:
+        known.insert(0, AUDIO)
     for field in fields or ():
         if field not in known:
             raise ValueError(
                 f"`unique`: this task has no field `{field}`. "
                 + suggestion(field, known)
             )
-    _check_comparable(corpora, ignore)
+    _check_comparable(corpora, ignore, schema)
     comparison = Comparison(schema, has_text(corpora), ignore)
     directions = list(dict.fromkeys(corpus.pair for corpus in corpora))
 
@@ -110,7 +113,7 @@ def _not_in(
     ignore: Sequence[str],
 ) -> list[RecipeCorpus]:
     """Drop the rows that have a text which is held out in the same language."""
-    _check_comparable([*corpora, *held_out.corpora], ignore)
+    _check_comparable([*corpora, *held_out.corpora], ignore, schema)
 
     def marks(corpus: RecipeCorpus) -> np.ndarray:
         comparison = Comparison(schema, has_text([corpus, *held_out.corpora]), ignore)
@@ -123,12 +126,20 @@ def _not_in(
     return _without(corpora, "not_in", key, held_out.files, find, schema)
 
 
-def _check_comparable(corpora: Sequence[RecipeCorpus], ignore: Sequence[str]) -> None:
+def _check_comparable(
+    corpora: Sequence[RecipeCorpus], ignore: Sequence[str], schema: Schema
+) -> None:
     for corpus in corpora:
         if corpus.rows.traits.rows_vary:
             raise ValueError(
                 f"`unique` and `not_in` need rows that stay the same, but those of "
                 f"{corpus.node.name!r} are new in each epoch. Put the filter on the "
+                "other corpora"
+            )
+        if corpus.clips is None and schema.reads_audio:
+            raise ValueError(
+                f"`unique` and `not_in` compare clips by their files, but corpus "
+                f"{corpus.node.name!r} gives finished samples. Put the filter on the "
                 "other corpora"
             )
         if ignore and not has_text([corpus]):

@@ -1,7 +1,8 @@
 """Hashing a corpus's rows, so that cleaning and the preview can compare them.
 
 Rows are compared by their text where they have any, since two words that a dictionary
-lacks have one id. Otherwise they are compared by their token ids.
+lacks have one id. Otherwise they are compared by their token ids. A clip of audio is
+compared by its file and its stretch of that.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from fairseq_ext.formats.row_hashes import (
     hash_numbers,
     is_among,
 )
+from fairseq_ext.formats.table_clips import AUDIO
 from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
 from fairseq_ext.samples.rows import as_rows, token_column
@@ -81,7 +83,7 @@ class Comparison:
             for name in names.values()
             if name in texts
         }
-        is_fetched = not texts or "label" in fields
+        is_fetched = "label" in fields or not (texts or list(fields) == [AUDIO])
         size = _FETCHED_ROWS if is_fetched else _TEXT_ROWS
         for block in blocks(0, len(corpus.rows), size):
             rows = corpus.rows.traced(block)[source.depth]
@@ -90,6 +92,8 @@ class Comparison:
             for field, name in names.items():
                 if name in stored:
                     found[field] = stored[name].take(rows)
+                elif name == AUDIO and corpus.clips is not None:
+                    found[field] = corpus.clips.identities(rows)
                 elif samples is None or name not in samples.columns:
                     continue
                 elif name == "label":
@@ -120,7 +124,10 @@ class Comparison:
 
     def _texts(self, corpus: RecipeCorpus) -> Iterator[tuple[str, Hashes]]:
         start = 0
-        for found in self.field_hashes(corpus, self.schema.fields_of(corpus.node)):
+        # Two speakers may well say the same words, so only the clip is held out.
+        schema = self.schema
+        fields = [AUDIO] if schema.reads_audio else schema.fields_of(corpus.node)
+        for found in self.field_hashes(corpus, fields):
             rows = start + np.arange(len(next(iter(found.values()))))
             start += len(rows)
             yield from ((field, Hashes(own, rows)) for field, own in found.items())
@@ -128,6 +135,8 @@ class Comparison:
             yield from ((field, part) for part in self._lines(corpus, field))
 
     def is_blank(self, hashes: np.ndarray) -> np.ndarray:
+        if self.schema.reads_audio:
+            return np.zeros(len(hashes), bool)
         eos = self.schema.dictionary(self.schema.fields[0]).eos()
         blank = BLANK if self.by_text else hash_numbers(np.array([eos]), np.array([1]))
         return is_among(hashes, blank)

@@ -15,13 +15,19 @@ from fairseq_ext.formats.streams import (
     matching_files,
     plain_suffix,
 )
+from fairseq_ext.formats.table_clips import AUDIO
 from fairseq_ext.formats.tables.column_names import bare
 from fairseq_ext.formats.tables.features import ColumnName, checked_column
+from fairseq_ext.recipe.building.audio_fields import (
+    AUDIO_FIELDS,
+    audio_features,
+    unnamed_times,
+)
 from fairseq_ext.recipe.building.chat_cells import ChatColumn
 from fairseq_ext.recipe.building.column_languages import check_column_languages
 from fairseq_ext.recipe.building.columns import tests_of
 from fairseq_ext.recipe.building.joined_columns import JoinedColumns
-from fairseq_ext.recipe.building.schema import Schema
+from fairseq_ext.recipe.building.schema import TRANSCRIPT, Schema
 from fairseq_ext.recipe.building.turn_roles import check_turn_roles
 from fairseq_ext.recipe.nodes import FilesNode, Pair, RecordsNode
 from fairseq_ext.recipe.nodes.table_keys import MESSAGES, Column
@@ -146,7 +152,15 @@ def open_records(
         needs_target: If not, a table may lack a column `target` that `fields` omits.
     """
     fields = schema.fields_of(node)
-    columns = _by_field(node.fields or {}, [*fields, *["label"] * schema.has_labels()])
+    known = [*fields, *["label"] * schema.has_labels()]
+    given = dict(node.fields or {})
+    if schema.reads_audio:
+        known += AUDIO_FIELDS
+        if not fields:  # Pretraining may share a recipe with a task that has labels.
+            given.pop(TRANSCRIPT, None)
+    elif node.audio_dir is not None:
+        raise ValueError("`audio_dir` is for the speech tasks. Remove it")
+    columns = _by_field(given, known)
     if node.turns is not None and not node.has_chats:
         raise ValueError("`turns` goes with `fields: {messages: COLUMN}`. Remove it")
     suffixes = {plain_suffix(path) for path in node.paths}
@@ -167,10 +181,14 @@ def open_records(
         sources = RecordDataset(node.paths, {"source": features["source"]}, **options)
         if not any("target" in map(bare, notes.names) for notes in sources.notes):
             del features["target"]
+    audio = audio_features(columns) if schema.reads_audio else {}
+    required = [*labels, *audio.keys() & {AUDIO}]
     table = RecordDataset(
-        node.paths, features | labels, required=list(labels), **options
+        node.paths, features | labels | audio, required=required, **options
     )
-    for field in table.fields:
+    if audio and (times := unnamed_times(node, table)):
+        return open_records(replace(node, fields=given | times), schema, pair, other)
+    for field in (*features, *labels):
         table.texts(field)  # Raises for a column of lists.
     if pair:
         check_column_languages(table, pair)

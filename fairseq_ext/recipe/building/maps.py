@@ -24,6 +24,10 @@ def apply_step(
     corpus: RecipeCorpus, step: maps.MapStep, schema: Schema, seed: int
 ) -> RecipeCorpus:
     """Return the corpus after one map. ``seed`` is this step's, for this corpus."""
+    if isinstance(step, maps.AudioStep):
+        transform = _audio(step, schema, seed)
+        rows = schema.with_audio_map(corpus.rows, transform)
+        return dataclasses.replace(corpus, rows=rows, maps=(*corpus.maps, transform))
     rows, pair = corpus.rows, corpus.pair
     added = _transforms(corpus, step, schema, seed)
     for transform in added:
@@ -46,6 +50,8 @@ def _transforms(
         raise ValueError(
             f"`{step.name}` works on lines of tokens, but this corpus gives the task's "
             "finished samples. Use a `python` map"
+            + ", `speed` or `noise`"
+            * schema.reads_audio
         )
     if isinstance(step, maps.SwapStep):
         return [_swap(corpus, schema)]
@@ -62,6 +68,21 @@ def _transforms(
             )
         found.append(_transform(corpus, step, field, schema, key_of(seed, field)))
     return found
+
+
+def _audio(step: maps.AudioStep, schema: Schema, seed: int) -> Transform:
+    if schema.sample_rate is None:
+        raise ValueError(f"`{step.name}` is for the speech tasks. Remove it")
+    transform: Transform
+    match step:
+        case maps.SpeedStep():
+            transform = transforms.Speed(step.factors, seed=seed)
+        case maps.NoiseStep():
+            transform = transforms.Noise(
+                step.files, step.p, step.snr, sample_rate=schema.sample_rate, seed=seed
+            )
+    transform.name = step.name
+    return transform
 
 
 def _python(step: maps.PythonStep, seed: int) -> Transform:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.errors import errors_from, explained
+from fairseq_ext.corpus.foreign.adapter import as_corpus
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.datasets.budget import with_budget
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.datasets.weighted import MixedDataset
 from fairseq_ext.recipe.building.schema import BuildInputs
@@ -20,6 +22,12 @@ def mix_split(
     root: Node, corpora: Iterator[DatasetView], inputs: BuildInputs
 ) -> DatasetView:
     """Return the mix of a split. ``corpora`` are in the order of ``root.corpora()``."""
+    budgeted = [node for node in root.corpora() if node.max_tokens]
+    if budgeted and len(root.corpora()) > 1 and not inputs.one_corpus_batches:
+        raise ValueError(
+            f"{budgeted[0].line_of('max_tokens')}: `max_tokens` is the budget of one "
+            "corpus's batches, so it needs --one-corpus-batches"
+        )
     dataset = _mix(root, corpora, inputs)
     if root.children and not root.has("ratio"):
         return dataset
@@ -37,6 +45,8 @@ def _mix(
     }
     if not isinstance(node, MixNode):
         rows = next(corpora)
+        if node.max_tokens:
+            rows = with_budget(as_corpus(rows), node.max_tokens)
         is_stream = rows.traits.rows_vary and len(rows) == node.epoch_size
         if node.epoch_size is None or is_stream:
             return rows

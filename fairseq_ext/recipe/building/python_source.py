@@ -32,7 +32,7 @@ def open_python(
     Samples that do not have the task's fields are taken to be its finished ones.
     """
     rows, fields = as_corpus(_call(node, schema, split)), schema.fields
-    if not fields or not len(rows):
+    if not fields or schema.reads_audio or not len(rows):
         return RecipeCorpus(rows, node, pair, is_finished=True)
     [first] = rows.fetch(np.zeros(1, np.int64), 1)
     if not isinstance(first, Mapping):

@@ -13,6 +13,7 @@ from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.core.files import map_file
 from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.formats.clips import Clips
 from fairseq_ext.formats.row_hashes import TextHashes
 from fairseq_ext.formats.texts import Text
 
@@ -26,12 +27,14 @@ class Original:
         content: Returns a part for cache keys: a JSON value that changes with the rows.
         texts: For each field, the text that it was tokenised from, if there is any.
         unsampled: If ``sampling`` cut the rows, returns them as the tokenizer would.
+        clips: For speech, each row's audio. ``rows`` then has only the transcripts.
     """
 
     rows: Corpus
     content: Callable[[], object]
     texts: Mapping[str, Sequence[Text]] = field(default_factory=dict)
     unsampled: Callable[[], Corpus] | None = None
+    clips: Clips | None = None
 
     def cache_hashes(self, ignore: Sequence[str]) -> None:
         """Fill the cache with the hashes that cleaning will compare."""

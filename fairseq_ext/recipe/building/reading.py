@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_ext.corpus.sources.records import Feature, RecordDataset
+from fairseq_ext.formats.clips import Clips
 from fairseq_ext.formats.streams import list_files
 from fairseq_ext.formats.texts import FileText, Text
+from fairseq_ext.recipe.building.audio_fields import clips_of
 from fairseq_ext.recipe.building.files import open_records, text_files
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.nodes import (
@@ -31,6 +33,8 @@ class CorpusText(NamedTuple):
     fields: dict[str, Sequence[Text]]
     #: For ``records``, the table that has these columns.
     table: RecordDataset | None = None
+    #: For speech, the audio of each row of that table.
+    clips: Clips | None = None
 
     def kind_of(self, field: str) -> TextKind:
         if self.table is None:
@@ -61,7 +65,8 @@ class TextReader:
         if isinstance(node, RecordsNode):
             table = self._table(node)
             fields = [f for f in self._schema.fields_of(node) if f in table.fields]
-            return CorpusText({field: table.texts(field) for field in fields}, table)
+            clips = clips_of(node, table) if self._schema.reads_audio else None
+            return CorpusText({f: table.texts(f) for f in fields}, table, clips)
         if not isinstance(node, TextNode):
             raise TypeError(f"a `{node.kind}` node has no files of text")
         return CorpusText(

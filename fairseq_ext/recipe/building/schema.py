@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from fairseq.data import Dictionary
 
@@ -14,12 +14,17 @@ from fairseq_ext.corpus.record import Corpus
 from fairseq_ext.corpus.sources.records import RecordDataset
 from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import Collator, DatasetView
+from fairseq_ext.formats.clips import Clips
+from fairseq_ext.formats.texts import Text
 from fairseq_ext.recipe.building.raw_corpus import Original
 from fairseq_ext.recipe.building.tokenizing import Tokenizers
 from fairseq_ext.recipe.nodes import Node, Pair, Recipe, RecordsNode, TaskNode
 from fairseq_ext.tokenizers import Tokenizer
 from fairseq_ext.tokenizers.symbols import Symbols
 from fairseq_ext.transforms import Seam, Words
+
+#: The field of a clip's transcript.
+TRANSCRIPT = "text"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +71,14 @@ class RecipeCorpus:
         return sum(transform.swaps_sides for transform in self.maps) % 2 == 1
 
     @property
+    def has_python_map(self) -> bool:
+        return any(transform.runs_user_code for transform in self.maps)
+
+    @property
+    def clips(self) -> Clips | None:
+        return self.original.clips if self.original else None
+
+    @property
     def files(self) -> list[Path]:
         texts = self.original.texts.values() if self.original else ()
         return list(dict.fromkeys(text.file for side in texts for text in side))
@@ -87,12 +100,17 @@ class Schema:
     #: Where ``fairseq-ext vocab`` puts the dictionary. A task that translates has none
     #: here, and a ``dict.LANG.txt`` for each language.
     dictionary_files: tuple[str, ...] = ("dict.txt",)
+    #: The other files that the stock task needs, which ``vocab`` writes if missing.
+    default_files: ClassVar[Mapping[str, bytes]] = {}
     #: Whether a stock loader's samples can share a batch with rows made from files.
     collates_stock_rows = True
     #: Whether ``finish`` adds noise, which each corpus must have of its own.
     adds_noise = False
     #: Tokens that the task adds beyond what fairseq's ``max_positions`` allows for.
     extra_positions = 0
+    #: Whether a row is a clip of audio, and the rate that clips are brought to.
+    reads_audio = False
+    sample_rate: int | None = None
     #: For audio, the length of one second.
     units_per_second: float | None = None
     #: Whether its audio has files of labels, each with a dictionary ``dict.EXT.txt``.
@@ -201,14 +219,33 @@ class Schema:
         """Turn a corpus, after its slices, filters and maps, into samples."""
         return corpus.rows
 
+    @classmethod
+    def folder_text(cls, node: TaskNode, split: str) -> Sequence[Text]:
+        """Return the raw text of a ``task`` node, if it has any for ``vocab``."""
+        return ()
+
+    def open_table(
+        self,
+        node: RecordsNode,
+        split: str,
+        table: RecordDataset,
+        clips: Clips,
+        texts: Mapping[str, Sequence[Text]],
+    ) -> RecipeCorpus:
+        """Return the corpus of a table of clips, for a task that reads audio."""
+        raise NotImplementedError
+
+    def with_audio_map(self, rows: Corpus, transform: Transform) -> Corpus:
+        """Return a corpus with a map of its waveforms, for a task that reads audio."""
+        raise NotImplementedError
+
+    def open_folder(self, node: TaskNode, split: str, seed: int) -> RecipeCorpus | None:
+        """Return the corpus of a ``task`` node; None leaves it to the stock loader."""
+        return None
+
     def load_folder(self, node: TaskNode, split: str, pair: Pair | None) -> Any:
         """Return the stock dataset of a ``task`` node."""
-        for key, value in ("label_dir", node.label_dir), ("remap", node.remap):
-            if value:
-                raise ValueError(
-                    f"`{key}` on a `task` node is for ext_audio_finetuning and "
-                    "ext_hubert_pretraining. Remove it"
-                )
+        refuse_label_keys(node)
         return self.inputs.load_folder(node.folder, split, pair)
 
     def from_stock(self, rows: DatasetView) -> DatasetView:
@@ -218,3 +255,12 @@ class Schema:
     def collator(self, split: str) -> Collator | None:
         """Return the function that makes batches; None leaves each corpus its own."""
         return None
+
+
+def refuse_label_keys(node: TaskNode) -> None:
+    for key, value in ("label_dir", node.label_dir), ("remap", node.remap):
+        if value:
+            raise ValueError(
+                f"`{key}` on a `task` node is for ext_audio_finetuning and "
+                "ext_hubert_pretraining. Remove it"
+            )

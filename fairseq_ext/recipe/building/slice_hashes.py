@@ -41,6 +41,9 @@ def row_hashes(
             FileLines(reader, corpus),
         )
         return lambda indices: _summed([cells.take(lines.of(indices))])
+    if by == CONTENT and (clips := corpus.clips) is not None:
+        source_rows = corpus.rows.source_rows
+        return lambda indices: _summed([clips.written_hashes(source_rows(indices))])
     stored: list[TextHashes] = []
     if isinstance(node, RecordsNode) or (isinstance(node, FilesNode) and by == CONTENT):
         stored = _text_hashes(reader, node, by)

@@ -24,7 +24,7 @@ from fairseq_ext.recipe.building.raw_corpus import Original
 from fairseq_ext.recipe.building.reading import CorpusText, TextReader
 from fairseq_ext.recipe.building.schema import RecipeCorpus, Schema
 from fairseq_ext.recipe.building.tokenizing import first_lines
-from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.functions import preprocessing
 from fairseq_ext.recipe.nodes import (
     BinarizedNode,
     FilesNode,
@@ -58,8 +58,7 @@ class Sources:
             case SyntheticNode():
                 return RecipeCorpus(Corpus(self._synthetic(node)), node, pair)
             case TaskNode():
-                rows = as_corpus(self._stock(node, pair))
-                return RecipeCorpus(rows, node, pair, is_finished=True)
+                return self._folder(node, pair)
             case PythonNode():
                 return open_python(node, schema, pair, self._split)
         raise TypeError(f"a `{node.kind}` node is no corpus")
@@ -73,6 +72,18 @@ class Sources:
         pair, text = self.reader.pair_of(node), self.reader.read(node)
         label_field = self._labels(node, text) if labels else {}
         has_documents = self._has_documents(node)
+        if (
+            isinstance(node, RecordsNode)
+            and text.table is not None
+            and text.clips is not None
+        ):
+            if node.augment:
+                raise ValueError(
+                    "`augment` would change transcripts and not their audio. To change "
+                    "every one, use `preprocess`"
+                )
+            table, clips = text.table, text.clips
+            return self._schema.open_table(node, self._split, table, clips, text.fields)
         sides = self._tokenized(node, pair, text, has_documents)
         if text.table is None:
             _check_line_counts(sides)
@@ -118,7 +129,7 @@ class Sources:
     def _tokenized(
         self, node: FilesNode, pair: Pair | None, text: CorpusText, has_documents: bool
     ) -> dict[str, _Tokens]:
-        schema, preprocess = self._schema, list(map(resolve, node.preprocess))
+        schema = self._schema
         origin = None if text.table is None else text.table.origin
         if isinstance(node, RecordsNode) and node.has_chats and text.table is not None:
             return {MESSAGES: open_chats(node, text.table, schema)}
@@ -130,7 +141,9 @@ class Sources:
                 Texts(parts, origin, has_documents, text.kind_of(field)),
                 symbols,
                 tokenizer=schema.tokenizers.choose(node, field, pair, sample),
-                transforms=preprocess,
+                transforms=preprocessing(
+                    node.preprocess, node.language_of(field, pair)
+                ),
                 sampling=node.sampling,
             )
 
@@ -155,11 +168,13 @@ class Sources:
             key=key_of(options.seed, self._split, node.name),
         )
 
-    def _stock(self, node: TaskNode, pair: Pair | None) -> DatasetView:
-        schema = self._schema
+    def _folder(self, node: TaskNode, pair: Pair | None) -> RecipeCorpus:
+        schema, seed = self._schema, key_of(self._schema.inputs.seed, node.name)
+        if corpus := schema.open_folder(node, self._split, seed):
+            return corpus
         dataset = schema.load_folder(node, node.split or self.reader.split_kind, pair)
-        rows = as_view(dataset, seed=key_of(schema.inputs.seed, node.name))
-        return schema.from_stock(rows)
+        rows = as_corpus(schema.from_stock(as_view(dataset, seed=seed)))
+        return RecipeCorpus(rows, node, pair, is_finished=True)
 
 
 def _check_line_counts(sides: Mapping[str, _Tokens]) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from fairseq_ext.formats.texts import Text
-from fairseq_ext.recipe.functions import resolve
+from fairseq_ext.recipe.functions import preprocessing, resolve
 from fairseq_ext.recipe.nodes import FilesNode, Node, Pair, PythonNode
 from fairseq_ext.recipe.nodes.tokenizer_keys import TokenizerSetting
 from fairseq_ext.tokenizers import UNKNOWN, Tokenizer, TokenizerSpec, schemes
@@ -81,14 +81,15 @@ class Tokenizers:
             )
         language = pair[field == "target"] if pair else None
         spec = own.side(field) if own else TokenizerSpec()
-        if flags and not own and _needs_flags(_preprocessed(sample, node), flags, node):
+        lines = partial(_preprocessed, sample, node, node.language_of(field, pair))
+        if flags and not own and _needs_flags(lines(), flags, node):
             spec = TokenizerSpec.of(flags.setting)
         tokenizer = self._side(spec, field, language)
         has_both = own is not None and not spec.is_space and self._is_training
         if flags and has_both and tokenizer not in self._agreeing:
             if not flags.refused:
                 theirs = self._side(TokenizerSpec.of(flags.setting), field, language)
-                _check_agreement(tokenizer, theirs, _preprocessed(sample, node), flags)
+                _check_agreement(tokenizer, theirs, lines(), flags)
             # A function may do just what the flags say. They then serve in decoding.
             elif spec.kind != "python":
                 raise ValueError(
@@ -120,10 +121,12 @@ def first_lines(texts: Sequence[Text]) -> list[str]:
     return []
 
 
-def _preprocessed(sample: Callable[[], list[str]], node: Node) -> list[str]:
-    lines = sample()
-    for step in node.preprocess if isinstance(node, FilesNode) else ():
-        lines = list(map(resolve(step), lines))
+def _preprocessed(
+    sample: Callable[[], list[str]], node: Node, language: str | None
+) -> list[str]:
+    lines, steps = sample(), node.preprocess if isinstance(node, FilesNode) else ()
+    for step in preprocessing(steps, language):
+        lines = list(map(step, lines))
     return lines
 
 

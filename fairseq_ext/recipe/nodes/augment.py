@@ -13,7 +13,7 @@ from fairseq_ext.recipe.nodes.values import (
     read_probability,
     read_texts,
 )
-from fairseq_ext.recipe.nodes.yaml_reader import Value
+from fairseq_ext.recipe.nodes.yaml_reader import Value, suggestion
 
 
 class ListedChange(ListedStep):
@@ -57,7 +57,7 @@ class PythonChange(ListedChange):
     function: Function = key(read_function, MISSING)
 
 
-CHANGES = [
+CHANGES: list[type[ListedChange]] = [
     UpperCaseChange,
     TitleCaseChange,
     LowerCaseChange,
@@ -69,3 +69,18 @@ CHANGES = [
 
 def read_changes(value: Value) -> list[ListedChange]:
     return read_steps(value, CHANGES, "change", example="upper_case: 0.05")
+
+
+def read_preprocess(value: Value) -> list[Function | str]:
+    """Read a list of functions, and of the names of changes for every row."""
+    names = [cls.name for cls in CHANGES if cls is not PythonChange]
+    steps: list[Function | str] = []
+    for item in value.items():
+        text = item.text('a change\'s name, or "module:function"').strip()
+        if ":" not in text and text not in names:
+            raise item.error(
+                f'`preprocess` takes "module:function" or the name of a change, not '
+                f"{text!r}. {suggestion(text, names)}"
+            )
+        steps.append(text if text in names else read_function(item))
+    return steps

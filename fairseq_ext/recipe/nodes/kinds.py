@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from fairseq_ext.core.errors import errors_from
 from fairseq_ext.core.rules import Adapt
 from fairseq_ext.corpus.sources import synthetic_tokens
-from fairseq_ext.recipe.nodes.augment import ListedChange, read_changes
+from fairseq_ext.recipe.nodes.augment import ListedChange, read_changes, read_preprocess
 from fairseq_ext.recipe.nodes.keys import Settings, key, saved_form
 from fairseq_ext.recipe.nodes.maps import MapStep, read_maps
 from fairseq_ext.recipe.nodes.selection import Filter, Slice, read_filter, read_slice
@@ -37,7 +37,6 @@ from fairseq_ext.recipe.nodes.values import (
     one_or_more,
     read_count,
     read_function,
-    read_functions,
     read_pair,
     read_paths,
     read_positive,
@@ -73,6 +72,7 @@ class Node(Settings):
     epoch_size: int | None = key(Value.integer, cached=False)
     pair: Pair | None = key(read_pair, inherited=True)
     language: str | None = key(Value.text, inherited=True, cached=False)
+    max_tokens: int | None = key(Value.integer, inherited=True, cached=False)
     slice: Slice | None = key(read_slice, cached=False)
     filter: Filter = key(read_filter, Filter(), cached=False)
     steps: Sequence[MapStep] = key(read_maps, (), name="map", cached=False)
@@ -89,6 +89,10 @@ class Node(Settings):
     def identity(self) -> str:
         """Equal for corpora that differ only in name and share. They are read once."""
         return repr(dataclasses.replace(self, name="", where="", ratio=1, weight=None))
+
+    def language_of(self, field: str, pair: Pair | None) -> str | None:
+        """Return a field's language, in a corpus that has the languages ``pair``."""
+        return pair[field == "target"] if pair else self.language
 
     def line_of(self, name: str) -> str:
         """Return the file and line of a key, or of the node if the key is unset."""
@@ -146,7 +150,7 @@ class _TextKeys(Node):
     tokenizer: TokenizerSetting | None = key(read_tokenizer, inherited=True)
     sampling: dict[str, float] | None = key(read_sampling, inherited=True)
     encoding: str | None = key(Value.text, inherited=True, for_table=True)
-    preprocess: Sequence[Function] = key(read_functions, (), inherited=True)
+    preprocess: Sequence[Function | str] = key(read_preprocess, (), inherited=True)
 
 
 _ADAPT: dict[str, Reader] = {
@@ -265,6 +269,7 @@ class RecordsNode(FilesNode, _TableKeys):
     kind = "records"
     paths: list[Path] = key(read_paths, MISSING, name="records")
     fields: Mapping[str, Column] | None = key(read_fields)
+    audio_dir: Path | None = key(Value.path)
     turns: Mapping[str, str] | None = key(read_turns)
     labels: list[str] | Path | None = key(read_labels)
     # Not saved: the data's checksum shows its effect, and a run from a release without

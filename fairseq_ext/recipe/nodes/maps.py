@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import MISSING
+from pathlib import Path
 from typing import Any, ClassVar
 
+from fairseq_ext.core.errors import errors_from
 from fairseq_ext.recipe.nodes.keys import key
 from fairseq_ext.recipe.nodes.steps import ListedStep, read_steps
 from fairseq_ext.recipe.nodes.values import (
@@ -14,11 +16,14 @@ from fairseq_ext.recipe.nodes.values import (
     one_or_more,
     read_count,
     read_function,
+    read_paths,
     read_positive,
     read_probability,
+    read_signed,
     read_texts,
 )
 from fairseq_ext.recipe.nodes.yaml_reader import Value
+from fairseq_ext.transforms.audio import checked_factors, checked_snr
 from fairseq_ext.transforms.join import MAX_JOINED_ROWS
 
 
@@ -120,6 +125,38 @@ def swaps_sides(steps: Sequence[MapStep]) -> bool:
     return sum(isinstance(step, SwapStep) for step in steps) % 2 == 1
 
 
+def _read_factors(value: Value) -> list[float]:
+    factors = [item.number() for item in one_or_more(value)]
+    with errors_from(value.where):
+        checked_factors(factors)
+    return factors
+
+
+def _read_snr(value: Value) -> list[float]:
+    bounds = list(map(read_signed, one_or_more(value)))
+    with errors_from(value.where):
+        checked_snr(bounds)
+    return bounds
+
+
+class AudioStep(MapStep):
+    """A map of a clip's waveform."""
+
+    is_random = True
+
+
+class SpeedStep(AudioStep):
+    name = "speed"
+    factors: list[float] = key(_read_factors, MISSING)
+
+
+class NoiseStep(AudioStep):
+    name = "noise"
+    files: list[Path] = key(read_paths, MISSING, name="from")
+    p: float = key(read_probability, 1)
+    snr: Sequence[float] = key(_read_snr, (5, 20))
+
+
 def _read_lengths(value: Value) -> str | Function:
     if ":" in value.text():
         return read_function(value)
@@ -148,6 +185,8 @@ MAPS: list[type[MapStep]] = [
     SpanMaskStep,
     JoinStep,
     SwapStep,
+    SpeedStep,
+    NoiseStep,
     PythonStep,
 ]
 

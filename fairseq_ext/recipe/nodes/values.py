@@ -85,10 +85,6 @@ def read_function(value: Value) -> Function:
     return Function(name, value.file.parent)
 
 
-def read_functions(value: Value) -> list[Function]:
-    return [read_function(item) for item in value.items()]
-
-
 def read_pair(value: Value) -> Pair:
     parts = read_texts(value) if value.is_list else value.text().split("-")
     if len(parts) != 2 or not all(part.strip() for part in parts):

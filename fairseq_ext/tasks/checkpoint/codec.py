@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Callable
 from functools import cached_property
 
 from fairseq.data import Dictionary
 
+from fairseq_ext.augment import CHANGES
+from fairseq_ext.augment.every_row import EveryRow
 from fairseq_ext.recipe.nodes import Pair
 from fairseq_ext.tasks.checkpoint import stored_text
 from fairseq_ext.tasks.checkpoint.input_tokenizer import (
@@ -91,9 +94,7 @@ class TextCodec:
         pipelines = [
             Pipeline(
                 self._tokenizer(way, field),
-                list(map(self.functions.find, way.setting.preprocess))
-                if preprocess
-                else [],
+                self._steps(way, field) if preprocess else [],
                 way.setting.is_exact,
             )
             for way in self.ways(field)
@@ -103,6 +104,16 @@ class TextCodec:
             self._tags(pipelines[0].tokenizer) if field == "source" else Tags(),
             self.trained.frames(self.pair) if frames else (),
         )
+
+    def _steps(self, way: Way, field: str) -> list[Callable[[str], str]]:
+        """Return the functions of ``preprocess``. Built-in changes need no trust."""
+        language = self.pair[field == "target"] if self.pair else way.setting.language
+        return [
+            EveryRow(CHANGES[step], language)
+            if isinstance(step, str)
+            else self.functions.find(step)
+            for step in way.setting.preprocess
+        ]
 
     def _tokenizer(self, way: Way, field: str) -> Tokenizer:
         name = way.spec if self.uses_moses else way.spec.without_moses()

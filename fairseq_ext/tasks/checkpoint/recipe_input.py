@@ -84,6 +84,7 @@ class RecipeInput:
         tokenizer: TokenizerSetting | None,
         preprocess: Sequence[object] = (),
         is_exact: bool = False,
+        language: str | None = None,
     ) -> TextSetting | None:
         """Return a setting in packed form; None if all it has is a missing file."""
         name = repr(tokenizer)
@@ -91,10 +92,11 @@ class RecipeInput:
             self._packed[name] = _packed(tokenizer)
         if self._packed[name] is None and not preprocess:
             return None
-        key = repr((tokenizer, preprocess, is_exact))
+        key = repr((tokenizer, preprocess, is_exact, language))
         if key not in self._settings:
             steps = stored_text.pack(list(preprocess))
-            self._settings[key] = TextSetting(self._packed[name], steps, is_exact)
+            packed = self._packed[name]
+            self._settings[key] = TextSetting(packed, steps, is_exact, language)
         return self._settings[key]
 
     def _corpus(
@@ -109,7 +111,10 @@ class RecipeInput:
             and not (has_tokenizer and self._is_tokenized(node))
         )
         is_exact = isinstance(node, RecordsNode)
-        setting = self.setting(tokenizer, preprocess, is_exact) if is_raw else None
+        language = node.language if preprocess else None
+        setting = (
+            self.setting(tokenizer, preprocess, is_exact, language) if is_raw else None
+        )
         return CorpusInput(pair, setting, _frame(steps) if pair else Frame())
 
     def _is_tokenized(self, node: FilesNode) -> bool:

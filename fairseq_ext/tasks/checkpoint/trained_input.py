@@ -21,6 +21,8 @@ class TextSetting:
     preprocess: Sequence[stored_text.Packed] = ()
     #: Whether the tokenizer got a table's cells, with all their white space.
     is_exact: bool = False
+    #: The corpus's ``language``, whose rules the built-in changes follow.
+    language: str | None = None
 
     @cached_property
     def spec(self) -> TokenizerSpec:
@@ -29,7 +31,10 @@ class TextSetting:
 
     @property
     def step_names(self) -> tuple[str, ...]:
-        return tuple(step["$function"] for step in self.preprocess)
+        return tuple(
+            f"{step} {self.language}" if isinstance(step, str) else step["$function"]
+            for step in self.preprocess
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -93,6 +98,7 @@ class TrainedInput:
                 "tokenizer": own.tokenizer,
                 "preprocess": list(own.preprocess),
                 "is_exact": own.is_exact,
+                "language": own.language,
             }
             for own in numbers
         ]

@@ -33,7 +33,9 @@ class Leak(NamedTuple):
 
 
 def is_comparable(corpus: RecipeCorpus, schema: Schema) -> bool:
-    """Say whether a corpus has fixed rows of text, unlike a stream or audio."""
+    """Say whether a corpus has fixed rows of text or clips, unlike a stream."""
+    if schema.reads_audio:
+        return corpus.clips is not None
     has_fields = bool(schema.fields) and bool(corpus.pair or not corpus.is_finished)
     is_readable = corpus.rows.supports_fetch_outside_dataloader
     return has_fields and is_readable and not corpus.rows.traits.rows_vary
@@ -128,7 +130,7 @@ def _whole_rows(comparison: Comparison, corpus: RecipeCorpus) -> Iterator[Hashes
     """Yield the hashes of the rows that are not blank, and of documents' lines."""
     schema, start = comparison.schema, 0
     fields = schema.fields_of(corpus.node)
-    if corpus.has_documents:
+    if corpus.has_documents or schema.reads_audio:
         yield from _texts(comparison, corpus)
         return
     compared = [*fields, "label"] if schema.has_labels() else fields

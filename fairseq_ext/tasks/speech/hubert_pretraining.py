@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from fairseq.data import Dictionary, HubertDataset
 from fairseq.tasks.hubert_pretraining import HubertPretrainingTask
 
+from fairseq_ext.corpus.record import Corpus
+from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.sources.text import TextDataset
+from fairseq_ext.corpus.steps import Transform
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.clips import Clips
 from fairseq_ext.formats.dictionary import dictionary_of
-from fairseq_ext.formats.manifests import read_manifest
+from fairseq_ext.recipe.nodes import RecordsNode, TaskNode
 from fairseq_ext.tasks.registration import register_recipe_task
-from fairseq_ext.tasks.speech.audio_labels import Clips, Labels
+from fairseq_ext.tasks.speech.label_files import check_rate
 from fairseq_ext.tasks.speech.labelled_speech import LabelledSchema, LabelledSpeech
+from fairseq_ext.tasks.speech.waveforms import Waveforms
+
+
+class _HubertSamples(Waveforms):
+    def labelled(self, labels: dict[str, torch.Tensor]) -> dict[str, Any]:
+        return {"label_list": [ids.int() for ids in labels.values()]}
 
 
 class HubertSchema(LabelledSchema):
@@ -22,48 +36,65 @@ class HubertSchema(LabelledSchema):
         return list(self.cfg.labels)[: 1 if self.cfg.fine_tuning else None]
 
     @property
-    def crop_size(self) -> int | None:
-        return None if self.cfg.pad_audio else self.cfg.max_sample_size
+    def uses_ctc(self) -> bool:
+        return bool(self.cfg.fine_tuning and not self._labels_go_by_frame)
+
+    @property
+    def _labels_go_by_frame(self) -> bool:
+        return bool(self.cfg.label_rate > 0)
 
     def label_dictionaries(self) -> dict[str, Dictionary]:
         task = self.task
         found = [task.target_dictionary] if self.cfg.fine_tuning else task.dictionaries
         return dict(zip(self.label_kinds, found, strict=True))
 
-    def read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
-        cfg, manifest = self.cfg, read_manifest(folder / f"{split}.tsv")
-        limits = cfg.min_sample_size, cfg.max_keep_size
-        clips = Clips(manifest.path, manifest.sizes, *limits)
-        dictionaries = self.label_dictionaries().values()
-        files = zip(self.label_files(label_dir, split), dictionaries, strict=True)
-        labels = [Labels(file, dictionary, clips) for file, dictionary in files]
-        dataset = HubertDataset(
-            str(manifest.clean),
-            sample_rate=cfg.sample_rate,
-            label_paths=[],
-            label_rates=[float(cfg.label_rate)] * len(labels),
-            pad_list=[dictionary.pad() for dictionary in dictionaries],
-            eos_list=[dictionary.eos() for dictionary in dictionaries],
-            max_keep_sample_size=cfg.max_keep_size,
-            min_keep_sample_size=cfg.min_sample_size,
-            max_sample_size=cfg.max_sample_size,
-            pad_audio=cfg.pad_audio,
-            normalize=cfg.normalize,
-            random_crop=cfg.random_crop,
-            single_target=cfg.single_target,
-        )
-        dataset.label_list, dataset.num_labels = labels, len(labels)
-        return dataset
+    def finishing(self, split: str) -> Waveforms:
+        cfg, dictionaries = self.cfg, self.label_dictionaries().values()
+        with tempfile.TemporaryDirectory() as folder:
+            # fairseq's dataset cannot be made without a manifest that has a row.
+            (manifest := Path(folder, "stand-in.tsv")).write_text("\nnone\t1\n")
+            stock = HubertDataset(
+                str(manifest),
+                sample_rate=cfg.sample_rate,
+                label_paths=[],
+                label_rates=[float(cfg.label_rate)] * len(dictionaries),
+                pad_list=[dictionary.pad() for dictionary in dictionaries],
+                eos_list=[dictionary.eos() for dictionary in dictionaries],
+                max_sample_size=cfg.max_sample_size,
+                pad_audio=cfg.pad_audio,
+                normalize=cfg.normalize,
+                random_crop=cfg.random_crop,
+                single_target=cfg.single_target,
+            )
+        stock.num_labels = len(dictionaries)
+        return _HubertSamples(stock, None if cfg.pad_audio else cfg.max_sample_size)
 
-    def labels_of(self, dataset: Any) -> list[Labels]:
-        return list(dataset.label_list)
+    def labels_in_folder(
+        self, node: TaskNode, name: str, clips: Clips
+    ) -> Mapping[str, TextDataset]:
+        labels = super().labels_in_folder(node, name, clips)
+        for own in labels.values() if self._labels_go_by_frame else ():
+            check_rate(own, clips, self.cfg.label_rate)
+        return labels
 
-    def from_stock(self, rows: DatasetView) -> DatasetView:
-        # The audio is checked first, as a wrong manifest makes the labels look wrong.
-        checked, cfg = super().from_stock(rows), self.cfg
-        for labels in self.labels_of(rows.dataset) if cfg.label_rate > 0 else ():
-            labels.check_rate(cfg.label_rate, cfg.sample_rate)
-        return checked
+    def labels_in_table(
+        self, node: RecordsNode, table: RecordDataset
+    ) -> Mapping[str, DatasetView]:
+        if self._labels_go_by_frame:
+            raise ValueError(
+                "`records` has transcripts, but with a label_rate the task needs a "
+                "label for each frame. Give the corpus as a `task` folder; or, to "
+                "fine-tune, set fine_tuning and no label_rate"
+            )
+        return super().labels_in_table(node, table)
+
+    def with_audio_map(self, rows: Corpus, transform: Transform) -> Corpus:
+        if transform.changes_lengths and self._labels_go_by_frame:
+            raise ValueError(
+                f"`{transform.name}` would move the audio away from its labels, which "
+                "go by frame. Remove it"
+            )
+        return super().with_audio_map(rows, transform)
 
 
 class HubertPretraining(LabelledSpeech, HubertPretrainingTask):

@@ -1,45 +1,48 @@
-"""The base of the speech tasks whose folders hold a manifest and label files."""
+"""The base of the tasks that label waveforms, with letters or with units."""
 
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fairseq.data import Dictionary
 from fairseq.tasks import FairseqTask
 
-from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.core.lengths import BARE
+from fairseq_ext.corpus.record import record_of
+from fairseq_ext.corpus.sources.records import RecordDataset
+from fairseq_ext.corpus.sources.text import TextDataset, Texts
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.formats.clips import Clips
 from fairseq_ext.formats.dictionary import load_dictionary
 from fairseq_ext.recipe.building.dictionaries import check_same_ids
-from fairseq_ext.recipe.building.preprocessed import check_is_folder
-from fairseq_ext.recipe.building.speech_labels import label_file
-from fairseq_ext.recipe.nodes import Node, Pair, Recipe, TaskNode
+from fairseq_ext.recipe.building.schema import TRANSCRIPT, RecipeCorpus
+from fairseq_ext.recipe.building.speech_labels import label_file, label_tokenizer
+from fairseq_ext.recipe.functions import preprocessing
+from fairseq_ext.recipe.nodes import Node, Recipe, RecordsNode, TaskNode, split_kind
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.tasks.schema import TrainedDictionary
 from fairseq_ext.tasks.settings import RunSettings
-from fairseq_ext.tasks.speech.audio_files import AudioSchema
-from fairseq_ext.tasks.speech.audio_labels import (
-    LabelledClips,
-    Labels,
-    cause_of_unknowns,
-)
-from fairseq_ext.tasks.split_dataset import Split
+from fairseq_ext.tasks.speech.ctc_frames import Frames, without_unfit
+from fairseq_ext.tasks.speech.label_files import cause_of_unknowns, read_labels
+from fairseq_ext.tasks.speech.waveforms import WaveformSchema
 from fairseq_ext.tasks.stock_data import dictionaries_of
 
-#: A node with only these keys has all the rows of one folder, unchanged.
-_FOLDER_KEYS = {"task", "split", "label_dir", "remap"}
 
-
-class LabelledSchema(AudioSchema):
-    """Each corpus has its own label files, numbered by the task's dictionaries."""
+class LabelledSchema(WaveformSchema):
+    """Each corpus has its own labels, numbered by the task's dictionaries."""
 
     reads_label_files = True
     # A model can never write a letter that its dictionary lacks.
     high_unknown_rate = 0.001
+    #: How the model cuts audio into frames, once it has been built.
+    frames = Frames()
+
+    @classmethod
+    def fields_of(cls, node: Node) -> tuple[str, ...]:
+        return (TRANSCRIPT,)
 
     @property
     def label_kinds(self) -> list[str]:
@@ -47,20 +50,11 @@ class LabelledSchema(AudioSchema):
         raise NotImplementedError
 
     @property
-    def crop_size(self) -> int | None:
-        """The number of samples that the collater crops a longer clip to."""
-        return None
+    def uses_ctc(self) -> bool:
+        raise NotImplementedError
 
     def label_dictionaries(self) -> dict[str, Dictionary]:
         """Return the dictionary of each kind of label."""
-        raise NotImplementedError
-
-    def read_folder(self, folder: Path, split: str, label_dir: Path) -> Any:
-        """Return the stock task's dataset, with our ``Labels`` in it."""
-        raise NotImplementedError
-
-    def labels_of(self, dataset: Any) -> list[Labels]:
-        """Return the labels of a dataset that :meth:`read_folder` made."""
         raise NotImplementedError
 
     def dictionary(self, field: str) -> Dictionary:
@@ -84,21 +78,35 @@ class LabelledSchema(AudioSchema):
             )
         return load_dictionary(path)
 
-    def label_files(self, label_dir: Path, split: str) -> list[Path]:
-        return [label_file(label_dir, split, kind) for kind in self.label_kinds]
+    def labels_in_folder(
+        self, node: TaskNode, name: str, clips: Clips
+    ) -> Mapping[str, TextDataset]:
+        folder, labels = node.label_dir or self._label_dir_of(node.folder, name), {}
+        for number, (kind, ours) in enumerate(self.label_dictionaries().items(), 1):
+            if not node.remap:
+                self._check_dictionary(folder / f"dict.{kind}.txt", ours, kind)
+            field = "label" if number == 1 else f"label{number}"
+            labels[field] = read_labels(label_file(folder, name, kind), ours, clips)
+        return labels
 
-    def load_stock_split(self, split: str, **kwargs: Any) -> None:
-        folder = self.settings.data_folder
-        self.task.datasets[split] = self.read_folder(folder, split, self.label_dir)
-
-    def load_folder(self, node: TaskNode, split: str, pair: Pair | None) -> Any:
-        folder = node.folder
-        check_is_folder(folder)
-        label_dir = node.label_dir or self._label_dir_of(folder, split)
-        if not node.remap:
-            for kind, ours in self.label_dictionaries().items():
-                self._check_dictionary(label_dir / f"dict.{kind}.txt", ours, kind)
-        return self.read_folder(folder, split, label_dir)
+    def labels_in_table(
+        self, node: RecordsNode, table: RecordDataset
+    ) -> Mapping[str, DatasetView]:
+        (kind, dictionary), *others = self.label_dictionaries().items()
+        if others:
+            raise ValueError(
+                "`records` has one transcript, but the task has the labels "
+                f"{', '.join(self.label_kinds)}. Give the corpus as a `task` folder"
+            )
+        transcripts = TextDataset(
+            Texts(table.texts(TRANSCRIPT), table.origin),
+            dictionary,
+            tokenizer=label_tokenizer(node, kind, self.tokenizers),
+            eos=False,
+            transforms=preprocessing(node.preprocess, node.language),
+            sampling=node.sampling,
+        )
+        return {"label": transcripts}
 
     def _label_dir_of(self, folder: Path, split: str) -> Path:
         """The task's ``label_dir`` applies to its data folder, and to no other."""
@@ -116,30 +124,30 @@ class LabelledSchema(AudioSchema):
                 "If a symbol means the same in both, add `remap: true`",
             )
 
-    def from_stock(self, rows: DatasetView) -> DatasetView:
-        labels = self.labels_of(rows.dataset)
-        return super().from_stock(LabelledClips(rows, labels, self.crop_size))
+    def finish(self, corpus: RecipeCorpus, split: str) -> DatasetView:
+        rows, kind = record_of(super().finish(corpus, split)), split_kind(split)
+        # A WER that is to be reported counts every clip, whatever its loss.
+        is_reported = kind == "test" or self.settings.get("common_eval", "path")
+        if (
+            self.uses_ctc
+            and corpus.clips is not None
+            and (kind == "train" or not is_reported)
+        ):
+            longest = self.cfg.max_sample_size
+            return without_unfit(rows, self.frames, self.sample_rate, longest)
+        return rows
 
-    def read_tokens(
-        self, view: DatasetView, rows: np.ndarray, epoch: int
-    ) -> Iterator[tuple[str, Ragged]]:
-        """Follow rows down to their label files, so that no audio is read."""
-        if view.label_files():
-            for name, labels in view.label_files().items():
-                yield name, labels.tokens(rows)
-        elif view.children:
-            for number, part in view.needs(rows, epoch):
-                yield from self.read_tokens(view.children[number], part, epoch)
+    def planning_state(self) -> dict[str, Any]:
+        return {**super().planning_state(), "frames": list(self.frames)}
+
+    def restore_planning_state(self, state: dict[str, Any]) -> None:
+        super().restore_planning_state(state)
+        self.frames = Frames(*state["frames"])
 
     def cause_of_unknowns(self, corpus: DatasetView, field: str) -> str | None:
         files = next(filter(None, (c.label_files() for c in corpus.descendants())), {})
-        return cause_of_unknowns(files[field]) if files else None
-
-    def link_to_stock(self, dataset: Split, node: Node) -> None:
-        if isinstance(node, TaskNode) and node.set_keys().keys() <= _FOLDER_KEYS:
-            *_, adapter = dataset.descendants()
-            if len(adapter) == len(dataset):
-                dataset.stock = adapter.dataset  # For `--batch-order stock`.
+        raw = files[field].raw_texts()[BARE] if field in files else None
+        return raw and cause_of_unknowns(raw, self.dictionary(field))
 
     def stock_dictionaries(
         self, task_state: dict[str, Any]
@@ -168,6 +176,11 @@ class LabelledSpeech(RecipeTask):
             manifests = {n: Path(cfg.data, f"{n}.tsv") for n in named.split(",")}
             if not any(n in recipe.splits or p.exists() for n, p in manifests.items()):
                 settings.use_validation_splits(recipe.validation_splits, named)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = super().build_model(cfg, from_checkpoint)
+        self.ext_schema.frames = Frames.of_model(model)
+        return model
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         is_ctc = getattr(cfg, "_name", None) == "ctc"

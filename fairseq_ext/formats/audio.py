@@ -1,0 +1,200 @@
+"""Audio files, read with soundfile and resampled with soxr."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairseq_ext.core.watch import unnoted
+
+#: A file's path or its bytes. A file within a zip file is ``PATH:OFFSET:LENGTH``.
+AudioFile = str | bytes
+
+_IN_ARCHIVE = re.compile(r"(.*):(\d+):(\d+)", re.DOTALL)
+#: libsndfile's note on a WAV file whose samples take less room than its header says.
+_SHORT_DATA = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+#: A program that writes to a pipe cannot know the size, and puts one above this.
+_UNKNOWN_SIZE = 0x7FFF0000
+#: A shorter file is decoded whole, if its format has checksums that would show damage.
+_DECODED_SECONDS = 60
+#: The length of an MP3 without an index is estimated, and may be off by this share.
+_MP3_ERROR = 0.01
+_MP3_TAG_BYTES = 4096
+
+
+def audio_library(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        package = name.replace("_", "-")
+        raise ImportError(
+            f"audio needs {package} ({error}). Run `pip install {package}`, or install "
+            "fairseq-ext with the extra [audio]"
+        ) from error
+
+
+class Header(NamedTuple):
+    """A file's sample rate and its length. A frame has a sample of each channel."""
+
+    rate: int
+    #: The frames that the file says it has, and those that can be decoded.
+    stated: int
+    frames: int
+
+
+def name_of(file: AudioFile) -> str:
+    return file if isinstance(file, str) else f"its audio of {len(file):,} bytes"
+
+
+def path_on_disk(path: str) -> str:
+    """Return a file's path or, if it lies in a zip file, that one's."""
+    found = _IN_ARCHIVE.fullmatch(path)
+    return found[1] if found else path
+
+
+@unnoted()  # A run's journal lists the table, and not a million clips.
+def _raw(file: AudioFile) -> io.FileIO | io.BytesIO:
+    if isinstance(file, bytes):
+        return io.BytesIO(file)
+    found = _IN_ARCHIVE.fullmatch(file)
+    if found is None:
+        return io.FileIO(file)
+    with open(found[1], "rb") as archive:
+        archive.seek(int(found[2]))
+        return io.BytesIO(archive.read(int(found[3])))
+
+
+@contextlib.contextmanager
+def _opened(file: AudioFile) -> Iterator[tuple[Any, io.FileIO | io.BytesIO]]:
+    """Yield a ``SoundFile``, and the stream of bytes that it reads."""
+    soundfile = audio_library("soundfile")
+    try:
+        with _raw(file) as raw:
+            # libsndfile reads a descriptor by itself, with no calls back into Python.
+            source = os.dup(raw.fileno()) if isinstance(raw, io.FileIO) else raw
+            with soundfile.SoundFile(source) as sound:
+                yield sound, raw
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(f"{name_of(file)} is missing") from None
+    except IsADirectoryError:
+        raise ValueError(f"{name_of(file)} is a folder") from None
+    except soundfile.LibsndfileError as error:
+        raise ValueError(
+            f"{name_of(file)} is damaged, or in no format that soundfile reads "
+            f"({error.error_string.rstrip('.')})"
+        ) from None
+
+
+def checked_header(file: AudioFile) -> Header:
+    """Return a file's header, having made sure that its audio is there to the end."""
+    with _opened(file) as (sound, raw):
+        header = Header(sound.samplerate, sound.frames, sound.frames)
+        if not header.frames:
+            return header
+        if sound.format == "MP3":
+            return header._replace(frames=_mp3_frames(file, sound, raw))
+        is_short = header.frames <= _DECODED_SECONDS * header.rate
+        is_decoded = is_short and sound.format in ("FLAC", "OGG")
+        if _is_cut_short(sound.extra_info) or not _reaches_end(sound, is_decoded):
+            raise ValueError(f"{name_of(file)} is damaged: part of it is missing")
+    return header
+
+
+def _is_cut_short(notes: str) -> bool:
+    """libsndfile takes a WAV or Ogg file that ends early for a shorter one."""
+    sizes = _SHORT_DATA.search(notes)
+    is_short_wav = sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE
+    return bool(is_short_wav) or "lacks an end-of-stream bit" in notes
+
+
+def _reaches_end(sound: Any, from_start: bool) -> bool:
+    start = 0 if from_start or not sound.seekable() else sound.seek(sound.frames - 1)
+    return bool(start + len(sound.read(sound.frames - start, "int16")) == sound.frames)
+
+
+def _mp3_frames(file: AudioFile, sound: Any, raw: io.FileIO | io.BytesIO) -> int:
+    frames, unread = sound.frames, 0
+    if _reaches_end(sound, from_start=False):
+        unread = -raw.tell() + raw.seek(0, os.SEEK_END)
+    else:
+        sound.seek(0)
+        frames = len(sound.read(dtype="int16"))
+    # libsndfile stops at the estimated length, even if most of the file is yet to come.
+    is_longer = unread > _MP3_TAG_BYTES + _MP3_ERROR * raw.tell()
+    if is_longer or frames < (1 - _MP3_ERROR) * sound.frames:
+        raise ValueError(
+            f"{name_of(file)} is cut short, or is an MP3 that does not state its true "
+            "length"
+        )
+    return int(frames)
+
+
+def read_stretch(file: AudioFile, start: int, frames: int) -> tuple[np.ndarray, Header]:
+    """Decode so many frames, or with -1 all, as float32 and in one channel."""
+    with _opened(file) as (sound, _):
+        if start:
+            sound.seek(min(start, sound.frames))
+        samples = sound.read(sound.frames if frames < 0 else frames, "float32")
+        header = Header(sound.samplerate, sound.frames, sound.frames)
+    if samples.ndim > 1:
+        channels = samples.shape[1]
+        samples = samples @ np.full(channels, 1 / channels, np.float32)
+    return samples, header
+
+
+def holds_features(path: str) -> bool:
+    """Say whether a file is NumPy's, and so holds features and no audio."""
+    if not _IN_ARCHIVE.fullmatch(path):
+        return path.endswith(".npy")
+    with _raw(path) as raw:
+        return raw.read(6) == b"\x93NUMPY"
+
+
+def resampled_length(frames: Any, rate: Any, new_rate: int) -> Any:
+    """Return the nearest whole number of samples at another rate. Takes arrays too."""
+    return (2 * frames * new_rate + rate) // (2 * rate)
+
+
+@dataclass(frozen=True)
+class Sound:
+    """Decoded audio that has yet to be resampled.
+
+    A change of the rate and one of the speed then take a single pass.
+    """
+
+    samples: np.ndarray
+    #: How many of ``samples`` go to each sample of the waveform.
+    step: float
+    length: int
+
+    @classmethod
+    def at_rate(cls, samples: np.ndarray, rate: int, new_rate: int) -> Sound:
+        length = resampled_length(len(samples), rate, new_rate)
+        return cls(samples, rate / new_rate, length)
+
+    @classmethod
+    def of(cls, waveform: np.ndarray) -> Sound:
+        return cls(waveform, 1, len(waveform))
+
+    @classmethod
+    def read(cls, file: AudioFile, rate: int) -> Sound:
+        samples, header = read_stretch(file, 0, -1)
+        return cls.at_rate(samples, header.rate, rate)
+
+    def waveform(self) -> np.ndarray:
+        """Return exactly ``length`` samples. Rounding may have left one too few."""
+        found = self.samples
+        if self.step != 1:
+            found = audio_library("soxr").resample(found, self.step, 1)
+        if len(found) < self.length:
+            return np.pad(found, (0, self.length - len(found)))
+        return found[: self.length]
