@@ -29,6 +29,7 @@ PARTS = (
     "waiting",
 )
 SLOW_PARTS = (
+    "audio",
     "augment",
     "interfaces",
     "pretraining_loss",
@@ -36,6 +37,7 @@ SLOW_PARTS = (
     "robustness",
     "steering",
     "tables",
+    "word_errors",
 )
 NEED_DATA = (
     "augment",
@@ -45,6 +47,7 @@ NEED_DATA = (
     "robustness",
     "steering",
     "subwords",
+    "word_errors",
 )
 
 

@@ -18,6 +18,11 @@ PEAKS = rf"{COUNT} and {COUNT} MB, {COUNT} of it imports"
 A_STEERED_MIX = [MEAN, rf"{MEAN}|never \(never\)", MEAN]
 #: For each part, what the column for fairseq-ext must hold in each of its rows.
 FIGURES = {
+    "audio": [
+        *[f"{COUNT} s of audio/s"] * 8,
+        rf"{SECONDS}, 1,000 clips opened",
+        rf"{SECONDS}, 0 clips opened",
+    ],
     "augment": [SPEED, WITH_CPU, r"\d+\.\d+ MB"],
     "binarize": [SECONDS, f"{COUNT} MB", f"{COUNT} MB"],
     "endurance": [f"{COUNT} MB, 3 processes, {COUNT} files"] * 3,
@@ -43,6 +48,7 @@ FIGURES = {
     "tables": [PEAKS, *[PEAKS, WITH_CPU] * 3, PEAKS],
     "unique": [r"\d+\.\d bytes a row", f"{SECONDS} and {SECONDS}"],
     "waiting": [SECONDS] * 6,
+    "word_errors": [MEAN] * 2,
 }
 
 
