@@ -52,7 +52,12 @@ def file_digest(path: Path) -> str:
     A file that has only just changed is always hashed: a further write might not move
     its change time.
     """
-    note_read(path)
+    found = _file_digest(path)
+    note_read(path, found)
+    return found
+
+
+def _file_digest(path: Path) -> str:
     status = os.stat(path)
     if time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
         return hash_file(path)

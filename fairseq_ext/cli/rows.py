@@ -18,6 +18,7 @@ from fairseq import tasks
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.cli.verify import add_run_argument, changed_files, read_run
 from fairseq_ext.core.errors import printable
+from fairseq_ext.core.files import full_path
 from fairseq_ext.corpus.uses import Uses
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.epochs.journal import Entry
@@ -162,7 +163,7 @@ def _places(view: DatasetView, rows: np.ndarray, epoch: int) -> Iterator[list[Ro
 def _place(file: str | None, line: int, clip: str | None) -> Row:
     if file is None:
         return {"file": None, "line": None, "row": line}
-    place: Row = {"file": os.path.abspath(file), "line": line}
+    place: Row = {"file": full_path(file), "line": line}
     return place if clip is None else {**place, "audio": clip}
 
 

@@ -85,6 +85,13 @@ def map_file(path: PathLike) -> np.ndarray:
     return np.asarray(_Mapping(address, size))
 
 
+def full_path(path: PathLike) -> str:
+    """Return an absolute path. Links are kept, unless ``..`` leads back out of one."""
+    plain = os.path.abspath(path)
+    is_same = ".." not in str(path) or os.path.realpath(plain) == os.path.realpath(path)
+    return plain if is_same else os.path.realpath(path)
+
+
 @contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a binary file that appears at ``path`` whole, or not at all."""

@@ -17,6 +17,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
+from fairseq_ext.core.files import full_path
+
 #: A file up to this size is compared by checksum, so that ``touch`` is no change.
 _HASHED_BYTES = 1 << 18
 _collecting: ContextVar[tuple[Watch, ...]] = ContextVar("watches", default=())
@@ -42,8 +44,8 @@ class Watch:
 
     def __init__(self) -> None:
         self.stamps: dict[str, _Stamp] = {}
-        #: The files that it has read in other ways, as far as they are known.
-        self.read: set[str] = set()
+        #: The files that it has read in other ways, with their hashes where known.
+        self.read: dict[str, str | None] = {}
 
     @contextlib.contextmanager
     def collecting(self) -> Iterator[None]:
@@ -91,10 +93,11 @@ def note_mapped(path: str | os.PathLike[str]) -> None:
             watch.stamps[name] = stamp
 
 
-def note_read(path: str | os.PathLike[str]) -> None:
+def note_read(path: str | os.PathLike[str], digest: str | None = None) -> None:
     """Add a file that is not mapped to every watch that is collecting."""
     for watch in _collecting.get():
-        watch.read.add(os.path.abspath(path))
+        name = full_path(path)
+        watch.read[name] = digest or watch.read.get(name)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from fairseq_ext.cache.file_digests import file_digest
 from fairseq_ext.cache.fingerprint import hash_file
 from fairseq_ext.cache.folder import cache_root
+from fairseq_ext.core.files import full_path
 from fairseq_ext.core.watch import Watch
 from fairseq_ext.recipe.nodes import Function, Pair
 from fairseq_ext.recipe.nodes.contents import values_in
@@ -29,25 +31,23 @@ def training_files(splits: Splits, watch: Watch) -> dict[str, str]:
     Args:
         watch: Has collected the files that were read as the training split loaded.
     """
-    cache = cache_root().absolute()
-    paths = sorted({path.absolute() for path in _paths(splits, watch)})
+    cache = os.path.join(os.path.abspath(cache_root()), "")
+    paths = {*watch.stamps, *watch.read, *map(full_path, _named_files(splits))}
     return {
-        str(path): hash_of(path)
-        for path in paths
-        if not path.is_relative_to(cache) and path.is_file()
+        path: watch.read.get(path) or hash_of(Path(path))
+        for path in sorted(paths)
+        if not path.startswith(cache) and os.path.isfile(path)
     }
 
 
-def _paths(splits: Splits, watch: Watch) -> Iterator[Path]:
+def _named_files(splits: Splits) -> Iterator[Path]:
+    """Yield the files that are read only once, and so perhaps for another split."""
     schema = splits.schema
-    yield from map(Path, [*watch.stamps, *watch.read])
-    # The files below are read only once, and so perhaps for another split.
     root = splits.root_of(splits.training_name)
     flags = schema.tokenizers.flags
     tokenizer = vars(flags).get("setting") if flags else None  # If it has been used.
-    for path in (splits.settings.data_folder, *values_in([root, tokenizer], Path)):
-        yield path
-        yield from _dictionaries(path, schema.pair)
+    for path in {splits.settings.data_folder, *values_in([root, tokenizer], Path)}:
+        yield from _dictionaries(path, schema.pair) if path.is_dir() else [path]
     modules = [f.name.partition(":")[0] for f in values_in(root, Function)]
     modules += [cls.__module__ for cls in type(schema.task).__mro__]
     for name in modules:

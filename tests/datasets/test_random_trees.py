@@ -117,7 +117,7 @@ def check_places(dataset, rows, epoch, folder):
             place = PLACES[kind].format(folder=folder, line=60 * high + low + 1)
             assert f" {place} " in f" {dataset.locate(index, epoch)} "
             file, line = places.files[firsts[index]], places.lines[firsts[index]]
-            assert file is None or file.removesuffix(".bin") in place
+            assert file.removesuffix(".bin") in place
             assert line == 60 * high + low + 1
 
 

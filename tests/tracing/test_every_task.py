@@ -144,6 +144,13 @@ class Own(TranslationTask):
         side = rows, [len(row) for row in rows], words
         self.datasets[split] = LanguagePairDataset(*side, *side)
 
+    def train_step(self, sample, *args, update_num, **kwargs):
+        if update_num == 1 and not hasattr(self, "has_failed"):
+            self.has_failed = True
+            raise RuntimeError("out of memory")  # fairseq drops the batch.
+        print(f"update {update_num + 1} has", sorted((sample["id"] + 1).tolist()))
+        return super().train_step(sample, *args, update_num=update_num, **kwargs)
+
 
 @register_task("batching_alone", dataclass=TranslationConfig)
 class Batching(Own):
@@ -160,7 +167,7 @@ fx.register_recipe_task("batching", Batching)
 def own_run(folder):
     (folder / "plugin").mkdir()
     (folder / "plugin" / "__init__.py").write_text(PLUGIN)
-    (folder / "own.txt").write_text("".join(f"w{n} w1\n" for n in range(1, 50)))
+    (folder / "own.txt").write_text("".join(f"w{n % 50} w1\n" for n in range(1, 200)))
     return (
         f"fairseq-train a --user-dir plugin {TRANSFORMER} {FLAGS} --optimizer adam "
         "--cpu --num-workers 0 --save-dir model"
@@ -168,12 +175,15 @@ def own_run(folder):
 
 
 def test_a_users_own_loader_is_traced_and_its_file_is_verified(folder, own_run):
-    run(f"{own_run} --task own --skip-updates 1", cwd=folder)
+    log = run(f"{own_run} --task own --skip-updates 1", cwd=folder)
     output = run(f"fairseq-ext rows {folder}/model --update 1-3 --json")
     found = [json.loads(line) for line in output.splitlines() if line[:1] == "{"]
-    assert {row["update"] for row in found} == {1, 2, 3}
+    assert "attempting to recover from OOM" in log
+    for update in (1, 2, 3):
+        rows = sorted(row["row"] for row in found if row["update"] == update)
+        assert f"update {update} has {rows}" in log
     assert all(
-        r["text"]["source"] == f"w{r['row']} w1" and not r["file"] for r in found
+        r["text"]["source"] == f"w{r['row'] % 50} w1" and not r["file"] for r in found
     )
     shutil.copytree(folder / "model", folder / "copy")
     asking = "fairseq-ext rows copy --update 1-3 --json"

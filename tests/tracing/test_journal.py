@@ -143,6 +143,16 @@ def test_data_that_grew_between_launches_is_traced_since_it_grew(launch, folder)
         traced(folder / "model", 1)
 
 
+def test_a_path_that_leads_back_out_of_a_link_is_followed(launch, folder):
+    (folder / "b" / "deep").mkdir()
+    (folder / "link").symlink_to(folder / "b" / "deep")
+    write_text(folder, "b/t", ["w1 w2"])
+    launch("train: {text: link/../t}").train(1)
+    assert traced(folder / "model", 1)[0]["file"] == str(folder / "b" / "t.de")
+    write_text(folder, "b/t", ["w2 w1"])
+    assert verified(folder / "model")[0] == 1
+
+
 STREAM = """\
 import itertools, os
 def rows(task, split):
