@@ -20,8 +20,8 @@ from fairseq_ext.core.watch import unnoted
 AudioFile = str | bytes
 
 _IN_ARCHIVE = re.compile(r"(.*):(\d+):(\d+)", re.DOTALL)
-#: libsndfile's note on a WAV file whose samples take less room than its header says.
-_SHORT_DATA = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+#: libsndfile's note on a WAV, AIFF or AU file with fewer samples than its header says.
+_SHORT_DATA = re.compile(r"\b(?:data|SSND|Data Size) +: (\d+) \(should be (\d+)\)")
 #: A program that writes to a pipe cannot know the size, and puts one above this.
 _UNKNOWN_SIZE = 0x7FFF0000
 #: A shorter file is decoded whole, if its format has checksums that would show damage.
@@ -74,34 +74,35 @@ def _raw(file: AudioFile) -> io.FileIO | io.BytesIO:
 
 
 @contextlib.contextmanager
-def _opened(file: AudioFile) -> Iterator[tuple[Any, io.FileIO | io.BytesIO]]:
-    """Yield a ``SoundFile``, and the stream of bytes that it reads."""
+def _opened(file: AudioFile) -> Iterator[Any]:
+    """Yield a ``SoundFile``. Raise ``FileNotFoundError`` or ``ValueError`` if bad."""
     soundfile = audio_library("soundfile")
     try:
-        with _raw(file) as raw:
-            # libsndfile reads a descriptor by itself, with no calls back into Python.
-            source = os.dup(raw.fileno()) if isinstance(raw, io.FileIO) else raw
-            with soundfile.SoundFile(source) as sound:
-                yield sound, raw
+        is_path = isinstance(file, str) and not _IN_ARCHIVE.fullmatch(file)
+        try:
+            with soundfile.SoundFile(file if is_path else _raw(file)) as sound:
+                yield sound
+        except (soundfile.LibsndfileError, TypeError) as error:  # Or it has no header.
+            _raw(file).close()  # libsndfile calls a missing file a "system error".
+            cause = getattr(error, "error_string", str(error)).rstrip(".")
+            raise ValueError(
+                f"{name_of(file)} is damaged, or in no format that soundfile reads "
+                f"({cause})"
+            ) from None
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"{name_of(file)} is missing") from None
     except IsADirectoryError:
         raise ValueError(f"{name_of(file)} is a folder") from None
-    except soundfile.LibsndfileError as error:
-        raise ValueError(
-            f"{name_of(file)} is damaged, or in no format that soundfile reads "
-            f"({error.error_string.rstrip('.')})"
-        ) from None
 
 
 def checked_header(file: AudioFile) -> Header:
     """Return a file's header, having made sure that its audio is there to the end."""
-    with _opened(file) as (sound, raw):
+    with _opened(file) as sound:
         header = Header(sound.samplerate, sound.frames, sound.frames)
         if not header.frames:
             return header
         if sound.format == "MP3":
-            return header._replace(frames=_mp3_frames(file, sound, raw))
+            return header._replace(frames=_mp3_frames(file, sound))
         is_short = header.frames <= _DECODED_SECONDS * header.rate
         is_decoded = is_short and sound.format in ("FLAC", "OGG")
         if _is_cut_short(sound.extra_info) or not _reaches_end(sound, is_decoded):
@@ -110,10 +111,10 @@ def checked_header(file: AudioFile) -> Header:
 
 
 def _is_cut_short(notes: str) -> bool:
-    """libsndfile takes a WAV or Ogg file that ends early for a shorter one."""
+    """libsndfile takes most files that end early for shorter ones."""
     sizes = _SHORT_DATA.search(notes)
-    is_short_wav = sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE
-    return bool(is_short_wav) or "lacks an end-of-stream bit" in notes
+    lacks_samples = sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE
+    return bool(lacks_samples) or "lacks an end-of-stream bit" in notes
 
 
 def _reaches_end(sound: Any, from_start: bool) -> bool:
@@ -121,15 +122,14 @@ def _reaches_end(sound: Any, from_start: bool) -> bool:
     return bool(start + len(sound.read(sound.frames - start, "int16")) == sound.frames)
 
 
-def _mp3_frames(file: AudioFile, sound: Any, raw: io.FileIO | io.BytesIO) -> int:
-    frames, unread = sound.frames, 0
+def _mp3_frames(file: AudioFile, sound: Any) -> int:
+    frames = sound.frames
+    is_longer = False
     if _reaches_end(sound, from_start=False):
-        unread = -raw.tell() + raw.seek(0, os.SEEK_END)
+        is_longer = _goes_on_after_its_end(file)
     else:
         sound.seek(0)
         frames = len(sound.read(dtype="int16"))
-    # libsndfile stops at the estimated length, even if most of the file is yet to come.
-    is_longer = unread > _MP3_TAG_BYTES + _MP3_ERROR * raw.tell()
     if is_longer or frames < (1 - _MP3_ERROR) * sound.frames:
         raise ValueError(
             f"{name_of(file)} is cut short, or is an MP3 that does not state its true "
@@ -138,11 +138,29 @@ def _mp3_frames(file: AudioFile, sound: Any, raw: io.FileIO | io.BytesIO) -> int
     return int(frames)
 
 
+def _goes_on_after_its_end(file: AudioFile) -> bool:
+    """libsndfile stops at an MP3's estimated length, even if most is yet to come."""
+    soundfile = audio_library("soundfile")
+    with _raw(file) as raw:
+        # libsndfile reads a descriptor by itself, with no calls back into Python.
+        source = os.dup(raw.fileno()) if isinstance(raw, io.FileIO) else raw
+        # One that begins with padding is known as an MP3 only by its name.
+        with contextlib.suppress(soundfile.LibsndfileError):
+            with soundfile.SoundFile(source) as sound:
+                _reaches_end(sound, from_start=False)
+                read = raw.tell()
+            unread = raw.seek(0, os.SEEK_END) - read
+            return unread > _MP3_TAG_BYTES + _MP3_ERROR * read
+    return False
+
+
 def read_stretch(file: AudioFile, start: int, frames: int) -> tuple[np.ndarray, Header]:
     """Decode so many frames, or with -1 all, as float32 and in one channel."""
-    with _opened(file) as (sound, _):
-        if start:
+    with _opened(file) as sound:
+        if start and sound.seekable():
             sound.seek(min(start, sound.frames))
+        elif start:  # As with GSM.
+            sound.read(start, "int16")
         samples = sound.read(sound.frames if frames < 0 else frames, "float32")
         header = Header(sound.samplerate, sound.frames, sound.frames)
     if samples.ndim > 1:

@@ -5,16 +5,17 @@ Lhotse needs an environment of its own. Give its Python as LHOTSE_PYTHON.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import soundfile
@@ -137,17 +138,20 @@ def _many_clips(place: Path, rows: int) -> Path:
     return place
 
 
+class _Counted(soundfile.SoundFile):
+    opened = itertools.count()
+
+    def __init__(self, *arguments: Any) -> None:
+        next(self.opened)
+        super().__init__(*arguments)
+
+
 def _start(place: Path, node: dict[str, Any] | None) -> int:
     """Load a split and plan its first epoch. Return how many clips were opened."""
-    opened = []
-
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and str(arguments[0]).endswith(".wav"):
-            opened.append(arguments[0])
-
-    sys.addaudithook(hear)
-    len(_iterator(_task(place, node)))
-    return len(opened)
+    task = _task(place, node)
+    with mock.patch.object(soundfile, "SoundFile", _Counted):
+        len(_iterator(task))
+    return next(_Counted.opened)
 
 
 def run(folder: Path, scale: float) -> Iterator[setups.Row]:

@@ -152,6 +152,26 @@ def test_bytes_in_parquet(tmp_path, as_struct):
     assert len(found) == 5 and all(map(np.array_equal, found, expected))
 
 
+def test_files_that_encoders_leave_untidy(tmp_path):
+    """An MP3 with padding and no index, a WAV from a pipe, and one that cannot seek."""
+    options = {"bitrate_mode": "CONSTANT", "compression_level": 0.5}
+    soundfile.write(tmp_path / "a.mp3", tone(300, 88_200, 44_100), 44_100, **options)
+    data = (tmp_path / "a.mp3").read_bytes()
+    (tmp_path / "a.mp3").write_bytes(bytes(300) + data[data.index(data[:2], 100) :])
+    soundfile.write(tmp_path / "b.wav", tone(400, 16_000, 8000), 8000)
+    data = (tmp_path / "b.wav").read_bytes()
+    (tmp_path / "b.wav").write_bytes(data[:40] + b"\xff" * 4 + data[44:])
+    soundfile.write(tmp_path / "c.wav", tone(500, 16_000, 8000), 8000, "GSM610")
+    lines = [
+        f"{name},{t},b" for name in ("a.mp3", "b.wav", "c.wav") for t in (",", "1,2")
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["audio,start,end,text", *lines]))
+    rows = rows_of(tmp_path, "train: {records: a.csv}")
+    assert pitches(rows) == [300, 300, 400, 400, 500, 500]
+    assert list(map(len, sources(rows))) == rows.sizes[:, 0].tolist()
+    assert rows.sizes[:, 0] / 16_000 == pytest.approx([2, 1] * 3, abs=0.06)
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
 
@@ -177,6 +197,8 @@ FAULTS = [
     ("mp3", lambda path: path.write_text("<html>"), "is damaged, or in no format"),
     ("wav", lambda path: soundfile.write(path, [], 16_000), "is empty"),
     ("wav", cut_short, "is damaged"),
+    ("aiff", cut_short, "is damaged"),
+    ("au", cut_short, "is damaged"),
     ("flac", cut_short, "is damaged"),
     ("ogg", cut_short, "is damaged|is empty"),
     ("mp3", cut_short, "is cut short"),
@@ -282,6 +304,15 @@ def test_transcripts_are_spelt_as_people_write_them(tmp_path):
         "你 好 I P H O N E |",
         "A B | C |",
     ]
+
+
+def test_a_blank_cell_is_a_missing_transcript_and_an_empty_text_is_silence(tmp_path):
+    write_table(tmp_path, 1)
+    (tmp_path / "a.csv").write_text("audio,text\nclips0.wav,ab\nclips0.wav,\n")
+    with pytest.raises(ValueError, match="line 3, column 'text': the value is missing"):
+        rows_of(tmp_path, "train: {records: a.csv}")
+    (tmp_path / "a.json").write_text('{"audio": "clips0.wav", "text": ""}')
+    assert rows_of(tmp_path, "train: {records: a.json}")[0]["label"].tolist() == []
 
 
 def test_letters_in_the_wrong_case_name_the_fix(tmp_path, capsys):

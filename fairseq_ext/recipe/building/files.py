@@ -182,7 +182,7 @@ def open_records(
         if not any("target" in map(bare, notes.names) for notes in sources.notes):
             del features["target"]
     audio = audio_features(columns) if schema.reads_audio else {}
-    required = [*labels, *audio.keys() & {AUDIO}]
+    required = [*labels, AUDIO, *fields] if audio else list(labels)
     table = RecordDataset(
         node.paths, features | labels | audio, required=required, **options
     )
