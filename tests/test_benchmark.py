@@ -42,6 +42,8 @@ FIGURES = {
         *[SECONDS, SECONDS, f"{COUNT} MB, {COUNT} of it imports"] * 2,
         rf"0\.0\d+ MB, loads in {SECONDS}",
     ],
+    "scoring": [f"{COUNT} MB, {COUNT} of it imports"] * 2,
+    "self_cleaning": [MEAN] * 3,
     "startup": [*[WITH_CPU] * 4, f"{WITH_CPU} and {WITH_CPU}"],
     "steering": [*A_STEERED_MIX * 2, r"(\w+ 0\.\d\d(, |$)){5}"],
     "subwords": [SECONDS] * 4,

@@ -83,10 +83,11 @@ def _criterion(loaded: LoadedModels) -> Any:
         # Or a transcript that is too long for its clip would get the best score, 0.
         criterion.zero_infinity = False
         return criterion
-    if not isinstance(model, (FairseqEncoderDecoderModel, FairseqLanguageModel)):
+    writes_text = isinstance(model, (FairseqEncoderDecoderModel, FairseqLanguageModel))
+    if loaded.schema.reads_audio or not writes_text:
         raise ValueError(
-            f"a {type(model).__name__} cannot be scored. Give a model that translates, "
-            "a language model, or one that was trained with CTC"
+            f"a {type(model).__name__} cannot be scored. Give a model that translates "
+            "text, a language model, or one that was trained with CTC"
         )
     return CrossEntropyCriterion(loaded.task, sentence_avg=False)
 

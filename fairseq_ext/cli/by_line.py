@@ -191,7 +191,6 @@ class LineCommand:
             desc=f"{label}{self._name}",
             total=rows,
             unit=" rows",
-            unit_scale=True,
             mininterval=pause,
             maxinterval=2 * pause,
             disable=loaded.cfg.common.no_progress_bar,

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-import re
 import sys
 
 from fairseq import tasks
@@ -13,21 +11,12 @@ from tqdm import tqdm
 
 from fairseq_ext.cache.entries import progress_bar
 from fairseq_ext.cli.preview import training_config
+from fairseq_ext.cli.shards import add_shard_flag
 from fairseq_ext.core.errors import errors_from, printable
 from fairseq_ext.recipe.nodes import Recipe
 from fairseq_ext.recipe.preparing import CachingJob, jobs_of, share_of, unfinished
 from fairseq_ext.tasks.checks.verdict import Checks, stop_for
 from fairseq_ext.tasks.mixin import RecipeTask
-
-
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
-    if not found or not int(found[2]) or int(found[1]) > int(found[2]):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is no shard. Write 3/8 for shard 3 of 8, counting from 0 or 1"
-        )
-    # Job arrays count from 0 or from 1, so shard N is shard 0.
-    return int(found[1]) % int(found[2]), int(found[2])
 
 
 def _own_parser() -> argparse.ArgumentParser:
@@ -38,13 +27,7 @@ def _own_parser() -> argparse.ArgumentParser:
         "arguments of fairseq-train; the model and the batch size may be left out.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "--shard",
-        type=_shard,
-        metavar="I/N",
-        default=f"{os.environ.get('RANK', 0)}/{os.environ.get('WORLD_SIZE', 1)}",
-        help="do the Ith of N shares of the files; by default as torchrun says, or all",
-    )
+    add_shard_flag(parser, "files")
     return parser
 
 

@@ -14,6 +14,7 @@ from fairseq.tasks import TASK_REGISTRY
 
 from fairseq_ext.adopt.inputs import check_outputs
 from fairseq_ext.cli.user_dir import import_user_dir
+from fairseq_ext.core.errors import printable
 from fairseq_ext.core.files import atomic_write
 from fairseq_ext.formats.dictionary import dictionary_file, dictionary_of
 from fairseq_ext.recipe import vocabulary
@@ -21,6 +22,7 @@ from fairseq_ext.recipe.building.class_labels import infer_classes
 from fairseq_ext.recipe.building.schema import Schema
 from fairseq_ext.recipe.building.speech_labels import label_dictionary
 from fairseq_ext.recipe.building.tokenizing import Tokenizers, spec_of
+from fairseq_ext.recipe.extending import extended_dictionaries
 from fairseq_ext.recipe.nodes import BinarizedNode, Node, Pair, Recipe
 from fairseq_ext.recipe.nodes.maps import SwapStep
 from fairseq_ext.recipe.nodes.parse import load_recipe
@@ -88,6 +90,11 @@ def _parser() -> argparse.ArgumentParser:
         type=int,
         default=1,
         help="training's seed, which draws the rows of `augment`; default: 1",
+    )
+    add(
+        "--extend",
+        action="store_true",
+        help="put the recipe's new tags in the spare slots of --dest's dictionaries",
     )
     add("--force", action="store_true", help="overwrite what is there")
     return parser
@@ -193,10 +200,29 @@ def _write_label_dictionaries(
     return 0
 
 
+def _extend(args: argparse.Namespace, recipe: Recipe, schema: type[Schema]) -> int:
+    if args.sentencepiece is not None:
+        raise ValueError("--sentencepiece would change ids, which --extend keeps")
+    if schema.reads_label_files:
+        raise ValueError("--extend is for tags, and dictionaries of labels have none")
+    names, languages = schema.dictionary_files, (args.source_lang, args.target_lang)
+    pair = None if names else required_pair(recipe, *languages)
+    files = extended_dictionaries(recipe, args.dest, names, pair)
+    for path, (content, tags) in files.items():
+        with atomic_write(path) as file:
+            file.write(content)
+        print(f"wrote {path}" + f" (new: {printable(' '.join(tags))})" * bool(tags))
+    if not files:
+        print(f"the dictionaries in {args.dest} have all of the recipe's tags")
+    return 0
+
+
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     import_user_dir(args.user_dir)
     schema, recipe = _schema(args.task), load_recipe(args.recipe)
+    if args.extend:
+        return _extend(args, recipe, schema)
     if args.train_subset not in recipe.splits:
         raise ValueError(
             f"{recipe.path} has no split {args.train_subset!r}. Give --train-subset"

@@ -98,6 +98,17 @@ def count_symbols(
     return counts
 
 
+def tags_of(recipe: Recipe, pair: Pair | None, known: Dictionary) -> list[str]:
+    """Return the language tags, spelt as ``known`` has them, and the maps' tags."""
+    layout = recipe.language_tags
+    if pair is None:
+        tags = mbart_tags(recipe, known)
+    else:
+        languages = languages_of(recipe, pair) if layout else []
+        tags = [spelt(language, layout, known) for language in languages]
+    return list(dict.fromkeys([*tags, *recipe.tags()]))
+
+
 def build_dictionary(
     recipe: Recipe,
     root: Node,
@@ -123,13 +134,7 @@ def build_dictionary(
     # The order of fairseq-preprocess: by frequency, then alphabetically.
     for symbol, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         dictionary.add_symbol(symbol, count)
-    tags = recipe.tags()
-    if pair and recipe.language_tags:
-        layout, languages = recipe.language_tags, languages_of(recipe, pair)
-        tags = [*(spelt(language, layout, dictionary) for language in languages), *tags]
-    elif not pair:
-        tags = [*mbart_tags(recipe, dictionary), *tags]
-    for tag in (*tags, "<mask>"):
+    for tag in (*tags_of(recipe, pair, dictionary), "<mask>"):
         dictionary.add_symbol(tag, 0)
     names = (f"madeupword{number:04d}" for number in itertools.count())
     size = len(dictionary) + spare

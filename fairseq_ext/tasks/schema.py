@@ -14,6 +14,7 @@ from fairseq.tasks import FairseqTask
 
 from fairseq_ext.core.lengths import BARE
 from fairseq_ext.core.ragged import Ragged
+from fairseq_ext.corpus.record import record_of
 from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.recipe.building.dictionaries import check_same_ids
 from fairseq_ext.recipe.building.preprocessed import check_is_folder
@@ -116,13 +117,17 @@ class TaskSchema(Schema):
         self, corpus: RecipeCorpus, split: str
     ) -> tuple[DatasetView, np.ndarray]:
         """Return samples that each come from one row, and the row of each, to score."""
-        rows = self.finish(corpus, split)
-        if self.break_mode is not None or len(rows) != len(corpus.rows):
+        rows = record_of(self.finish(corpus, split))
+        if self.break_mode is not None or rows.source is not corpus.rows.source:
             raise ValueError(
                 "this task's samples are not the corpus's lines, so they cannot be "
                 "scored. Use translation, a language model or CTC"
             )
-        return rows, np.arange(len(rows))
+        # The task may have dropped some rows. Those of the corpus must ascend.
+        given, left = (
+            own.source_rows(np.arange(len(own))) for own in (corpus.rows, rows)
+        )
+        return rows, given.searchsorted(left)
 
     def cause_of_unknowns(self, corpus: DatasetView, field: str) -> str | None:
         """Explain a high rate of ``<unk>``, if its cause is not the tokenizer."""

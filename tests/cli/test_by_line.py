@@ -310,7 +310,7 @@ def test_a_language_models_records_get_their_loss_and_read_back(tmp_path):
     assert counts["train"]["where"] == 4
 
 
-def test_ctc_gives_the_loss_of_each_clip_of_a_manifest(tmp_path):
+def test_ctc_gives_the_loss_of_each_clip_of_a_manifest_or_a_table(tmp_path):
     write_folder(tmp_path / "a", 4)
     # Padding would change a clip's loss. The third is too short for its transcript.
     lines = write_clips(tmp_path / "a", [2000, 900, 2000, 2000, 2000], split="valid")
@@ -326,14 +326,22 @@ def test_ctc_gives_the_loss_of_each_clip_of_a_manifest(tmp_path):
     )
     train(
         f"{line} --task ext_audio_finetuning {CTC} --max-tokens 12000 --zero-infinity "
-        f"--w2v-path {tmp_path}/w/checkpoint_last.pt",
+        f"--w2v-path {tmp_path}/w/checkpoint_last.pt --min-sample-size 1000",
         tmp_path / "m",
     )
     expected = float(logged((tmp_path / "m/log").read_text())[-1]["valid_loss"])
     write_recipe(tmp_path, "valid: {task: a}")
     model, dest = tmp_path / "m/checkpoint_last.pt", tmp_path / "loss.tsv"
     found = one_column(f"{tmp_path}/a --recipe {recipe}", model, dest, "--corpus valid")
-    assert [loss is None for loss in found] == [False, False, True, False, False]
+    assert [loss is None for loss in found] == [False, True, True, False, False]
     letters = {n: len(lines["ltr"][n].split()) for n in (0, 3, 4)}
     total = math.fsum(found[n] * count for n, count in letters.items())
     assert total / sum(letters.values()) == pytest.approx(expected, abs=2e-3)
+
+    texts = [line.replace(" ", "").replace("|", " ") for line in lines["ltr"]]
+    rows = [f"a/{n}valid.wav\t{text}\t{n}\n" for n, text in enumerate(texts)]
+    (tmp_path / "clips.tsv").write_text("".join(["audio\ttext\tn\n", *rows]))
+    node = "records: clips.tsv, where: {n: {not: 3}}, map: [speed: [0.8, 1.2]]"
+    write_recipe(tmp_path, f"train: {{{node}}}")
+    by_table = one_column(f"{tmp_path}/a --recipe {recipe}", model, dest)
+    assert by_table == pytest.approx(only(found, {0, 4}), abs=1e-4)

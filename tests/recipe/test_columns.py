@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fairseq_ext import RecordDataset
 from fairseq_ext.cli import prepare, vocab
-from support.corpora import make_dictionary, origin, sentences, write_recipe
+from support.corpora import iterator, make_dictionary, origin, sentences, write_recipe
 
 WORDS = make_dictionary()
 LINES = [WORDS.string(row) for row in sentences(10, 0)]
@@ -218,3 +218,13 @@ def test_vocab_and_prepare_heed_columns_and_ranks(folder, capsys):
     for shard in ("1/2", "2/2"):
         prepare.main(f"{folder}/v {flags} --shard {shard}".split())
     assert "train is ready: 2 rows" in capsys.readouterr().out
+
+
+def test_a_resume_notices_scores_that_keep_as_many_other_rows(kept, folder, task_for):
+    recipe = "train: {text: crawl, columns: s.tsv, where: {gain: {top: 0.5}}}"
+    before = iterator(task_for(recipe, "-s de -t en"), max_tokens=15)
+    next(before.next_epoch_itr())
+    (folder / "s.tsv").write_text(tsv(GAINS[::-1]))
+    after = iterator(task_for(recipe, "-s de -t en"), max_tokens=15)
+    with pytest.raises(ValueError, match="the data of train"):
+        after.load_state_dict(before.state_dict())
