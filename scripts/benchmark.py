@@ -27,6 +27,7 @@ PARTS = (
     "metrics",
     "unique",
     "waiting",
+    "tracing",
 )
 SLOW_PARTS = (
     "audio",

@@ -48,6 +48,7 @@ FIGURES = {
     "steering": [*A_STEERED_MIX * 2, r"(\w+ 0\.\d\d(, |$)){5}"],
     "subwords": [SECONDS] * 4,
     "tables": [PEAKS, *[PEAKS, WITH_CPU] * 3, PEAKS],
+    "tracing": [r"\d+\.\d µs", r"0\.\d+ MB", WITH_CPU, WITH_CPU],
     "unique": [r"\d+\.\d bytes a row", f"{SECONDS} and {SECONDS}"],
     "waiting": [SECONDS] * 6,
     "word_errors": [MEAN] * 2,

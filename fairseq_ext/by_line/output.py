@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
 from fairseq_ext.cache.entries import cached_entry
 from fairseq_ext.cache.fingerprint import digest, hash_file
@@ -47,22 +46,18 @@ class Output:
         # Hidden, so that no glob of a recipe takes a part for a corpus.
         self._folder = dest.with_name(f".{dest.name}.shards")
         self._parts = [self._folder / f"{key}.{n}-of-{shards}" for n in range(shards)]
-        self._own = self._parts[shard] if shards > 1 else dest
+        #: Where this shard writes its lines.
+        self.path = self._parts[shard] if shards > 1 else dest
 
     @property
     def is_shard_done(self) -> bool:
-        return self._shards > 1 and self._own.exists()
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[BinaryIO]:
-        with atomic_write(self._own) as file:
-            yield file
+        return self._shards > 1 and self.path.exists()
 
     def finish(self) -> list[int]:
         """Make ``dest`` if every shard is done. Return those that are not."""
         if self._shards > 1:
             left = [n for n, part in enumerate(self._parts) if not part.exists()]
-            if left and self._own.exists():
+            if left and self.path.exists():
                 return left
             # Two shards may end at once, and the other then removes the parts.
             with contextlib.suppress(FileNotFoundError):

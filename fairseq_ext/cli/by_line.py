@@ -24,6 +24,7 @@ from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cli.shards import add_shard_flag
 from fairseq_ext.cli.user_dir import import_user_dir
 from fairseq_ext.core.errors import errors_from, printable
+from fairseq_ext.core.files import atomic_write
 from fairseq_ext.formats.streams import COMPRESSED_SUFFIXES
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Node
@@ -157,11 +158,11 @@ class LineCommand:
         output = Output(dest, shard, shards, key)
         label = f"shard {shard}/{shards}: " * (shards > 1)
         if not output.is_shard_done:
-            with output.writing() as file, errors_from(corpus.built.node.context):
-                if header is not None and shard == 0:
-                    file.write(f"{header}\n".encode())
-                blank = "\t" * (header or "").count("\t")
-                counts = self._write(file, loaded, corpus, work, blank, label)
+            with (
+                atomic_write(output.path) as file,
+                errors_from(corpus.built.node.context),
+            ):
+                counts = self._write(file, loaded, corpus, work, header, label)
             _say(f"{label}{counts}")
         if left := output.finish():
             _say(
@@ -177,11 +178,14 @@ class LineCommand:
         loaded: LoadedModels,
         corpus: LinedCorpus,
         work: Work,
-        blank: str,
+        header: str | None,
         label: str,
     ) -> str:
         """Write this shard's lines, and return their counts in words."""
         shard, shards = self.args.shard
+        if header is not None and shard == 0:
+            file.write(f"{header}\n".encode())
+        blank = "\t" * (header or "").count("\t")
         bounds = corpus.bounds_of(shard, shards)
         first = at = corpus.lines_before(bounds[0]) if shard else 0
         rows, unfit = bounds[-1] - bounds[0], 0
@@ -205,10 +209,13 @@ class LineCommand:
             bar.update(rows - bar.n)
         end = corpus.lines_before(bounds[-1])
         file.writelines(_blanks(blank, end - at))
-        return (
+        counts = (
             f"{rows - unfit:,} of {end - first:,} lines are filled. The recipe drops "
             f"{end - first - rows:,}, and {unfit:,} are too long or have no target"
         )
+        if header is None and rows - unfit < end - first:
+            counts += ". To train without the empty ones, use `filter: {min_length: 2}`"
+        return counts
 
 
 def _advance(bar: tqdm, rows: int, share: float) -> None:
