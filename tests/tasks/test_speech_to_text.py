@@ -199,3 +199,29 @@ def test_a_list_of_splits_and_typed_paths_need_no_torchaudio(tmp_path):
     paths, lengths = task.get_interactive_tokens_and_lengths([str(table[2][0])], str)
     [item] = task.build_dataset_for_inference(paths, lengths)
     assert lengths == [len(found[2])] and np.array_equal(item.source, found[2])
+
+
+def test_a_folders_own_rate_is_overruled_for_audio_and_refused_for_features(tmp_path):
+    table = write_table(tmp_path / "a", 2, rate=8000)
+    write_manifest(tmp_path / "a", table, rate=8000)
+    (tmp_path / "a/config.yaml").write_text("sample_rate: 8000")
+    recipe = "train: {corpora: {a: {task: a}, b: {records: a/clips.tsv}}}"
+    found = sources(speech_task("s2t", tmp_path, recipe).load_dataset("train"))
+    assert np.array_equal(found[0], found[2])
+    write_manifest(tmp_path / "a", [("0.npy", *table[0][1:])], rate=8000)
+    with pytest.raises(ValueError, match="features are of audio at 8000 Hz"):
+        speech_task("s2t", tmp_path, recipe).load_dataset("train")
+
+
+def test_speakers_of_a_manifest(tmp_path):
+    table = write_table(tmp_path, 3)
+    write_manifest(tmp_path, table, more="\tbo")
+    manifest = tmp_path / "train.tsv"
+    manifest.write_text(manifest.read_text().replace("tgt_lang", "speaker"))
+    (tmp_path / "config.yaml").write_text("speaker_set_filename: speakers.txt")
+    (tmp_path / "speakers.txt").write_text("al\nbo\n")
+    [batch] = batches(speech_task("s2t", tmp_path), max_tokens=900)
+    assert batch["speaker"].tolist() == [[1]] * 3
+    (tmp_path / "speakers.txt").write_text("al\n")
+    with pytest.raises(ValueError, match="lacks the speaker 'bo'"):
+        speech_task("s2t", tmp_path).load_dataset("train")

@@ -279,6 +279,26 @@ def test_a_warm_start_opens_no_clip(tmp_path, kind, monkeypatch):
     assert len(epochs.plan.indices) == rows > 10
 
 
+def test_prepare_shares_the_tables_and_leaves_training_no_clip_to_open(
+    tmp_path, capsys, monkeypatch
+):
+    for name in "a.tsv", "b.tsv":
+        write_table(tmp_path, 12, name=name)
+    (tmp_path / "b3.wav").unlink()
+    recipe = "train: {records: '*.tsv', bad_rows: skip, map: [noise: a0.wav]}"
+    speech_task("ctc", tmp_path, recipe)
+    line = f"{tmp_path} --task ext_audio_finetuning --labels ltr"
+    for shard in "0/2", "1/2":
+        prepare.main(
+            [*line.split(), "--recipe", f"{tmp_path}/mix.yaml", "--shard", shard]
+        )
+    said = capsys.readouterr().out
+    assert said.count("prepared 1 files") == 2 and "train is ready: 23 rows" in said
+    assert "tokenised again" not in said
+    monkeypatch.setattr(audio, "_opened", None)
+    assert len(rows_of(tmp_path, recipe)) == 23
+
+
 def test_transcripts_are_spelt_as_people_write_them(tmp_path):
     write_table(tmp_path, 1)
     texts = [

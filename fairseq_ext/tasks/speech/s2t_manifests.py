@@ -147,7 +147,7 @@ class Features(Adapter):
     def __init__(self, stock: Any, origin: Origin, seed: int, is_renamed: bool) -> None:
         super().__init__(stock, seed)
         self._origin, self._is_renamed = origin, is_renamed
-        cfg = stock.cfg
+        self._targets, cfg = Targets(stock), stock.cfg
         for row in evenly(len(stock), CHECKED_CLIPS).tolist():
             with errors_from(origin(row)), unnoted():
                 [item] = self.fetch(np.array([row]), 1)
@@ -160,7 +160,7 @@ class Features(Adapter):
                     )
 
     def label_files(self) -> Mapping[str, DatasetView]:
-        return {TRANSCRIPT: Targets(self.dataset)}
+        return {TRANSCRIPT: self._targets}
 
     def locate(self, index: int, epoch: int) -> str:
         return self._origin(index)

@@ -176,22 +176,22 @@ class SpeechToTextSchema(SpeechSchema):
         path, cfg = _manifest_of(node, split), self._config_of(node.folder)
         table = s2t_manifests.read_table(path)
         folders = [Path(cfg.audio_root).absolute(), node.folder.absolute()]
-        is_borrowed = cfg.root.resolve() != node.folder.resolve()
-        folder = s2t_manifests.audio_folder(table, folders[:: -1 if is_borrowed else 1])
+        if cfg.root.resolve() != node.folder.resolve():  # The config is another's.
+            folders.reverse()
+        folder = s2t_manifests.audio_folder(table, folders)
         # The recipe's split decides on the transforms, whatever the file is called.
         is_training = split_kind(split) == "train"
         is_renamed = path.stem.startswith("train") != is_training
-        stock = SpeechToTextDatasetCreator._from_list(
-            split if is_renamed else path.stem,
-            is_training,
-            s2t_manifests.stock_rows(table, folder),
-            cfg,
-            self.task.target_dictionary,
-            *self._tokenizers_of(cfg),
-            1,  # Frames are not packed.
-            self.task.speaker_to_id,
-        )
+        listed = s2t_manifests.stock_rows(table, folder)
+        stock = self._stock_dataset(split if is_renamed else path.stem, listed, cfg)
         has_features = holds_features(stock.audio_paths[0])
+        if sample_rate_of(cfg) != self.sample_rate:
+            if has_features:
+                raise ValueError(
+                    f"its features are of audio at {sample_rate_of(cfg)} Hz, but the "
+                    f"task's sample_rate is {self.sample_rate}. Extract them alike"
+                )
+            cfg.config["use_sample_rate"] = self.sample_rate
         if has_features or s2t_manifests.has_own_augmentation(stock):
             s2t_manifests.read_without_torchaudio(stock)
             is_changed = is_renamed and is_training and bool(stock.feature_transforms)
@@ -205,6 +205,25 @@ class SpeechToTextSchema(SpeechSchema):
         _check_frames(utterances, clips, stock)
         texts = {TRANSCRIPT: table.texts(s2t_manifests.TEXT_COLUMN)}
         return self.corpus_of(node, utterances, Items(stock, seed), texts)
+
+    def _stock_dataset(self, name: str, rows: list[dict[str, Any]], cfg: Any) -> Any:
+        ids = self.task.speaker_to_id
+        stock = SpeechToTextDatasetCreator._from_list(
+            name,
+            name.startswith("train"),
+            rows,
+            cfg,
+            self.task.target_dictionary,
+            *self._tokenizers_of(cfg),
+            1,  # Frames are not packed.
+            ids,
+        )
+        if ids is not None and (others := set(stock.speakers) - ids.keys()):
+            raise ValueError(
+                f"the data folder's speaker_set_filename lacks the speaker "
+                f"{min(others)!r}. Add that name to it"
+            )
+        return stock
 
     def _config_of(self, folder: Path) -> Any:
         """Return a folder's own config, having compared it, or else the task's."""
@@ -225,12 +244,6 @@ class SpeechToTextSchema(SpeechSchema):
                 f"that in {self.settings.data_folder}",
                 "Prepare every folder with one dictionary",
             )
-        if theirs is not ours:
-            rate = {
-                "sample_rate": self.sample_rate,
-                "use_sample_rate": self.sample_rate,
-            }
-            theirs.config = {**theirs.config, **rate}
         return theirs
 
     def _tokenizers_of(self, cfg: Any) -> tuple[Any, Any]:
