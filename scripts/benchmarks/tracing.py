@@ -19,7 +19,7 @@ from fairseq_ext.epochs.journal import journal_name
 from . import commands, setups
 
 UPDATES, SMALL_ROWS, LARGE_ROWS = 100_000, 30_000, 20_000_000
-#: The smallest update that anyone would train: the journal's share of it is the most.
+#: A small model on small batches, so that the journal's share of an update is large.
 TINY = ["--arch", "transformer_tiny", "--optimizer", "adam", "--cpu"]
 TINY_TOKENS = 500
 
@@ -126,7 +126,7 @@ def _rows_beside_a_start(folder: Path, scale: float) -> Iterator[setups.Row]:
         return "{:.1f} s ({:.1f} s of CPU)".format(*seconds)
 
     first = start()
-    turns = [[start(), trace()] for _ in range(3 if scale >= 1 else 1)]
+    turns = [[start(), trace()] for _ in range(3)] if scale >= 1 else [[first, trace()]]
     warm, traced = np.median(turns, axis=0)
     yield (
         f"`rows` on {rows:,} pairs, beside a warm start of training",

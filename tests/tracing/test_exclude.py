@@ -86,7 +86,7 @@ def test_a_join_loses_all_its_lines_and_no_other_join_takes_them(launch, folder)
 def test_a_copy_does_not_take_an_excluded_rows_place(task_for, folder):
     for language in ("de", "en"):
         (folder / f"twice.{language}").write_text("w1\nw2\nw1\n")
-    write_listed(folder, {"file": "twice.de", "line": 1})
+    write_listed(folder, {"file": "twice.de", "line": 1.0, "others": None})
     task = task_for("train: {text: twice, filter: {unique: true, exclude: bad.jsonl}}")
     assert [row["source"].tolist() for row in task.load_dataset("train")] == [[6, 2]]
 

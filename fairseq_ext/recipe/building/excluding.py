@@ -79,16 +79,16 @@ def _places(text: str, where: str) -> list[tuple[str | None, int, str]]:
     def place(given: Any) -> tuple[str | None, int]:
         name = given["file"]
         line = given["row" if name is None else "line"]
-        if not (
-            isinstance(name, str | None) and type(line) is int and 0 < line < 2**63
-        ):
+        # pandas writes 7.0 in a column that has a null anywhere.
+        is_whole = type(line) in (int, float) and 0 < line < 2**53 and line % 1 == 0
+        if not (isinstance(name, str | None) and is_whole):
             raise ValueError
-        return name, line
+        return name, int(line)
 
     try:
         row = json.loads(text)
-        corpus = str(row.get("corpus", ""))
-        return [(*place(own), corpus) for own in (row, *row.get("others", ()))]
+        corpus = str(row.get("corpus") or "")
+        return [(*place(own), corpus) for own in (row, *(row.get("others") or ()))]
     except (ValueError, KeyError, TypeError, AttributeError):
         raise ValueError(
             f"{where}: `exclude` takes lines as `fairseq-ext rows --json` prints them, "
