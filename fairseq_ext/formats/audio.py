@@ -24,8 +24,9 @@ _IN_ARCHIVE = re.compile(r"(.*):(\d+):(\d+)", re.DOTALL)
 _SHORT_DATA = re.compile(r"\b(?:data|SSND|Data Size) +: (\d+) \(should be (\d+)\)")
 #: A program that writes to a pipe cannot know the size, and puts one above this.
 _UNKNOWN_SIZE = 0x7FFF0000
-#: A shorter file is decoded whole, if its format has checksums that would show damage.
-_DECODED_SECONDS = 60
+#: These formats have checksums, so decoding a whole file shows any damage.
+_WITH_CHECKSUMS = "FLAC", "OGG"
+_FRAMES_AT_ONCE = 1 << 20
 #: The length of an MP3 without an index is estimated, and may be off by this share.
 _MP3_ERROR = 0.01
 _MP3_TAG_BYTES = 4096
@@ -103,9 +104,8 @@ def checked_header(file: AudioFile) -> Header:
             return header
         if sound.format == "MP3":
             return header._replace(frames=_mp3_frames(file, sound))
-        is_short = header.frames <= _DECODED_SECONDS * header.rate
-        is_decoded = is_short and sound.format in ("FLAC", "OGG")
-        if _is_cut_short(sound.extra_info) or not _reaches_end(sound, is_decoded):
+        is_whole = _decodes_whole if sound.format in _WITH_CHECKSUMS else _reaches_end
+        if _is_cut_short(sound.extra_info) or not is_whole(sound):
             raise ValueError(f"{name_of(file)} is damaged: part of it is missing")
     return header
 
@@ -117,15 +117,25 @@ def _is_cut_short(notes: str) -> bool:
     return bool(lacks_samples) or "lacks an end-of-stream bit" in notes
 
 
-def _reaches_end(sound: Any, from_start: bool) -> bool:
-    start = 0 if from_start or not sound.seekable() else sound.seek(sound.frames - 1)
+def _reaches_end(sound: Any) -> bool:
+    start = sound.seek(sound.frames - 1) if sound.seekable() else 0
     return bool(start + len(sound.read(sound.frames - start, "int16")) == sound.frames)
+
+
+def _decodes_whole(sound: Any) -> bool:
+    # soundfile seeks after each read, which would hide the loss of an Ogg's page.
+    sound.seekable = lambda: False
+    for start in range(0, sound.frames, _FRAMES_AT_ONCE):
+        frames = min(_FRAMES_AT_ONCE, sound.frames - start)
+        if len(sound.read(frames, "int16")) < frames:
+            return False
+    return True
 
 
 def _mp3_frames(file: AudioFile, sound: Any) -> int:
     frames = sound.frames
     is_longer = False
-    if _reaches_end(sound, from_start=False):
+    if _reaches_end(sound):
         is_longer = _goes_on_after_its_end(file)
     else:
         sound.seek(0)
@@ -147,7 +157,7 @@ def _goes_on_after_its_end(file: AudioFile) -> bool:
         # One that begins with padding is known as an MP3 only by its name.
         with contextlib.suppress(soundfile.LibsndfileError):
             with soundfile.SoundFile(source) as sound:
-                _reaches_end(sound, from_start=False)
+                _reaches_end(sound)
                 read = raw.tell()
             unread = raw.seek(0, os.SEEK_END) - read
             return unread > _MP3_TAG_BYTES + _MP3_ERROR * read

@@ -226,6 +226,18 @@ def test_a_bad_clip_is_an_error_with_its_line_or_is_counted(
     assert len(rows_of(tmp_path, skipping)) == 12
 
 
+@pytest.mark.parametrize("suffix", ["flac", "ogg"])
+def test_damage_deep_in_a_long_recording_is_found_before_training(tmp_path, suffix):
+    with soundfile.SoundFile(path := tmp_path / f"a.{suffix}", "w", 16_000, 1) as file:
+        for second in range(200):
+            file.write(tone(200 + second, 16_000, 16_000))
+    (tmp_path / "a.csv").write_text(f"audio,start,end,text\n{path.name},130,150,ab")
+    assert len(rows_of(tmp_path, "train: {records: a.csv}")) == 1
+    blank_middle(path)
+    with pytest.raises(ValueError, match="a.csv, line 2: .* is damaged"):
+        rows_of(tmp_path, "train: {records: a.csv}")
+
+
 @ALL_TASKS
 @pytest.mark.parametrize(
     ("times", "message"),
