@@ -66,8 +66,9 @@ class Scores:
 
 
 class WholeRun(RuleBasedStateMachine):
-    def __init__(self, folder, log, scores, checks):
+    def __init__(self, folder, log, scores, checks, mix=None):
         super().__init__()
+        self.mix = mix
         self.folder, self.log, self.scores, self.checks = folder, log, scores, checks
         self.ledger, self.numbers, self.training = Ledger(), itertools.count(), None
         #: The figures that the log gave for each epoch.
@@ -88,7 +89,7 @@ class WholeRun(RuleBasedStateMachine):
         one_corpus=st.sampled_from([False, False, True]),
     )
     def start(self, data, cluster, max_tokens, one_corpus):
-        self.mix = data.draw(recipes.mixes(self.numbers))
+        self.mix = self.mix or data.draw(recipes.mixes(self.numbers))
         self.max_tokens, self.one_corpus = max_tokens, one_corpus
         self.launch(cluster, None)
         self.update()
@@ -394,6 +395,12 @@ class WholeRun(RuleBasedStateMachine):
                 self.checks["streams"] += 1
 
 
+def mix_by_tokens():
+    """Its corpora have numbers that no edit will give to another."""
+    corpora = [Corpus(n, n, 40 + n, 41, "text", None) for n in range(3)]
+    return recipes.Mix(0, 0, "tokens", None, 100, corpora)
+
+
 @pytest.mark.slow
 def test_a_whole_run_agrees_with_the_ledger(tmp_path, monkeypatch):
     log, scores, checks = Log(), Scores(), Counter()
@@ -410,12 +417,17 @@ def test_a_whole_run_agrees_with_the_ledger(tmp_path, monkeypatch):
                 max_examples=int(os.environ.get("RUNS", 20)), stateful_step_count=8
             ),
         )
+        # Few random mixes are by tokens and unsteered, so one such is always tried.
+        run_state_machine_as_test(
+            lambda: WholeRun(tmp_path, log, scores, checks, mix_by_tokens()),
+            settings=settings(max_examples=2, stateful_step_count=8),
+        )
     finally:
         logger.setLevel(level)
         metrics.reset()
     print(f"checks made: {dict(checks)}")
     # Some checks apply only at some moments. None may have been passed over.
-    assert set(checks) == {
+    assert set(+checks) == {
         "plain",
         "steered",
         "tables",
