@@ -24,6 +24,7 @@ from support.labelled_speech import (
     write_dictionary,
     write_folder,
 )
+from support.tracing import traced
 
 pytestmark = pytest.mark.slow
 
@@ -234,6 +235,14 @@ def test_huberts_losses_by_corpus_add_up(hubert_pretrained):
     shares = {name: float(stats[f"train_share/{name}"]) for name in ("read", "calls")}
     parts = (n * float(stats[f"train_nll_loss/{c}"]) for c, n in shares.items() if n)
     assert sum(parts) == pytest.approx(float(stats["train_loss"]), abs=5e-3)
+
+
+def test_huberts_updates_are_traced_to_their_units(project, hubert_pretrained):
+    found = traced(project / "hubert/checkpoints", 1)
+    assert found
+    for row in found:
+        units = (project / "units" / row["corpus"] / "train.km").read_text()
+        assert row["text"]["label"] == units.splitlines()[row["line"] - 2]
 
 
 def test_hubert_is_scored_on_each_corpus(hubert):

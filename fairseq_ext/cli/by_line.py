@@ -108,10 +108,8 @@ class LineCommand:
 
         args, typed = parsed(), vars(parsed(suppress_defaults=True))
         for name, advice in _REFUSED.items():
-            if name in typed and repr(typed[name]) not in (
-                "0",
-                "1",
-            ):  # One shard is all.
+            is_harmless = repr(typed.get(name, 0)) in ("0", "1")  # One shard is all.
+            if not is_harmless:
                 raise ValueError(f"{flag_of(name)} cannot be honoured. {advice}")
         if "device_id" not in typed:
             args.device_id = int(os.environ.get("LOCAL_RANK", 0))

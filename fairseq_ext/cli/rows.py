@@ -220,10 +220,8 @@ def _working_in(folder: str) -> Iterator[None]:
 def main(argv: list[str]) -> int:
     args, output = _parser().parse_args(argv), sys.stdout
     updates = update_numbers(",".join(args.update), "--update")
-    entries, user_dir = (
-        read_run(args.run),
-        args.user_dir and run.absolute(args.user_dir),
-    )
+    entries = read_run(args.run)
+    user_dir = args.user_dir and run.absolute(args.user_dir)
     logging.disable(logging.WARNING)  # Training has said all that there is to say.
     try:
         with contextlib.redirect_stdout(sys.stderr):

@@ -75,4 +75,6 @@ def main(argv: list[str]) -> int:
     first = entries[0].updates.start
     since = f", from update {first} on; the journal begins there" if first > 1 else ""
     print(f"all is as training read it: {plural(len(files), 'file')}{since}")
+    if any(entry.launch["has_clips"] for entry in entries):
+        print("the audio clips that they list were not compared")
     return 0

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from fairseq_ext.epochs.journal import Entry
 
-logger = logging.getLogger(__name__)
-
 _MOST_UPDATES = 1_000_000
+#: A launch's number of ranks, and its ``--update-freq``.
+UpdateSize = tuple[int, Sequence[int]]
 
 
 class SavedTurns(TypedDict):
@@ -45,7 +44,7 @@ def turns_to_skip(
     numbers: Sequence[int],
     saved: SavedTurns,
     entries: Sequence[Entry],
-    dealing: tuple[int, Sequence[int]],
+    size: UpdateSize,
 ) -> dict[int, int]:
     """Return the turn of each number, and of those that the run has skipped before.
 
@@ -54,7 +53,7 @@ def turns_to_skip(
 
     Args:
         saved: Where the run stands now.
-        dealing: Its number of ranks, and its ``--update-freq``.
+        size: That of its updates from now on.
     """
     given = set(numbers)
     skips = {n: t for n, t in saved["skips"] if t <= saved["turn"] or n in given}
@@ -67,34 +66,41 @@ def turns_to_skip(
         )
     found = dict(zip(new, _counted_on(new, saved), strict=True))
     missed = set()
-    for entry in _going_on(entries, saved) if new else ():
-        first_turn, launch = entry.facts["at"]["turn"] + 1, entry.launch
-        is_alike = (launch["ranks"], launch["update_freq"]) == dealing
-        for turn, number in enumerate(entry.updates, first_turn):
+    for entry, is_alike in _going_on(entries, saved, size):
+        if entry.launch["id"] == saved["launch"] and not is_alike:
+            missed |= {n for n, turn in skips.items() if turn > saved["turn"]}
+        for turn, number in enumerate(entry.updates, entry.facts["at"]["turn"] + 1):
             if number in found and is_alike and turn > saved["turn"]:
                 found[number] = turn
                 missed.discard(number)
             elif number in found:
                 missed.add(number)
     if missed:
-        logger.warning(
-            "update %d was trained with another number of ranks or --update-freq, so "
-            "other rows are skipped than it had. To drop its rows, use `exclude`",
-            min(missed),
+        raise ValueError(
+            f"--skip-updates cannot find update {min(missed)}, because the run came to "
+            "it with another number of ranks or --update-freq. Resume as it was, or "
+            "drop that update's rows with the filter `exclude`"
         )
     return skips | found
 
 
-def _going_on(entries: Sequence[Entry], saved: SavedTurns) -> Iterator[Entry]:
-    """Yield the entries of the checkpoint's launch, and of resumes with its skips."""
-    family = {saved["launch"]}
+def _going_on(
+    entries: Sequence[Entry], saved: SavedTurns, size: UpdateSize
+) -> Iterator[tuple[Entry, bool]]:
+    """Yield the entries of the checkpoint's launch, and of resumes with its skips.
+
+    With each comes whether all updates from the checkpoint up to it had ``size``.
+    """
+    is_alike: dict[str | None, bool] = {}
     for entry in entries:
         launch = entry.launch
-        if family & {launch["id"], launch["parent"]} and (
-            launch["skips"] == saved["skips"]
-        ):
-            family.add(launch["id"])
-            yield entry
+        own, parent = launch["id"], launch["parent"]
+        is_related = saved["launch"] in (own, parent) or parent in is_alike
+        if is_related and launch["skips"] == saved["skips"]:
+            is_from_checkpoint = entry.updates.start <= saved["update"] + 1
+            was_alike = is_from_checkpoint or is_alike.get(parent, True)
+            has_size = (launch["ranks"], launch["update_freq"]) == size
+            yield entry, is_alike.setdefault(own, was_alike and has_size)
 
 
 def _counted_on(numbers: Sequence[int], saved: SavedTurns) -> list[int]:

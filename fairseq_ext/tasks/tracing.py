@@ -141,6 +141,7 @@ class Tracing:
                 "skips": _pairs(turns),
                 "folder": os.getcwd(),
                 "recipe": recipe and recipe.text,
+                "has_clips": self._splits.schema.reads_audio,
                 "schema": self._splits.schema.planning_state(),
                 "flags": run.plain_flags(self._settings.cfg),
             }

@@ -73,6 +73,29 @@ def test_a_skip_that_is_still_to_come_needs_the_flag(launch):
     assert launch(PLAIN, saved=first.saved()).train(4) == turns[4:]
 
 
+def test_a_number_that_would_stand_for_other_batches_is_refused(launch):
+    first = launch(PLAIN)
+    first.train(2)
+    early = first.saved()
+    first.train(2)
+    later = first.saved()
+    first.train(4)
+    larger = "--update-freq 2 --skip-updates 7"
+    with pytest.raises(ValueError, match="cannot find update 7.*--update-freq"):
+        launch(PLAIN, larger, saved=later)
+    turns = launch(PLAIN, "--update-freq 2", saved=later).train(4)
+    with pytest.raises(ValueError, match="cannot find update 7"):
+        launch(PLAIN, larger, saved=early)  # Updates 3 and 4 were smaller.
+    assert launch(PLAIN, larger, saved=later).train(3) == without(turns, {3})
+
+
+def test_a_skip_that_is_still_to_come_needs_updates_of_the_same_size(launch):
+    first = launch(PLAIN, "--skip-updates 6")
+    first.train(4)
+    with pytest.raises(ValueError, match="cannot find update 6"):
+        launch(PLAIN, "--skip-updates 6 --update-freq 2", saved=first.saved())
+
+
 def test_an_update_that_the_checkpoint_has_cannot_be_skipped(launch):
     first = launch(PLAIN)
     first.train(4)

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from fairseq_ext.formats.dictionary import load_dictionary
-from support.clips import write_table
+from support.clips import WORDS, write_table
 from support.commands import train
 from support.corpora import set_up, write_recipe
 from support.labelled_speech import CTC, write_dictionary, write_folder
-from support.speech import WAV2VEC
+from support.speech import WAV2VEC, write_speech
 from support.tracing import spelled, traced, verified
 
 pytestmark = pytest.mark.slow
@@ -62,4 +62,37 @@ def test_pretraining_and_fine_tuning_are_traced_to_their_clips(tmp_path):
     (tmp_path / "bad.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in bad))
     write_recipe(tmp_path, MIX.replace("filter: {}", "filter: {exclude: bad.jsonl}"))
     assert len(set_up(line).load_dataset("train")) == len(found) - 2
-    assert verified(tmp_path / "second") == (0, "all is as training read it: 5 files\n")
+    assert verified(tmp_path / "second") == (
+        0,
+        "all is as training read it: 5 files\n"
+        "the audio clips that they list were not compared\n",
+    )
+
+
+S2T = """
+train:
+  corpora:
+    features: {task: a}
+    table: {records: t/clips.tsv, map: [speed: [0.9, 1.1], noise: t/clips0.wav]}
+"""
+
+
+def test_speech_to_text_is_traced_to_its_clips_and_features(tmp_path):
+    write_speech(tmp_path / "a", "speech_to_text", 9)
+    write_table(tmp_path / "t", 8)
+    write_dictionary(tmp_path / "a/dict.txt", [*WORDS, *(f"w{n}" for n in range(9))])
+    line = (
+        f"{tmp_path}/a --task ext_speech_to_text --arch s2t_transformer_xs "
+        "--encoder-layers 1 --decoder-layers 1 --conv-channels 16 --max-tokens 200 "
+        f"--max-epoch 1 --disable-validation --recipe {write_recipe(tmp_path, S2T)}"
+    )
+    batches = train(line, tmp_path / "model")
+    found = traced(tmp_path / "model", f"1-{len(batches)}")
+    assert Counter(row["corpus"] for row in found) == {"features": 9, "table": 8}
+    for row in found:
+        line = Path(row["file"]).read_text().splitlines()[row["line"] - 1]
+        assert Path(row["text"]["audio"]).name in line
+        assert line.endswith(f"\t{row['text']['text']}")
+    (tmp_path / "t/clips1.wav").replace(tmp_path / "t/clips0.wav")
+    status, said = verified(tmp_path / "model")
+    assert status == 1 and "clips0.wav has changed" in said
