@@ -291,7 +291,7 @@ def flat_args(cfg, **names):
         key: value
         for group in groups
         for key, value in cfg[group].items()
-        if key != "_name" and not isinstance(value, dict)
+        if key not in ("_name", "tpu") and not isinstance(value, dict)
     }
     return Namespace(**settings | names)
 
@@ -326,6 +326,15 @@ def test_a_released_model_gives_a_baseline(project, fine_tuned, released):
         for log in (baseline, fine_tuned[3])
     )
     assert ours == before
+
+
+def test_a_released_model_scores_each_clip(project, released):
+    flags = "--recipe speech.yaml --corpus test/voice --force --dest scores.tsv --path"
+    scores = []
+    for model in "released/wav2vec_small_960h.pt", "model/checkpoint_best.pt":
+        run(f"fairseq-ext score released {flags} {model}", cwd=project)
+        scores.append((project / "scores.tsv").read_text().split())
+    assert scores[0] == scores[1] and len(scores[0]) == 1 + 4
 
 
 def test_a_released_model_goes_on_with_its_output_layer(project, released):

@@ -23,6 +23,8 @@ def _recipe_task(path: str) -> str:
     """Return the task that takes recipes for a checkpoint's model."""
     settings = checkpoint_utils.load_checkpoint_to_cpu(path)["cfg"].task
     name = str(getattr(settings, "_name", None) or settings.task)
+    if name == "audio_pretraining" and getattr(settings, "labels", None):
+        name = "audio_finetuning"  # The released CTC models are older than that task.
     if issubclass(TASK_REGISTRY.get(name, object), RecipeTask):
         return name
     if f"ext_{name}" not in TASK_REGISTRY:

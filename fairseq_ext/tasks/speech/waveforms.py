@@ -36,7 +36,6 @@ _STOCK_SETTINGS = (
     "num_batch_buckets",
     "precompute_mask_config",
     "precompute_mask_indices",
-    "tpu",
 )
 
 
@@ -112,6 +111,9 @@ class WaveformSchema(SpeechSchema):
 
     def _stock_settings(self) -> list[str]:
         given = [n for n in _STOCK_SETTINGS if getattr(self.audio_cfg, n, None)]
+        # The task's own `tpu` comes out as True for a checkpoint that lacks the flag.
+        if self.settings.get("common", "tpu"):
+            given.append("tpu")
         return given + ["subsample"] * self.refused_flags("")["--subsample"]
 
     def needs_stock_loader(self, split: str) -> bool:
