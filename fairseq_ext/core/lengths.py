@@ -42,12 +42,13 @@ def longest(lengths: Lengths) -> np.ndarray:
     return reduce(np.maximum, lengths.values())
 
 
+def counted_field(lengths: Lengths) -> str:
+    return next(field for field in ("target", "source", *lengths) if field in lengths)
+
+
 def counted(lengths: Lengths) -> np.ndarray:
     """Return the tokens that each row adds to ``ntokens``: its target, else input."""
-    for field in ("target", "source"):
-        if field in lengths:
-            return lengths[field]
-    return next(iter(lengths.values()))
+    return lengths[counted_field(lengths)]
 
 
 def in_fairseq_order(lengths: Lengths) -> Lengths:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.core.errors import printable
-from fairseq_ext.core.lengths import BLOCK_ROWS, counted
+from fairseq_ext.core.lengths import BLOCK_ROWS, counted, counted_field
 from fairseq_ext.core.plain_text import aligned, plural
 from fairseq_ext.corpus.length_limit import LENGTH_LIMIT
 from fairseq_ext.corpus.traits import MixKind
@@ -29,7 +29,24 @@ def count_rows(dataset: DatasetView, rows: np.ndarray, epoch: int) -> np.ndarray
         part = rows[start : start + BLOCK_ROWS]
         tokens = counted(dataset.lengths(part, epoch))
         tally(counts, dataset.corpus_of(part, epoch), tokens)
+    return with_all_tokens(counts, dataset, rows, epoch)
+
+
+def with_all_tokens(
+    counts: np.ndarray, dataset: DatasetView, rows: np.ndarray, epoch: int
+) -> np.ndarray:
+    """Count a corpus's tokens by themselves if it lacks the others' counted field."""
+    counts = counts.copy()
+    for number in np.flatnonzero((counts[:, 0] > 0) & (counts[:, 1] == 0)):
+        own = rows[dataset.corpus_of(rows, epoch) == number]
+        counts[number, 1] = counted(dataset.lengths(own, epoch)).sum()
     return counts
+
+
+def is_text(corpus: DatasetView, epoch: int) -> bool:
+    """Say whether a speech task's corpus counts tokens, and not samples or frames."""
+    first = np.arange(min(len(corpus), 1))
+    return counted_field(corpus.lengths(first, epoch)) in corpus.padding
 
 
 def corpus_figures(
@@ -83,7 +100,8 @@ def corpus_figures(
             "drops": drops,
         }
         if units_per_second:
-            figures[name]["hours"] = tokens / units_per_second / 3600
+            units = 0 if tokens and is_text(corpus, epoch) else tokens
+            figures[name]["hours"] = units / units_per_second / 3600
     return figures
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fairseq_ext.corpus.view import DatasetView
+from fairseq_ext.planning.figures import is_text
 from fairseq_ext.tasks.mixin import RecipeTask
 from fairseq_ext.workers import Job, read
 
@@ -36,7 +37,9 @@ def batch_texts(
 ) -> list[dict[str, str]]:
     """Return each field of a batch's rows, with the noise that training gave them."""
     schema = task.ext_schema
-    if schema.units_per_second:  # Only the labels of audio are read.
+    corpus = list(view.corpora.values())[view.corpus_of(rows[:1], epoch)[0]]
+    # Only the labels of audio are read. No batch has both audio and plain text.
+    if schema.units_per_second and not is_text(corpus, epoch):
         each = (schema.read_tokens(view, row, epoch) for row in rows[:, None])
         return [
             {field: _text(task, field, tokens.row(0)) for field, tokens in fields}

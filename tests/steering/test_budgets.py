@@ -16,6 +16,7 @@ from fairseq_ext.cli import preview, vocab
 from support.clips import WORDS, write_table
 from support.commands import OPTIMIZER, ROOT, logged, run
 from support.corpora import batches, iterator, write_recipe
+from support.tracing import traced
 
 APART = "--one-corpus-batches"
 
@@ -141,8 +142,8 @@ def test_mistakes(task_for):
         task_for(recipe).load_dataset("train")
 
 
-@pytest.mark.slow
-def test_the_example_trains_one_model_on_speech_and_text(tmp_path):
+def write_example(tmp_path):
+    """Write the data of scripts/examples/speech_and_text, and return its flags."""
     example = ROOT / "scripts/examples/speech_and_text"
     recipe = shutil.copy(example / "mix.yaml", tmp_path)
     write_table(tmp_path, 150, name="train.tsv")
@@ -152,12 +153,17 @@ def test_the_example_trains_one_model_on_speech_and_text(tmp_path):
     (tmp_path / "lines.txt").write_text("\n".join(lines))
     flags = f"--task ext_speech_to_text --recipe {recipe}"
     vocab.main(f"{flags} --dest {tmp_path}/data --sentencepiece 9".split())
-    line = (
+    return (
         f"{tmp_path}/data {flags} {APART} --user-dir {example} --max-tokens 300 "
         "--arch speech_and_text --encoder-layers 1 --decoder-layers 1 "
         "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16 --conv-channels 16 "
         "--required-batch-size-multiple 1"
     )
+
+
+@pytest.mark.slow
+def test_the_example_trains_one_model_on_speech_and_text(tmp_path):
+    line = write_example(tmp_path)
     log = run(
         f"fairseq-train {line} {OPTIMIZER} --find-unused-parameters --max-epoch 3 "
         f"--corpus-metrics --log-interval 1 --num-workers 0 --save-dir {tmp_path}/m",
@@ -172,6 +178,23 @@ def test_the_example_trains_one_model_on_speech_and_text(tmp_path):
         name = "text" if float(step["share/text"]) else "speech"
         rows[name] = max(rows[name], float(step["bsz"]))
     assert rows["speech"] < 32 < rows["text"] <= 2 * 1024 / 13
+    found = traced(tmp_path / "m", "1-20")
+    fields = {row["corpus"]: list(row["text"]) for row in found}
+    assert fields == {"speech": ["audio", "text"], "text": ["source", "target"]}
+
+
+@pytest.mark.slow
+def test_a_steered_mix_of_speech_and_text_counts_each_in_its_own_way(tmp_path):
+    line = write_example(tmp_path)
+    recipe = tmp_path / "mix.yaml"
+    steered = recipe.read_text().replace("train:", "train:\n  schedule_by: updates")
+    recipe.write_text(steered.replace("weight: 1\n", "weight: {0: 1, 4: 2}\n"))
+    log = run(f"fairseq-train {line} {OPTIMIZER} --max-epoch 1 --no-save", cwd=tmp_path)
+    table = log.partition("as handed out")[2].replace(",", "").splitlines()[2:4]
+    speech, text = (row.split() for row in table)
+    assert 18 < int(speech[3]) / int(speech[1]) < 65  # Frames of 0.2 to 0.6 seconds.
+    assert float(speech[5]) == pytest.approx(int(speech[3]) / 360_000, abs=1e-3)
+    assert int(text[3]) >= 13 * int(text[1]) and float(text[5]) == 0
 
 
 def test_the_preview_keeps_rows_that_fit_their_own_budget(folder, capsys):

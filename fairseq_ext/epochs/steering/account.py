@@ -12,7 +12,7 @@ from fairseq_ext.core.plain_text import plural
 from fairseq_ext.core.quotas import When
 from fairseq_ext.core.ragged import offsets_of
 from fairseq_ext.epochs.steering.drawing import Drawing
-from fairseq_ext.planning.figures import corpus_figures, count_rows
+from fairseq_ext.planning.figures import corpus_figures, count_rows, with_all_tokens
 from fairseq_ext.planning.mix_log import MixLog
 from fairseq_ext.resume.saved import SavedAccount
 
@@ -67,6 +67,7 @@ class Account:
 
     def add(self, rows: np.ndarray, counts: np.ndarray, batches: int) -> None:
         """Add the rows of some batches, with counts of 2 or 4 columns as in a plan."""
+        counts = with_all_tokens(counts, self._drawing.view, rows, self._drawing.epoch)
         self._counts[:, : counts.shape[1]] += counts
         self._batches += batches
         for number, is_read in self._is_read.items():
