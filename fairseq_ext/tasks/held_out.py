@@ -15,8 +15,9 @@ from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.datasets.concat import ConcatDataset
 from fairseq_ext.datasets.subset import stretch_of
 from fairseq_ext.recipe.building.builder import RecipeBuilder
+from fairseq_ext.recipe.building.columns import tests_of
 from fairseq_ext.recipe.building.reading import TextReader
-from fairseq_ext.recipe.nodes import FilesNode, Filter, Node
+from fairseq_ext.recipe.nodes import FilesNode, Filter, Node, StoredNode
 from fairseq_ext.recipe.nodes.kinds import FolderNode
 from fairseq_ext.resume.saved import SavedHeldOut, SavedSlice
 from fairseq_ext.samples.seeding import seeded
@@ -102,6 +103,9 @@ class HeldOutCheck:
                 keys = node.slice.set_keys() if node.slice else {}
                 if keys and "by" not in keys and trained() & self._files(node, split):
                     bare = dataclasses.replace(node, slice=None, filter=Filter())
+                    if isinstance(bare, StoredNode) and bare.columns:
+                        own = tests_of(bare, in_columns=False) or None
+                        bare = dataclasses.replace(bare, columns=None, conditions=own)
                     corpora = RecipeBuilder(splits.schema).corpora(split, bare)
                     whole = ConcatDataset([corpus.rows for corpus in corpora])
                     found[f"{split}/{node.name}"] = _SharedSlice(node, keys, whole)
@@ -115,7 +119,7 @@ class HeldOutCheck:
             if isinstance(node, FolderNode):
                 found.add(f"{node.folder} {node.split or reader.split_kind}")
             elif isinstance(node, FilesNode):
-                where = node.set_keys().get("where")
+                where = tests_of(node, in_columns=False)
                 # A test split's files need not exist yet.
                 with contextlib.suppress(FileNotFoundError):
                     for _, files in reader.by_files(node):

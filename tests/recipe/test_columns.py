@@ -123,9 +123,12 @@ def test_mistakes_are_named(kept, folder, node, message):
         kept(f"text: crawl, {node}")
 
 
-def test_where_comes_before_the_slice_and_is_counted(kept, task_for):
+def test_where_comes_after_the_slice_and_is_counted(kept, task_for):
     node = "text: crawl, columns: s.tsv, where: {gain: {top: 0.5}}"
-    assert kept(f"{node}, slice: {{start: 1, stop: 3}}") == TOP_HALF[1:3]
+    assert kept(f"{node}, slice: {{start: 1, stop: 6}}") == [3, 5]
+    part = "slice: {start: 3, shuffle: true}"
+    sliced = kept(f"text: crawl, {part}")
+    assert kept(f"{node}, {part}") == [line for line in sliced if line in TOP_HALF]
     rows = task_for(f"train: {{{node}}}", "-s de -t en").load_dataset("train")
     assert [drop[:2] for drop in rows.drops(1)] == [("where", 6)]
 

@@ -95,6 +95,25 @@ def test_shared_files_are_found_however_they_are_named(
         assert launch(tmp_path, recipe, saved)
 
 
+def test_scores_move_no_slice_and_hide_no_move(tmp_path):
+    def score(rows, step):
+        gains = "".join(f"{n * step % 7}\n" for n in range(rows))
+        (tmp_path / "s.tsv").write_text(f"gain\n{gains}")
+
+    best = "columns: s.tsv, where: {gain: {top: 0.5}}, slice"
+    training, both = (sliced(HEAD).replace("slice", best, n) for n in (1, 2))
+    write_part(tmp_path, "part5", range(200))
+    saved = launch(tmp_path, sliced(HEAD))
+    for step in 1, 3:
+        score(200, step)
+        assert launch(tmp_path, training, saved)["extra_state"]["best"] == 1.5
+        assert "best" not in launch(tmp_path, both, saved)["extra_state"]
+    write_part(tmp_path, "part9", range(200, 300))
+    score(300, 1)
+    with pytest.raises(ValueError, match="had 200 rows and now have 300"):
+        launch(tmp_path, training, saved)
+
+
 def test_new_rows_as_a_corpus_of_their_own_change_nothing(tmp_path):
     write_part(tmp_path, "part5", range(200))
     saved = launch(tmp_path, sliced(SHUFFLED))

@@ -58,9 +58,11 @@ def matching_lines(node: StoredNode, columns: Columns, lines: int) -> np.ndarray
     return matches
 
 
-def column_text(columns: Columns, name: str) -> Sequence[Text]:
-    """Return a column's cells, one for each line of the corpus."""
-    return _opened(columns, name).texts(_FIELD)
+def column_text(columns: Columns, name: str, lines: int) -> Sequence[Text]:
+    """Return a column's cells, one for each of the corpus's ``lines``."""
+    table = _opened(columns, name)
+    _check_length(table, lines)
+    return table.texts(_FIELD)
 
 
 def _check_length(table: RecordDataset, lines: int) -> None:

@@ -36,10 +36,8 @@ def row_hashes(
         and by != CONTENT
         and is_in_columns(node, by)
     ):
-        cells, lines = (
-            TextHashes(column_text(node.columns, by)),
-            FileLines(reader, corpus),
-        )
+        lines = FileLines(reader, corpus)
+        cells = TextHashes(column_text(node.columns, by, lines.count))
         return lambda indices: _summed([cells.take(lines.of(indices))])
     if by == CONTENT and (clips := corpus.clips) is not None:
         source_rows = corpus.rows.source_rows

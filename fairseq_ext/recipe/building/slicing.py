@@ -23,7 +23,7 @@ AfterSlice = Callable[[list[RecipeCorpus], Node], list[RecipeCorpus]]
 
 
 class Slicer:
-    """Returns the corpora below a node, less the rows that ``columns`` and slices drop.
+    """Returns the corpora below a node, less the rows that slices and ``columns`` drop.
 
     Args:
         open_corpus: Opens the corpus of a leaf.
@@ -45,10 +45,13 @@ class Slicer:
     def corpora(self, node: Node) -> list[RecipeCorpus]:
         corpora = [c for child in node.children.values() for c in self.corpora(child)]
         with errors_from(node.context):
-            corpora = corpora or [self._matching(self._open_corpus(node))]
+            corpora = corpora or [self._open_corpus(node)]
             if node.slice:
                 pairs = zip(corpora, self._sliced(corpora, node.slice), strict=True)
                 corpora = [replace(corpus, rows=rows) for corpus, rows in pairs]
+            if not node.children:
+                # After the slice, which must stay the one that validation leaves.
+                corpora = list(map(self._matching, corpora))
             return self._after_slice(corpora, node) if self._after_slice else corpora
 
     def _matching(self, corpus: RecipeCorpus) -> RecipeCorpus:
