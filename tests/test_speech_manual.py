@@ -218,7 +218,7 @@ def test_the_preview_of_pretraining_reads_parquet(project):
 
 def test_speech_to_text_goes_from_a_table_to_words(project):
     vocab, train, generate = commands(project, "Speech to text")
-    run(vocab.replace("1000", "34"), cwd=project)
+    run(vocab.replace("1000", "32"), cwd=project)
     with open(project / "pieces/config.yaml", "a") as config:
         config.write(
             re.search(r"```text\n(.*?)```", SECTIONS["Speech to text"], re.S)[1]

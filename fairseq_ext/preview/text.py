@@ -25,6 +25,8 @@ def render(splits: Mapping[str, EpochFigures], *, examples: bool = True) -> str:
                 verb = "occurs" if leaks == 1 else "occur"
                 lines.append(f"{leaks:,} of its rows also {verb} in training")
             paragraphs.append("\n".join(lines))
+        if advice := next(filter(None, (stage["advice"] for stage in stages)), None):
+            paragraphs.append("\n".join(advice))
         # A corpus may have no rows until a later stage.
         corpora = {
             n: c for s in stages[::-1] for n, c in s["corpora"].items() if c["rows"]
@@ -63,7 +65,6 @@ def _epoch_lines(title: str, figures: EpochFigures) -> Iterator[str]:
         )
     yield summary
     yield mix_table(figures["corpora"])
-    yield from figures["advice"]
     warnings = [w for c in figures["corpora"].values() for w in c.get("warnings", ())]
     yield from (f"warning: {text}" for text in few(warnings))
 

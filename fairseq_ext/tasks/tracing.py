@@ -72,7 +72,8 @@ class Tracing:
             checkpoint["extra_state"][_KEY] = saved
 
     def _updates(self) -> int:
-        return int(self._trainer().get_num_updates())
+        trainer = self._trainer()  # A program may keep only its iterator.
+        return int(trainer.get_num_updates()) if trainer else 0
 
     @property
     def skipped_updates(self) -> int:
