@@ -7,6 +7,7 @@ import pytest
 
 from support.commands import ROOT
 from support.toy_data import write_corpora
+from support.versions import skip_on_git_main
 
 SCRIPT = runpy.run_path(str(ROOT / "scripts/benchmark.py"))
 COUNT = r"[1-9][\d,]*"
@@ -62,6 +63,8 @@ def number_in(cell):
 @pytest.mark.slow
 @pytest.mark.parametrize("part", FIGURES)
 def test_a_part_gives_each_of_its_figures(part, tmp_path, monkeypatch):
+    if part.startswith("pretraining"):
+        skip_on_git_main("the stock denoising task fails with --bpe sentencepiece")
     monkeypatch.syspath_prepend(ROOT / "scripts")
     data = write_corpora(tmp_path / "data", held_out=8)
     rows = list(SCRIPT["rows_of"](part, tmp_path, 0.001, data))

@@ -1,21 +1,17 @@
 """Release 0.3.0's speech runs go on with the very same batches."""
 
-import inspect
 import json
 
 import pytest
-from fairseq.tasks import FairseqTask
 from stored import speech_runs
 
-STOCK_SORTS_BY_EPOCH = "seed + epoch" in inspect.getsource(
-    FairseqTask.get_batch_iterator
-)
+from support.versions import skip_on_git_main
 
 
 @pytest.mark.parametrize("run", speech_runs.RUNS)
 def test_a_position_resumes_to_the_same_batches(run, tmp_path, monkeypatch):
-    if run == "ctc, no recipe" and STOCK_SORTS_BY_EPOCH:
-        pytest.skip("the stored batches are in the stock order of fairseq 0.12.2")
+    if run == "ctc, no recipe":
+        skip_on_git_main("the stock order of batches is another")
     monkeypatch.chdir(tmp_path)
     speech_runs.write_data()
     stored = json.loads(speech_runs.POSITIONS.read_text())[run]

@@ -105,8 +105,9 @@ def test_batches_are_collated_as_by_stock(folder, name):
     for batch in found:
         ids = batch["id"][batch["sort_order"].argsort()] if not more else batch["id"]
         samples = [rows[id] for id in ids.tolist()]
-        for own in samples if more else ():
-            own.update({"net_input.target_tokens": own["target"]})
+        for id, own in zip(ids.tolist(), samples, strict=True) if more else ():
+            own["net_input.target_tokens"] = own["target"]
+            own["net_input.src_id"] = id  # Only fairseq's git main collates it.
             own.update(ntokens=int(own["ntokens"]), nsentences=1)
         assert_same(batch, stock.collater(samples))
         assert batch["net_input"]["src_tokens"].numel() <= 200

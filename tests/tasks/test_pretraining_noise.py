@@ -16,6 +16,7 @@ from support.pretraining import (
     task_of,
     write_corpus,
 )
+from support.versions import skip_on_git_main
 
 MBART = "language_tags: mbart\ntrain: {binarized: de, language: de}"
 
@@ -169,6 +170,7 @@ def test_corruptions_are_drawn_as_stocks(folder, flags, common):
 
 @pytest.mark.parametrize("share", [0.5, 1.0])
 def test_sentences_are_permuted_as_by_stock(folder, share):
+    skip_on_git_main("--permute-sentences takes no share")
     flags = {"tokens_per_sample": 128, "sample_break_mode": "complete"}
     flags["permute_sentences"] = share
     ours = task_of("ext_denoising", folder, MBART, **flags).dataset("train")
