@@ -1,5 +1,6 @@
 """Small corpora whose rows can be told apart, and tasks set up on them."""
 
+import os
 import pickle
 import shlex
 from pathlib import Path
@@ -105,6 +106,9 @@ def config(line):
     cfg = pickle.loads(_configs[key])
     for name, path in paths.items():
         setattr(cfg.task, name, path)
+    if "--save-dir" not in argv and Path("pyproject.toml").exists():
+        # Or all tests that run in the checkout would write to one journal there.
+        cfg.checkpoint.save_dir = f"{os.environ['FAIRSEQ_EXT_CACHE']}-checkpoints"
     return cfg
 
 

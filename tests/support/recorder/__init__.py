@@ -48,4 +48,6 @@ def train_step(self, samples, **options):
     return _train_step(self, samples, **options)
 
 
-Trainer.begin_epoch, Trainer.train_step = begin_epoch, train_step
+# `rows` loads a run's --user-dir too, and does so in the tests' own process.
+if "RECORD" in os.environ:
+    Trainer.begin_epoch, Trainer.train_step = begin_epoch, train_step
