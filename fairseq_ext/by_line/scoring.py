@@ -57,14 +57,7 @@ class Scorer:
             _means(sums, owners, len(corpus.rows)) for sums in (own, other)
         )
         table = np.stack([loss, after_other - loss], 1)[:, : len(self.columns)]
-        return [
-            "\t".join(
-                f"{value:.6f}" if math.isfinite(value) else "" for value in values
-            )
-            if math.isfinite(values[0])
-            else None
-            for values in table.tolist()
-        ]
+        return list(map(_tsv_line, table.tolist()))
 
     def _add_losses(self, batch: Any, sums: np.ndarray) -> None:
         recorder, ids = Recorder.of(self._criterion), batch["id"].cpu().numpy()
@@ -73,6 +66,13 @@ class Scorer:
         with torch.no_grad(), recorder.recording(is_training=False):
             self._criterion(self._loaded.models[0], batch)
         sums[ids] = recorder.losses(batch).cpu().numpy()[: len(ids)]
+
+
+def _tsv_line(scores: list[float]) -> str | None:
+    """Return None for a row that has no loss. A missing gain is an empty cell."""
+    if not math.isfinite(scores[0]):
+        return None
+    return "\t".join(f"{n:.6f}" if math.isfinite(n) else "" for n in scores)
 
 
 def _criterion(loaded: LoadedModels) -> Any:

@@ -173,10 +173,15 @@ def sources_of(entry: Path) -> list[str]:
         return []
 
 
+def progress_pause() -> float:
+    """Return the seconds between two updates of a progress bar."""
+    # A job's log keeps every update, where a terminal shows only the last.
+    return 0.5 if sys.stderr.isatty() else 30
+
+
 def progress_bar(work: str, file: PathLike, size: int, unit: str = "B") -> tqdm:
     """Return a bar over ``size`` units, which shows only if the work takes a while."""
-    # A job's log keeps every update, where a terminal shows only the last.
-    pause = 0.5 if sys.stderr.isatty() else 30
+    pause = progress_pause()
     return tqdm(
         desc=f"{work} {ascii(Path(file).name)[1:-1]}".strip(),
         total=size,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from fairseq_ext.by_line.choosing import find_corpus
 from fairseq_ext.by_line.corpus import LinedCorpus
 from fairseq_ext.by_line.model import LoadedModels
 from fairseq_ext.by_line.output import Output, Progress, is_earlier_output
+from fairseq_ext.cache.entries import progress_pause
 from fairseq_ext.cache.file_digests import file_digest
 from fairseq_ext.cache.fingerprint import digest
 from fairseq_ext.cli.shards import add_shard_flag
@@ -187,8 +187,7 @@ class LineCommand:
         bounds = corpus.bounds_of(shard, shards)
         first = at = corpus.lines_before(bounds[0]) if shard else 0
         rows, unfit = bounds[-1] - bounds[0], 0
-        # A job's log keeps every update, where a terminal shows only the last.
-        pause = 0.5 if sys.stderr.isatty() else 30
+        pause = progress_pause()
         with tqdm(
             desc=f"{label}{self._name}",
             total=rows,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import io
 import os
 import re
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fairseq_ext.core.extras import import_extra
 from fairseq_ext.core.watch import unnoted
 
 #: A file's path or its bytes. A file within a zip file is ``PATH:OFFSET:LENGTH``.
@@ -33,14 +33,7 @@ _MP3_TAG_BYTES = 4096
 
 
 def audio_library(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        package = name.replace("_", "-")
-        raise ImportError(
-            f"audio needs {package} ({error}). Run `pip install {package}`, or install "
-            "fairseq-ext with the extra [audio]"
-        ) from error
+    return import_extra(name, "audio", needed_by="audio")
 
 
 class Header(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_128_digest
 
 from fairseq_ext.cache.arrays import StoredArray
-from fairseq_ext.formats.audio import AudioFile, Sound, name_of, read_stretch
+from fairseq_ext.formats.audio import AudioFile, Sound, name_of
 from fairseq_ext.formats.origin import Origin
 from fairseq_ext.formats.row_hashes import combined
 
@@ -109,15 +109,3 @@ def hash_files(files: list[AudioFile]) -> np.ndarray:
     """Hash each path, or each file's bytes, in the form of ``row_hashes``."""
     digests = b"".join(xxh3_128_digest(os.fsencode(file)) for file in files)
     return np.frombuffer(digests, "<u8").reshape(-1, 2)
-
-
-def read_listed(file: AudioFile, stretch: np.void, advice: str) -> np.ndarray:
-    """Return a stretch of a file whose header has been read before."""
-    rate, stated, start, frames = stretch.tolist()
-    samples, header = read_stretch(file, start, frames)
-    if (header.rate, header.stated, len(samples)) != (rate, stated, frames):
-        raise ValueError(
-            f"{name_of(file)} is damaged, or has changed since its length was read. "
-            f"{advice}"
-        )
-    return samples

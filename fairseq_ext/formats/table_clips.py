@@ -12,8 +12,8 @@ from fairseq_ext.cache.fingerprint import digest, hash_array
 from fairseq_ext.cache.sharing import shared_map
 from fairseq_ext.core.errors import printable
 from fairseq_ext.core.ragged import offsets_of
-from fairseq_ext.formats.audio import AudioFile, name_of
-from fairseq_ext.formats.clips import STRETCH, Clips, read_listed
+from fairseq_ext.formats.audio import AudioFile, name_of, read_stretch
+from fairseq_ext.formats.clips import STRETCH, Clips
 from fairseq_ext.formats.headers import Headers, read_headers
 from fairseq_ext.formats.tables.table import Table, check_bad_rows
 
@@ -101,9 +101,15 @@ class TableClips(Clips):
         return list(map(_file_in, self._table.take(rows).field(AUDIO).to_pylist()))
 
     def read(self, file: AudioFile, row: int) -> tuple[np.ndarray, int]:
-        advice = "Restore it; or, to have all clips checked again, `touch` the table"
-        stretch = self.stretches[row]
-        return read_listed(file, stretch, advice), int(stretch["rate"])
+        rate, stated, start, frames = self.stretches[row].tolist()
+        samples, header = read_stretch(file, start, frames)
+        if (header.rate, header.stated, len(samples)) != (rate, stated, frames):
+            raise ValueError(
+                f"{name_of(file)} is damaged, or has changed since its length was "
+                "read. Restore it; or, to have all clips checked again, `touch` the "
+                "table"
+            )
+        return samples, rate
 
 
 def _file_in(cell: object) -> AudioFile:

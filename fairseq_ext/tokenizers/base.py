@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import reprlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fairseq_ext.core.extras import import_extra
 from fairseq_ext.core.files import PathLike
 from fairseq_ext.core.ragged import Ragged
 from fairseq_ext.tokenizers.schemes import Scheme
@@ -167,12 +167,4 @@ def read_model(path: PathLike, what: str, advice: str = "") -> tuple[Path, bytes
 
 
 def library(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say which extra installs it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0].replace("_", "-")
-        raise ImportError(
-            f"this tokenizer needs {package} ({error}). Run `pip install {package}`, "
-            f"or install fairseq-ext with the extra [{extra}]"
-        ) from error
+    return import_extra(module, extra, needed_by="this tokenizer")

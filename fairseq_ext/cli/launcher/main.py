@@ -68,9 +68,9 @@ def _run(command: str, argv: list[str]) -> int:
     module_name, _ = _COMMANDS[command]
     # Importing fairseq logs "Please install tensorboardX", which no command here needs.
     logging.getLogger("fairseq.tasks.text_to_speech").setLevel(logging.WARNING)
-    # On its git main, it turns on every library's messages for debugging.
+    # fairseq's git main turns on every library's messages for debugging.
     logging.getLogger("filelock").setLevel(logging.INFO)
-    # It imports fairscale, if that is installed, which warns of its own old calls.
+    # fairseq imports fairscale, if installed, which warns of its own old calls.
     warnings.filterwarnings("ignore", category=FutureWarning, module="fairscale")
     try:
         status: int = import_module(module_name, __package__).main(argv)

@@ -137,6 +137,11 @@ class RecordDataset(DatasetView):
         """What the reader found out about each file."""
         return self._table.notes
 
+    @property
+    def rows_in_files(self) -> int:
+        """The number of all the files' rows, dropped ones too."""
+        return sum(notes.rows_in_file for notes in self.notes)
+
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """Return some rows' positions among all the files' rows, dropped ones too."""
         return self._table.positions(rows)

@@ -252,7 +252,7 @@ class _ArrowOutput(contextlib.ExitStack):
         super().__init__()
         self._stream = self.enter_context(open(folder / "table.arrow", "wb"))  # noqa: SIM115
         self._lines = self.enter_context(open(folder / "lines", "wb"))  # noqa: SIM115
-        self._places = self.enter_context(open(folder / "positions", "wb"))  # noqa: SIM115
+        self._positions = self.enter_context(open(folder / "positions", "wb"))  # noqa: SIM115
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
         self._tables: list[pa.Table] = []
         self._size = 0
@@ -264,7 +264,7 @@ class _ArrowOutput(contextlib.ExitStack):
             )
             self.callback(self._flush)
         self._lines.write(lines.astype("<i8").data)
-        self._places.write(positions.astype("<i8").data)
+        self._positions.write(positions.astype("<i8").data)
         self._tables.append(table)
         self._size += table.nbytes + 1024
         if self._size >= _CHUNK_BYTES:

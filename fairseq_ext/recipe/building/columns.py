@@ -66,7 +66,7 @@ def column_text(columns: Columns, name: str, lines: int) -> Sequence[Text]:
 
 
 def _check_length(table: RecordDataset, lines: int) -> None:
-    rows = sum(notes.rows_in_file for notes in table.notes)
+    rows = table.rows_in_files
     # An editor may have added blank lines after the last row.
     if lines not in (rows, rows - table.notes[-1].empty_last_lines):
         more = " with the files after it" * (len(table.files) > 1)

@@ -27,7 +27,7 @@ class FileLines:
         if isinstance(node, RecordsNode):
             self._table = reader.read(node).table
         if self._table is not None:
-            self.count = sum(notes.rows_in_file for notes in self._table.notes)
+            self.count = self._table.rows_in_files
 
     def of(self, indices: np.ndarray) -> np.ndarray:
         """Return the line of each of these rows of the corpus."""

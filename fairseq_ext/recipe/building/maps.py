@@ -47,11 +47,10 @@ def _transforms(
     if isinstance(step, maps.PythonStep):
         return [_python(step, seed)]
     if corpus.is_finished and schema.pair is None:
+        others = ", `speed` or `noise`" if schema.reads_audio else ""
         raise ValueError(
             f"`{step.name}` works on lines of tokens, but this corpus gives the task's "
-            "finished samples. Use a `python` map"
-            + ", `speed` or `noise`"
-            * schema.reads_audio
+            f"finished samples. Use a `python` map{others}"
         )
     if isinstance(step, maps.SwapStep):
         return [_swap(corpus, schema)]
