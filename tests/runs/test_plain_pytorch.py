@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +12,15 @@ from pathlib import Path
 import pytest
 
 from support.commands import ROOT, TIMEOUT, free_port, run
+
+# A thread of gloo's that outlives the script may abort Python's exit, but seldom does.
+# Linux lists a thread for a moment after it has been joined, so this asks many times.
+CHECK_THREADS = """
+import subprocess
+
+listing = f"cat /proc/{os.getpid()}/task/*/comm"
+assert any("gloo" not in subprocess.getoutput(listing) for _ in range(1000))
+"""
 
 
 def torchrun(command):
@@ -56,7 +64,8 @@ def output_of(command, kill_at=None):
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the ranks in /proc")
 def test_killed_on_two_ranks_and_resumed_on_three(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "scripts/examples/plain_pytorch/train.py", tmp_path)
+    script = (ROOT / "scripts/examples/plain_pytorch/train.py").read_text()
+    Path("train.py").write_text(script + CHECK_THREADS)
     page, names, launches = (ROOT / "docs/pytorch.md").read_text(), {}, []
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S):
         if language == "yaml":

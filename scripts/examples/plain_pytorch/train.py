@@ -7,6 +7,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# Torch would import this module later, and it would then hold the process group for
+# good. Gloo's threads would outlive Python, and could abort a run that has finished.
+import torch.distributed.nn
 from fairseq.data import Dictionary
 from torch import nn
 
@@ -50,9 +54,7 @@ def save(state: dict[str, Any], path: Path) -> None:
     os.replace(partial, path)
 
 
-def main() -> None:
-    args = parse_args()
-    dist.init_process_group("gloo")
+def train(args: argparse.Namespace) -> None:
     rank, world_size = dist.get_rank(), dist.get_world_size()
 
     mix = fx.open_recipe(
@@ -119,6 +121,12 @@ def main() -> None:
         for epoch, counts in rows.items():
             named = zip(mix.corpus_names, counts.tolist(), strict=True)
             print(f"epoch {epoch}:", ", ".join(f"{name} {n}" for name, n in named))
+
+
+def main() -> None:
+    args = parse_args()
+    dist.init_process_group("gloo")
+    train(args)
     dist.destroy_process_group()
 
 
