@@ -61,6 +61,47 @@ def stops(folder, recipe, *args):
     return ""
 
 
+# Blank sides.
+
+
+def blank(file, lines):
+    rows = file.read_text("utf-8").splitlines()
+    kept = (" " if number in lines else row for number, row in enumerate(rows, 1))
+    file.write_text("\n".join([*kept, ""]), "utf-8")
+
+
+@pytest.mark.parametrize("side", ["de", "en"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "",
+        ", pair: en-de",
+        ", map: [prepend: <BT>, swap, join: 0.5]",
+        ", augment: [upper_case: 0.1]",
+        ", slice: {stop: 20, shuffle: true}, ratio: 0.5",
+    ],
+)
+def test_pairs_with_one_side_blank_are_an_error(project, side, keys):
+    blank(project / f"a.{side}", {4, 9})
+    flags = f"{TRANSLATION} --disable-validation"
+    recipe = f"train: {{corpora: {{b: {{text: b}}, back: {{text: a{keys}}}}}}}"
+    error = stops(project, recipe, flags)
+    assert "blank_sides: corpus 'back': 10.00% of its pairs" in error
+    assert re.search(r"a\.(de|en), line [49]\b", error)
+    assert not stops(project, f"allow: blank_sides\n{recipe}", flags)
+    mended = recipe.replace("text: a", "text: a, filter: {min_length: 2}")
+    assert not stops(project, mended, flags)
+
+
+def test_a_few_blank_sides_are_logged_and_wholly_blank_pairs_pass(project, caplog):
+    write(project, "a", [*range(20)] * 5)
+    blank(project / "a.de", {1, 2, 3, 4})
+    blank(project / "a.en", {2, 3, 4})
+    with caplog.at_level(logging.INFO):
+        assert not stops(project, "train: {text: a}\nvalid: {text: b}")
+    assert "1.00% of its pairs have one side blank" in caplog.text
+
+
 # Leaks.
 
 

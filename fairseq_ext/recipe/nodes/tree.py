@@ -11,7 +11,7 @@ from fairseq_ext.recipe.nodes.tokenizer_keys import TokenizerSetting
 
 SPLIT_KINDS = ("train", "valid", "test")
 #: The checks before training, by the names that ``allow`` takes.
-CHECKS = ("leaks", "unknown_words", "untagged_directions")
+CHECKS = ("blank_sides", "leaks", "unknown_words", "untagged_directions")
 
 
 def split_kind(split: str) -> str | None:

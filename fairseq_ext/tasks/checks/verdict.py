@@ -12,6 +12,7 @@ from fairseq_ext.corpus.view import DatasetView
 from fairseq_ext.planning.figures import few
 from fairseq_ext.recipe.building.schema import RecipeCorpus
 from fairseq_ext.recipe.nodes import Recipe, split_kind
+from fairseq_ext.tasks.checks.blank_sides import blank_sides
 from fairseq_ext.tasks.checks.directions import untagged_directions
 from fairseq_ext.tasks.checks.leaks import find_leaks, is_comparable
 from fairseq_ext.tasks.splits import Splits
@@ -73,6 +74,7 @@ class Checks:
         checks = {
             "unknown_words": self._unknown_words(),
             "untagged_directions": self._untagged_directions(),
+            "blank_sides": self._blank_sides(),
             "leaks": self._leaks(of_any_size),
         }
         return [
@@ -123,6 +125,10 @@ class Checks:
             yield from untagged_directions(
                 corpora, self._recipe, self._schema, self._epoch
             )
+
+    def _blank_sides(self) -> Iterator[str]:
+        if self._schema.pair:
+            yield from blank_sides(self._corpora(self._train))
 
     def _leaks(self, of_any_size: bool) -> Iterator[str]:
         if not self._held_out:
