@@ -82,7 +82,7 @@ class RecipeIterator(EpochBatchIterator):
             self.skip_remainder_batch,
         )
         self._dealing = dealing
-        self._settings = settings = _settings(planner, request, dealing)
+        self._settings = settings = plan_settings(planner.dataset, request, dealing)
         self._rounds = RoundIterator(
             planner, request, dealing, training.steering, settings.copy, self.epoch
         )
@@ -277,7 +277,7 @@ class RecipeIterator(EpochBatchIterator):
         epoch.go_on(position.after(ranks, steps))
 
 
-def _settings(planner: Planner, request: Request, dealing: Dealing) -> dict[str, str]:
+def plan_settings(dataset: Any, request: Request, dealing: Dealing) -> dict[str, str]:
     """Return what the plans follow from, under the names that a user knows."""
     flags = {
         "--max-tokens": request.max_tokens,
@@ -291,5 +291,5 @@ def _settings(planner: Planner, request: Request, dealing: Dealing) -> dict[str,
         "the length limit": request.max_positions,
         **({"--one-corpus-batches": True} if request.one_corpus else {}),
     }
-    of_data = planner.dataset.split_settings or {}
+    of_data = getattr(dataset, "split_settings", None) or {}
     return {**{flag: str(value) for flag, value in flags.items()}, **of_data}

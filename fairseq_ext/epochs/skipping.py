@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from fairseq_ext.epochs.journal import Entry
+from fairseq_ext.resume.changes import differences, listed
 
 _MOST_UPDATES = 1_000_000
-#: A launch's number of ranks, and its ``--update-freq``.
-UpdateSize = tuple[int, Sequence[int]]
+#: All that decides which rows a turn has, under names that a user knows.
+Batching = dict[str, str]
 
 
 class SavedTurns(TypedDict):
@@ -21,6 +22,7 @@ class SavedTurns(TypedDict):
     turn: int
     #: Each number that ``--skip-updates`` has been given, with its turn.
     skips: list[list[int]]
+    batching: Batching
 
 
 def update_numbers(text: str, flag: str) -> list[int]:
@@ -44,7 +46,7 @@ def turns_to_skip(
     numbers: Sequence[int],
     saved: SavedTurns,
     entries: Sequence[Entry],
-    size: UpdateSize,
+    batching: Batching,
 ) -> dict[int, int]:
     """Return the turn of each number, and of those that the run has skipped before.
 
@@ -53,7 +55,7 @@ def turns_to_skip(
 
     Args:
         saved: Where the run stands now.
-        size: That of its updates from now on.
+        batching: That of its turns from now on.
     """
     given = set(numbers)
     skips = {n: t for n, t in saved["skips"] if t <= saved["turn"] or n in given}
@@ -65,42 +67,45 @@ def turns_to_skip(
             "--restore-file"
         )
     found = dict(zip(new, _counted_on(new, saved), strict=True))
-    missed = set()
-    for entry, is_alike in _going_on(entries, saved, size):
-        if entry.launch["id"] == saved["launch"] and not is_alike:
-            missed |= {n for n, turn in skips.items() if turn > saved["turn"]}
+    # For each number, what has changed since a run last came to it, or set out for it.
+    waiting = [number for number, turn in skips.items() if turn > saved["turn"]]
+    changes = dict.fromkeys([*new, *waiting], _changes(saved["batching"], batching))
+    for entry, since in _going_on(entries, saved, batching):
         for turn, number in enumerate(entry.updates, entry.facts["at"]["turn"] + 1):
-            if number in found and is_alike and turn > saved["turn"]:
-                found[number] = turn
-                missed.discard(number)
-            elif number in found:
-                missed.add(number)
-    if missed:
+            if number in found and turn > saved["turn"]:
+                found[number], changes[number] = turn, since
+    if missed := [number for number, since in changes.items() if since]:
         raise ValueError(
-            f"--skip-updates cannot find update {min(missed)}, because the run came to "
-            "it with another number of ranks or --update-freq. Resume as it was, or "
-            "drop that update's rows with the filter `exclude`"
+            f"--skip-updates cannot find update {min(missed)}, because its number "
+            f"would now stand for other rows:{listed(changes[min(missed)])}\n"
+            "Resume as the run was, or drop that update's rows with the filter "
+            "`exclude`"
         )
     return skips | found
 
 
+def _changes(then: Batching, now: Batching) -> list[str]:
+    return differences(then, now, ("then", "now"))
+
+
 def _going_on(
-    entries: Sequence[Entry], saved: SavedTurns, size: UpdateSize
-) -> Iterator[tuple[Entry, bool]]:
+    entries: Sequence[Entry], saved: SavedTurns, batching: Batching
+) -> Iterator[tuple[Entry, list[str]]]:
     """Yield the entries of the checkpoint's launch, and of resumes with its skips.
 
-    With each comes whether all updates from the checkpoint up to it had ``size``.
+    With each comes how the turns from the checkpoint up to it differ from ``batching``.
     """
-    is_alike: dict[str | None, bool] = {}
+    changes: dict[str | None, list[str]] = {}
     for entry in entries:
         launch = entry.launch
         own, parent = launch["id"], launch["parent"]
-        is_related = saved["launch"] in (own, parent) or parent in is_alike
+        is_related = saved["launch"] in (own, parent) or parent in changes
         if is_related and launch["skips"] == saved["skips"]:
-            is_from_checkpoint = entry.updates.start <= saved["update"] + 1
-            was_alike = is_from_checkpoint or is_alike.get(parent, True)
-            has_size = (launch["ranks"], launch["update_freq"]) == size
-            yield entry, is_alike.setdefault(own, was_alike and has_size)
+            if own not in changes:
+                is_from_checkpoint = entry.updates.start <= saved["update"] + 1
+                earlier = [] if is_from_checkpoint else changes.get(parent, [])
+                changes[own] = earlier or _changes(launch["batching"], batching)
+            yield entry, changes[own]
 
 
 def _counted_on(numbers: Sequence[int], saved: SavedTurns) -> list[int]:

@@ -15,7 +15,8 @@ from fairseq_ext.core.errors import errors_from
 from fairseq_ext.corpus.foreign.adapter import as_view
 from fairseq_ext.corpus.foreign.layouts import layout_of
 from fairseq_ext.corpus.view import DatasetView
-from fairseq_ext.epochs.iterator import RecipeIterator, Training
+from fairseq_ext.epochs.epoch import Dealing
+from fairseq_ext.epochs.iterator import RecipeIterator, Training, plan_settings
 from fairseq_ext.epochs.ranks import together
 from fairseq_ext.epochs.steering import probes
 from fairseq_ext.epochs.steering.context import SteeringContext, Target
@@ -123,11 +124,20 @@ class Iterators:
             one_corpus=has_one_corpus_batches(dataset, settings),
         )
         split, turns = self._splits.training_name, None
+        update_freq = tuple(settings.get("optimization", "update_freq", [1]))
         if self._trainer() and self._splits.name_of(dataset) == split:
-            turns = self.tracing.turns_for(dataset, epoch, shard_id, num_shards)
+            dealing = Dealing(
+                shard_id,
+                num_shards,
+                update_freq,
+                grouped_shuffling,
+                skip_remainder_batch,
+            )
+            planned_with = plan_settings(dataset, request, dealing)
+            turns = self.tracing.turns_for(dataset, epoch, dealing, planned_with)
             self._check_once(split, epoch)
         training = Training(
-            tuple(settings.get("optimization", "update_freq", [1])),
+            update_freq,
             settings.restart_epoch,
             settings.get("dataset", "update_ordered_indices_seed", False),
             partial(run.saved_config, settings.cfg),

@@ -15,6 +15,7 @@ from fairseq.distributed.utils import get_global_rank
 from omegaconf import ListConfig
 
 from fairseq_ext.core.watch import Watch, note_opened_files
+from fairseq_ext.epochs.epoch import Dealing
 from fairseq_ext.epochs.journal import (
     JOURNAL_VERSION,
     Entry,
@@ -23,7 +24,12 @@ from fairseq_ext.epochs.journal import (
     read_journal,
 )
 from fairseq_ext.epochs.ranks import are_one_job, gathered, together
-from fairseq_ext.epochs.skipping import SavedTurns, turns_to_skip, update_numbers
+from fairseq_ext.epochs.skipping import (
+    Batching,
+    SavedTurns,
+    turns_to_skip,
+    update_numbers,
+)
 from fairseq_ext.epochs.turns import Turns
 from fairseq_ext.tasks import run
 from fairseq_ext.tasks.splits import Splits
@@ -33,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 #: Our entry in a checkpoint's ``extra_state``.
 _KEY = "fairseq_ext_turns"
+_RESET = "--reset-dataloader"
 
 
 class Tracing:
@@ -47,6 +54,7 @@ class Tracing:
         self._watching = contextlib.ExitStack()
         self._saved: SavedTurns | None = None
         self._turns: Turns | None = None
+        self._batching: Batching = {}
         self._launch = uuid.uuid4().hex[:16]
         #: The dataset that the journal has the files of, and how many it has had.
         self._dataset: Any = None
@@ -68,6 +76,7 @@ class Tracing:
                 "update": self._updates(),
                 "turn": turns.taken,
                 "skips": _pairs(turns),
+                "batching": self._batching,
             }
             checkpoint["extra_state"][_KEY] = saved
 
@@ -80,15 +89,19 @@ class Tracing:
         return self._turns.skipped if self._turns else 0
 
     def turns_for(
-        self, dataset: Any, epoch: int, rank: int, ranks: int
+        self, dataset: Any, epoch: int, dealing: Dealing, planned_with: dict[str, str]
     ) -> Turns | None:
-        """Return the run's turns, if it is the trainer that asks for an iterator."""
+        """Return the run's turns, if it is the trainer that asks for an iterator.
+
+        Args:
+            planned_with: The settings that the epoch's plan follows from.
+        """
         watch, self._asking = self._asking, None
         if watch is None:
             return None
         self._watching.close()
         if self._turns is None:
-            self._turns = self._begin(rank, ranks)
+            self._turns = self._begin(dealing, planned_with)
         if dataset is not self._dataset:  # Sharded data is loaded for each epoch.
             self._dataset, self._loads = dataset, self._loads + 1
             # Binarized files may be read through for their first time here.
@@ -105,7 +118,7 @@ class Tracing:
                 "--skip-updates cannot be honoured, because this task forms its own "
                 "batches. Remove it, or give the task a recipe"
             )
-        turns = self.turns_for(dataset, 1, 0, self._splits.world_size)
+        turns = self.turns_for(dataset, 1, Dealing(ranks=self._splits.world_size), {})
         if turns is not None and turns.journal is not None:
             at = {"update": self._updates(), "turn": turns.taken}
             turns.journal.write(Entry({**turns.facts, "at": at}, 1, is_own=True))
@@ -116,29 +129,40 @@ class Tracing:
         text = ",".join(map(str, given if is_list else [given]))
         return update_numbers(text, "--skip-updates") if text else []
 
-    def _begin(self, rank: int, ranks: int) -> Turns:
+    def _begin(self, dealing: Dealing, planned_with: dict[str, str]) -> Turns:
         get, updates, saved = self._settings.get, self._updates(), self._saved
-        if saved is None or saved["update"] != updates:  # As after --reset-optimizer.
-            saved = {"launch": None, "update": updates, "turn": updates, "skips": []}
-        update_freq = list(get("optimization", "update_freq", [1]))
+        if saved and saved["update"] != updates:  # As after --reset-optimizer.
+            saved = None
+        self._batching = self._batching_of(dealing, planned_with, saved)
+        saved = saved or {
+            "launch": None,
+            "update": updates,
+            "turn": updates,
+            "skips": [],
+            "batching": self._batching,
+        }
         folder = get("checkpoint", "save_dir", "")
         path = Path(folder, journal_name(get("checkpoint", "checkpoint_suffix", "")))
-        numbers = self._numbers_to_skip()
-        earlier = self._from_another_folder(path, saved)
-        entries = [*_entries(path), *earlier] if numbers else []
-        skips = turns_to_skip(numbers, saved, entries, (ranks, update_freq))
-        if numbers and are_one_job(ranks):  # The others may not see the journal.
-            skips = gathered(skips, ranks)[0]
+        numbers, is_one_job = self._numbers_to_skip(), are_one_job(dealing.ranks)
+        skips, journal = {}, None
+        with together(self._splits.world_size, "opening the journal"):
+            if dealing.rank == 0 or not is_one_job:  # Others may not see the journal.
+                earlier = self._from_another_folder(path, saved)
+                entries = [*_entries(path), *earlier] if numbers else []
+                skips = turns_to_skip(numbers, saved, entries, self._batching)
+                if dealing.rank == get_global_rank() == 0 and os.path.isdir(folder):
+                    journal = self._opened(path, earlier)
+        if is_one_job:
+            skips = gathered(skips, dealing.ranks)[0]
         turns = Turns(self._updates, saved["turn"], skips)
-        if rank == get_global_rank() == 0 and os.path.isdir(folder):
-            turns.journal = _opened(path, earlier)
-            recipe = self._settings.recipe
+        if journal is not None:
+            turns.journal, recipe = journal, self._settings.recipe
             turns.facts["launch"] = {
                 "version": JOURNAL_VERSION,
                 "id": self._launch,
                 "parent": saved["launch"],
-                "ranks": ranks,
-                "update_freq": update_freq,
+                "ranks": dealing.ranks,
+                "batching": self._batching,
                 "skips": _pairs(turns),
                 "folder": os.getcwd(),
                 "recipe": recipe and recipe.text,
@@ -147,6 +171,40 @@ class Tracing:
                 "flags": run.plain_flags(self._settings.cfg),
             }
         return turns
+
+    def _batching_of(
+        self, dealing: Dealing, planned_with: dict[str, str], saved: SavedTurns | None
+    ) -> Batching:
+        """Return the launch's settings, but for those that each epoch sets anew."""
+        get, batching = self._settings.get, dict(planned_with)
+        if self._splits.schema.task.has_sharded_data(self._splits.training_name):
+            batching = {
+                k: v for k, v in batching.items() if not k.startswith("the data of")
+            }
+        if get("dataset", "update_ordered_indices_seed", False):
+            batching["--seed"] = f"{get('common', 'seed', 1)} plus the epoch"
+        batching["the number of ranks"] = str(dealing.ranks)
+        batching["--update-freq"] = ",".join(map(str, dealing.update_freqs))
+        if get("checkpoint", "reset_dataloader", False):
+            batching[_RESET] = f"after update {self._updates()}"
+        elif saved and _RESET in saved["batching"]:
+            batching[_RESET] = saved["batching"][_RESET]
+        return batching
+
+    def _opened(self, path: Path, earlier: list[Entry]) -> Journal | None:
+        try:
+            journal = Journal(path)
+        except BlockingIOError as error:
+            if not self._settings.get("checkpoint", "no_save", False):
+                raise ValueError(
+                    f"{error}, and two runs cannot save in one folder. End that run, "
+                    "or give this one another --save-dir"
+                ) from None
+            logger.warning("%s, so this one keeps no journal", error)
+            return None
+        for entry in earlier:
+            journal.write(entry)
+        return journal
 
     def _from_another_folder(self, path: Path, saved: SavedTurns) -> list[Entry]:
         """Return the journal beside the checkpoint, if that is in another folder."""
@@ -157,17 +215,6 @@ class Tracing:
 
 def _entries(path: Path) -> list[Entry]:
     return read_journal(path) if path.exists() else []
-
-
-def _opened(path: Path, earlier: list[Entry]) -> Journal | None:
-    try:
-        journal = Journal(path)
-    except BlockingIOError as error:
-        logger.warning("%s, so this one keeps no journal", error)
-        return None
-    for entry in earlier:
-        journal.write(entry)
-    return journal
 
 
 def _pairs(turns: Turns) -> list[list[int]]:

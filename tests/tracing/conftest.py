@@ -17,9 +17,12 @@ class Launch:
             tasks.setup_task(cfg.task),
             cfg.optimization.update_freq[0],
         )
+        self.max_tokens = cfg.dataset.max_tokens or 100
         self.updates = saved["updates"] if saved else 0
         if saved:
             self.task.ext_iterators.tracing.start_from(saved)
+        if cfg.checkpoint.reset_dataloader:
+            saved = None
         self._open(saved["iterator"]["epoch"] if saved else 1, saved)
 
     def get_num_updates(self):
@@ -27,7 +30,7 @@ class Launch:
 
     def _open(self, epoch, saved=None):
         self.task.ext_meet_trainer(self)
-        self.iterator = iterator(self.task, epoch=epoch, max_tokens=100)
+        self.iterator = iterator(self.task, epoch=epoch, max_tokens=self.max_tokens)
         if saved:
             self.iterator.load_state_dict(saved["iterator"])
         self._groups = GroupedIterator(self.iterator.next_epoch_itr(), self.freq)

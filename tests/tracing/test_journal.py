@@ -202,7 +202,9 @@ def test_only_a_journal_that_training_wrote_here_runs_code(
     assert len(traced(model, 1)) == 8
 
 
-def test_a_second_run_in_the_folder_leaves_the_journal_alone(launch, folder, caplog):
+def test_a_second_run_in_the_folder_stops_unless_it_saves_nothing(
+    launch, folder, caplog
+):
     (folder / "model").mkdir()
     hold = (
         "import fcntl, sys; file = open(sys.argv[1], 'a'); "
@@ -213,7 +215,9 @@ def test_a_second_run_in_the_folder_leaves_the_journal_alone(launch, folder, cap
         [sys.executable, "-uc", hold, file], stdin=pipe, stdout=pipe
     ) as other:
         other.stdout.readline()
-        launch(MIX).train(2)
+        with pytest.raises(ValueError, match="another run.*another --save-dir"):
+            launch(MIX)
+        launch(MIX, "--no-save").train(2)
         other.communicate(b"\n")
     assert "keeps no journal" in caplog.text
     assert not file.read_bytes()

@@ -11,7 +11,7 @@ from support.commands import (
     train,
     updates,
 )
-from support.corpora import make_dictionary, write_recipe
+from support.corpora import make_dictionary, write_pairs, write_recipe
 from support.tracing import assert_traced, traced
 
 PLAIN = "train: {corpora: {a: {binarized: a, ratio: 0.5}, b: {binarized: b}}}"
@@ -81,7 +81,7 @@ def test_a_number_that_would_stand_for_other_batches_is_refused(launch):
     later = first.saved()
     first.train(4)
     larger = "--update-freq 2 --skip-updates 7"
-    with pytest.raises(ValueError, match="cannot find update 7.*--update-freq"):
+    with pytest.raises(ValueError, match="update 7.*\n  --update-freq: 1 then, 2 now"):
         launch(PLAIN, larger, saved=later)
     turns = launch(PLAIN, "--update-freq 2", saved=later).train(4)
     with pytest.raises(ValueError, match="cannot find update 7"):
@@ -94,6 +94,58 @@ def test_a_skip_that_is_still_to_come_needs_updates_of_the_same_size(launch):
     first.train(4)
     with pytest.raises(ValueError, match="cannot find update 6"):
         launch(PLAIN, "--skip-updates 6 --update-freq 2", saved=first.saved())
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+@pytest.mark.parametrize(
+    ("recipe", "flags", "cause"),
+    [
+        (PLAIN.replace("0.5", "0.6"), "", "ratio"),
+        (PLAIN, "--max-tokens 80", "--max-tokens: 100 then, 80 now"),
+        (PLAIN, "--reset-dataloader", "--reset-dataloader"),
+        (PLAIN, "", "the data of b"),
+    ],
+)
+def test_a_number_is_refused_after_an_edit_until_a_run_has_come_to_it(
+    launch, folder, recipe, flags, cause, has_journal
+):
+    first = launch(PLAIN)
+    first.train(end := len(first.iterator))
+    saved, skip = first.saved(), f"{flags} --skip-updates {end + 2}"
+    first.train(4)
+    if not has_journal:
+        (folder / "model" / "fairseq-ext.journal").unlink()
+    if "data" in cause:
+        write_pairs(folder / "b", 40, 3)
+    with pytest.raises(ValueError, match=f"(?s)cannot find update {end + 2}.*{cause}"):
+        launch(recipe, skip, saved=saved)
+    turns = launch(recipe, flags, saved=saved).train(4)
+    assert launch(recipe, skip, saved=saved).train(3) == without(turns, {2})
+
+
+def test_a_run_that_began_with_a_reset_can_skip_after_a_later_resume(launch):
+    first = launch(PLAIN)
+    first.train(3)
+    second = launch(PLAIN, "--reset-dataloader", saved=first.saved())
+    second.train(2)
+    saved, turns = second.saved(), second.train(4)
+    assert launch(PLAIN, "--skip-updates 7", saved=saved).train(3) == without(
+        turns, {2}
+    )
+
+
+@pytest.mark.slow
+def test_a_new_shard_and_a_new_seed_in_each_epoch_are_no_edit(folder):
+    line = (
+        f"{folder / 'b'}:{folder / 'a'} --task ext_translation {TRANSFORMER} "
+        "--batch-size 20 --required-batch-size-multiple 1 --disable-validation "
+        "--update-ordered-indices-seed --save-interval-updates 3"
+    )
+    first = train(f"{line} --max-update 5", folder / "first")
+    assert [batch["epoch"] for batch in first] == [1, 1, 2, 2, 2]
+    line += f" --restore-file {folder / 'first' / 'checkpoint_2_3.pt'} --max-update 4"
+    second = train(f"{line} --skip-updates 4", folder / "second")
+    assert batch_rows(second) == batch_rows(first[4:])
 
 
 def test_an_update_that_the_checkpoint_has_cannot_be_skipped(launch):
