@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from functools import partial
 from pathlib import Path
 
@@ -81,7 +82,7 @@ class TableClips(Clips):
             seconds=headers.frames[row] / max(headers.rates[row], 1),
         )
         if bad_rows and isinstance(file, str) and not os.path.exists(file):
-            problem += " (paths are relative to `audio_dir`, or else to the table)"
+            problem += f" ({_why_missing(file)})"
         fault = printable(f"{self.origin(row)}: {problem}")
         if bad_rows != "skip":
             skipping = " or, to drop and count them, give `bad_rows: skip`"
@@ -110,6 +111,16 @@ class TableClips(Clips):
                 "table"
             )
         return samples, rate
+
+
+def _why_missing(file: str) -> str:
+    for form in ("NFC", "NFD"):  # macOS takes these for one name, and Linux for two.
+        if os.path.exists(unicodedata.normalize(form, file)):
+            return (
+                f"its name looks the same on disk, but is in Unicode's form {form} "
+                f"there. Normalise the table's paths to {form}"
+            )
+    return "paths are relative to `audio_dir`, or else to the table"
 
 
 def _file_in(cell: object) -> AudioFile:

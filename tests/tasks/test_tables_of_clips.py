@@ -338,6 +338,20 @@ def test_transcripts_are_spelt_as_people_write_them(tmp_path):
     ]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS opens either form")
+@pytest.mark.parametrize("name", ["über.wav", "한국.wav"])
+@pytest.mark.parametrize(("listed", "on_disk"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_name_in_another_unicode_form_is_explained(tmp_path, name, listed, on_disk):
+    write_table(tmp_path, 1)
+    (tmp_path / "clips0.wav").rename(tmp_path / unicodedata.normalize(on_disk, name))
+    table = f"audio,text\n{name},ab\n"
+    (tmp_path / "a.csv").write_text(unicodedata.normalize(listed, table), "utf-8")
+    with pytest.raises(ValueError, match=f"line 2: .* paths to {on_disk}"):
+        rows_of(tmp_path, "train: {records: a.csv}")
+    (tmp_path / "a.csv").write_text(unicodedata.normalize(on_disk, table), "utf-8")
+    assert len(rows_of(tmp_path, "train: {records: a.csv}")) == 1
+
+
 def test_a_blank_cell_is_a_missing_transcript_and_an_empty_text_is_silence(tmp_path):
     write_table(tmp_path, 1)
     (tmp_path / "a.csv").write_text("audio,text\nclips0.wav,ab\nclips0.wav,\n")
