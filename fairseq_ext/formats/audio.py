@@ -164,12 +164,14 @@ def read_stretch(file: AudioFile, start: int, frames: int) -> tuple[np.ndarray, 
             sound.seek(min(start, sound.frames))
         elif start:  # As with GSM.
             sound.read(start, "int16")
-        samples = sound.read(sound.frames if frames < 0 else frames, "float32")
+        # Having libsndfile make floats of 16-bit samples would double the time.
+        dtype, peak = ("int16", 2**15) if sound.subtype == "PCM_16" else ("float32", 1)
+        samples = sound.read(sound.frames if frames < 0 else frames, dtype)
         header = Header(sound.samplerate, sound.frames, sound.frames)
     if samples.ndim > 1:
         channels = samples.shape[1]
         samples = samples @ np.full(channels, 1 / channels, np.float32)
-    return samples, header
+    return samples * np.float32(1 / peak), header
 
 
 def holds_features(path: str) -> bool:

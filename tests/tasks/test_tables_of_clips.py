@@ -172,6 +172,18 @@ def test_files_that_encoders_leave_untidy(tmp_path):
     assert rows.sizes[:, 0] / 16_000 == pytest.approx([2, 1] * 3, abs=0.06)
 
 
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "aiff", "au", "caf", "w64", "nist"])
+def test_samples_are_soundfiles_to_the_bit(tmp_path, suffix, subtype, channels):
+    path = str(tmp_path / f"a.{suffix}")
+    wave = np.random.default_rng(0).uniform(-1.2, 1.2, (5000, channels)).clip(-1, 1)
+    soundfile.write(path, wave, 16_000, subtype)
+    expected = soundfile.read(path, dtype="float32", always_2d=True)[0].mean(axis=1)
+    found, _ = audio.read_stretch(path, 100, 4000)
+    np.testing.assert_array_equal(found, expected[100:4100], strict=True)
+
+
 def cut_short(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
 
